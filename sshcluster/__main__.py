@@ -1,0 +1,3 @@
+from sshcluster.cli.main import main
+
+main()

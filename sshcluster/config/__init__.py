@@ -1,0 +1,1 @@
+"""Cluster file -> ClusterSpec, and the one place that understands start commands."""

@@ -1,0 +1,147 @@
+"""A cluster file and the command line's overrides -> ClusterSpec."""
+
+import re
+from dataclasses import dataclass, replace
+
+from sshcluster.config import commands, hosts
+from sshcluster.config.document import Document
+from sshcluster.config.nodes import local_path, parsed, read_nodes
+from sshcluster.errors import ConfigError
+from sshcluster.model import ClusterSpec, Mount, NodeSpec, RetryPolicy, SshOptions, Timeouts, fold
+
+DEFAULT_PORT = 6379
+_RETIRED_FLAGS = {
+    "--redis-port": "Use --port.",
+    "--redis-address": "Use --address.",
+    "--webui-host": "Use --dashboard-host.",
+    "--include-webui": "Use --include-dashboard.",
+}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    cluster_name: str | None = None
+    min_workers: int | None = None
+    max_workers: int | None = None
+
+
+def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
+    overrides = overrides or Overrides()
+    document = Document(path)
+    data = document.data
+    nodes = read_nodes(document)
+    name = overrides.cluster_name or data.get("cluster_name") or "default"
+    if not name.isprintable() or len(name) > 200:
+        document.error(("cluster_name",), "is not a short line of text", "Choose a plain name.")
+    provider = data.get("provider", {})
+    outside = provider.get("external_head_ip")
+    external = outside and parsed(
+        document, ("provider", "external_head_ip"), hosts.parse_login, outside
+    )
+    for node in {node.role: node for node in nodes}.values():
+        _check_start_commands(document, node)
+    _check_syntax(document)
+    mounts = _mounts(document)
+    if any(finding.severity == "error" for finding in document.findings):
+        raise ConfigError(fold(document.findings))
+
+    head, *workers = nodes
+    head_name = head.login.host
+    if external:
+        user, port = external.user or head.login.user, external.port or head.login.port
+        head = replace(head, login=replace(head.login, host=external.host, user=user, port=port))
+    own = provider.get("sshcluster", {})
+    port_text = _port_as_written(head, workers, own.get("ray_port"))
+    least, most = _worker_counts(document, overrides, len(workers))
+    ssh_config = own.get("ssh_config")
+    return ClusterSpec(
+        name=name,
+        identity=f"{name}@{head_name}:{port_text}",
+        head=head,
+        head_name=head_name,
+        workers=tuple(workers),
+        min_workers=least,
+        max_workers=most,
+        ray_port=int(port_text) if port_text.isdecimal() else None,
+        auth_mode=data.get("auth_mode"),
+        mounts=mounts,
+        synced_files=tuple(data.get("cluster_synced_files", ())),
+        rsync_exclude=tuple(data.get("rsync_exclude", ())),
+        rsync_filter=tuple(data.get("rsync_filter", ())),
+        no_restart=data.get("no_restart", False),
+        ssh=SshOptions(
+            own.get("transport", "auto"), ssh_config and local_path(document, ssh_config)
+        ),
+        retry=RetryPolicy(**own.get("retry", {})),
+        timeouts=Timeouts(**own.get("timeouts", {})),
+        warnings=fold(document.findings),
+    )
+
+
+def _mounts(document: Document) -> tuple[Mount, ...]:
+    mounts = []
+    for target, source in document.data.get("file_mounts", {}).items():
+        if not source or not target or not target.isprintable():
+            fix = "Write each as `path on the node: path here`."
+            document.error(("file_mounts", target), "needs two paths", fix)
+        mounts.append(Mount(local_path(document, source), target))
+    return tuple(mounts)
+
+
+def _port_as_written(head: NodeSpec, workers: list[NodeSpec], setting: int | None) -> str:
+    if call := commands.start_call(head.start):
+        port = call.option("--port", "--redis-port")
+        return port.value if port else str(DEFAULT_PORT)
+    joining = commands.start_call(workers[0].start) if workers else None
+    address = joining.option("--address") if joining else None
+    return str(setting or (address and hosts.split_address(address.value)[1]) or DEFAULT_PORT)
+
+
+def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tuple[int, int]:
+    """Both default to the number of workers listed and are capped by it, as in Ray."""
+    least, most = overrides.min_workers, overrides.max_workers
+    if most is None:
+        most = document.data.get("max_workers", listed)
+        if most < listed:
+            effect = (
+                f"only {most} of the {listed} listed workers start" if most else "no worker starts"
+            )
+            document.warn(
+                ("max_workers",), f"is {most}, so {effect}", "Remove it to start them all."
+            )
+    if least is None:
+        least = document.data.get("min_workers", listed)
+    return min(least, most, listed), min(most, listed)
+
+
+def _check_syntax(document: Document) -> None:
+    for name, entries in document.data.items():
+        for index, entry in enumerate(entries if name.endswith("_commands") else ()):
+            if not commands.is_well_formed(entry):
+                fix = "Check its quotes and brackets. It is run as written."
+                document.warn((name, index), "does not parse as a bash command", fix)
+
+
+def _check_start_commands(document: Document, node: NodeSpec) -> None:
+    key = (f"{node.role}_start_ray_commands",)
+    call = commands.start_call(node.start)
+    if call is None:
+        document.warn(
+            key,
+            "no `ray start` is in sight, so the checks of the environment, the versions and "
+            "--address are skipped, and a `ray stop` inside a script still runs",
+            "To have them, activate the environment and call `ray start` in this file.",
+        )
+        return
+    for flag in call.flags:
+        if flag in _RETIRED_FLAGS:
+            document.warn(key, f"Ray 2 has no {flag}, and will refuse it", _RETIRED_FLAGS[flag])
+    if node.role == "worker" and "--head" in call.flags:
+        document.error(key, "a worker cannot start with --head", "Use --address=$RAY_HEAD_IP:6379.")
+    port = call.option("--port") if node.role == "head" else None
+    if (
+        port
+        and port.literal
+        and not (re.fullmatch(r"[0-9]{1,5}", port.value) and 0 < int(port.value) < 65536)
+    ):
+        document.error(key, f"--port={port.value} is no fixed port", "Choose one from 1 to 65535.")

@@ -1,0 +1,171 @@
+"""The nodes that a cluster file lists: their logins, commands, containers and own settings."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from sshcluster.config import hosts
+from sshcluster.config.document import Document, Key
+from sshcluster.model import Container, Login, NodeSpec, Role
+
+T = TypeVar("T")
+
+# Ray's defaults, less the `ray stop` and --autoscaling-config that we would take out again.
+DEFAULT_START = {
+    "head": ["ulimit -c unlimited; ray start --head --port=6379"],
+    "worker": ["ray start --address=$RAY_HEAD_IP:6379"],
+}
+_HOSTS_KEY = ("provider", "sshcluster", "hosts")
+_ENTRY_FIX = "Write it as [user@]host[:port]."
+
+
+def local_path(document: Document, path: str) -> str:
+    """A relative path starts from the current folder, as in Ray, or else from the file's."""
+    expanded = os.path.expanduser(path)
+    beside = os.path.join(os.path.dirname(document.path), expanded)
+    use_beside = not os.path.lexists(expanded) and os.path.lexists(beside)
+    return os.path.abspath(beside if use_beside else expanded)
+
+
+def parsed(document: Document, key: Key, parse: Callable[[str], T], text: str) -> T | None:
+    try:
+        return parse(text)
+    except ValueError as error:
+        document.error(key, str(error), _ENTRY_FIX)
+        return None
+
+
+def read_nodes(document: Document) -> list[NodeSpec]:
+    """The head, then the workers. Only meaningful if the document has no errors afterwards."""
+    if user := document.data.get("auth", {}).get("ssh_user"):
+        parsed(document, ("auth", "ssh_user"), hosts.check_user, user)
+    listed = _listed(document)
+    settings = _settings_by_host(document, [login.host for _, login in listed])
+    containers = {role: _container(document, role) for role in DEFAULT_START}
+    repeated = Counter(login.host for _, login in listed)
+    nodes = []
+    seen: dict[tuple[str, int], Role] = {}
+    for key, written in listed:
+        role: Role = "head" if key[-1] == "head_ip" else "worker"
+        own = settings[written.host]
+        login = _login(document, written, own)
+        place = (login.host.lower(), login.port or 22)
+        if place in seen:
+            what = (
+                "is the head, so it cannot be a worker"
+                if seen[place] == "head"
+                else "is listed twice"
+            )
+            document.error(
+                key, f"{login.host} {what}", "List each host once; the head runs tasks too."
+            )
+        seen.setdefault(place, role)
+        name = login.host if repeated[login.host] == 1 else hosts.join_address(login.host, place[1])
+        nodes.append(_node(document.data, name, role, login, own, containers[role]))
+    return nodes
+
+
+def _listed(document: Document) -> list[tuple[Key, Login]]:
+    provider = document.data.get("provider", {})
+    entries: list[tuple[Key, str]] = []
+    if "head_ip" in provider:
+        entries.append((("provider", "head_ip"), provider["head_ip"]))
+    for index, entry in enumerate(provider.get("worker_ips", [])):
+        key = ("provider", "worker_ips", index)
+        entries += [(key, one) for one in parsed(document, key, hosts.expand, entry) or []]
+        if len(entries) > hosts.MAX_HOSTS:
+            document.error(key, f"more than {hosts.MAX_HOSTS} hosts", "List fewer hosts.")
+            return []
+    logins = [(key, parsed(document, key, hosts.parse_login, entry)) for key, entry in entries]
+    return [(key, login) for key, login in logins if login]
+
+
+def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[str, Any]]:
+    """ "*" applies first, then the other entries in order; mappings such as `env` merge."""
+    merged: dict[str, dict[str, Any]] = {name: {} for name in names}
+    sections = document.data.get("provider", {}).get("sshcluster", {}).get("hosts", {})
+    for pattern in sorted(sections, key=lambda pattern: pattern != "*"):
+        key, section = (*_HOSTS_KEY, pattern), sections[pattern]
+        _check_settings(document, key, section)
+        meant = names if pattern == "*" else parsed(document, key, hosts.expand, pattern) or []
+        matched = [merged[name] for name in meant if name in merged]
+        if not matched:
+            document.warn(key, "matches no host in head_ip or worker_ips", "Correct or remove it.")
+        for own in matched:
+            for name, value in section.items():
+                own[name] = own.get(name, {}) | value if isinstance(value, dict) else value
+    return merged
+
+
+def _check_settings(document: Document, key: Key, section: dict[str, Any]) -> None:
+    if "user" in section:
+        parsed(document, (*key, "user"), hosts.check_user, section["user"])
+    if "jump" in section:
+        for hop in section["jump"].split(","):
+            parsed(document, (*key, "jump"), hosts.parse_login, hop)
+    if "address" in section and not hosts.is_address(section["address"]):
+        document.error((*key, "address"), "is not an IP address", "Give one, or use `interface`.")
+
+
+def _login(document: Document, written: Login, own: dict[str, Any]) -> Login:
+    auth = document.data.get("auth", {})
+    key = own.get("key") or auth.get("ssh_private_key")
+    return replace(
+        written,
+        user=written.user or own.get("user") or auth.get("ssh_user") or None,
+        port=written.port or own.get("port") or auth.get("ssh_port"),
+        key=local_path(document, key) if key else None,
+        jump=own.get("jump"),
+        proxy_command=None if "jump" in own else auth.get("ssh_proxy_command") or None,
+    )
+
+
+def _node(
+    data: dict[str, Any],
+    name: str,
+    role: Role,
+    login: Login,
+    own: dict[str, Any],
+    container: Container | None,
+) -> NodeSpec:
+    counts = {ray: own[ours] for ours, ray in (("cpus", "CPU"), ("gpus", "GPU")) if ours in own}
+    return NodeSpec(
+        name,
+        role,
+        login,
+        initialization=tuple(data.get("initialization_commands", ())),
+        setup=(*data.get("setup_commands", ()), *data.get(f"{role}_setup_commands", ())),
+        start=tuple(data.get(f"{role}_start_ray_commands") or DEFAULT_START[role]),
+        container=container,
+        address=own.get("address"),
+        interface=own.get("interface"),
+        activate=own.get("activate"),
+        env=own.get("env", {}),
+        resources=own.get("resources", {}) | counts,
+        labels=own.get("labels", {}),
+    )
+
+
+def _container(document: Document, role: str) -> Container | None:
+    docker = document.data.get("docker", {})
+    image = docker.get(f"{role}_image") or docker.get("image")
+    name = docker.get("container_name")
+    if not name and not any(docker.get(key) for key in ("image", "head_image", "worker_image")):
+        return None
+    if not name:
+        document.error(("docker", "container_name"), "is missing", "Name the container.")
+    if not re.fullmatch(r"\w[\w.:/@+-]*", image or ""):
+        problem = f"{image!r} is not an image's name" if image else "is missing"
+        document.error(("docker", "image"), problem, "Set image, or head_image and worker_image.")
+    return Container(
+        engine="podman" if docker.get("use_podman") else "docker",
+        name=name,
+        image=image,
+        run_options=(*docker.get("run_options", ()), *docker.get(f"{role}_run_options", ())),
+        pull=docker.get("pull_before_run", True),
+        detect_gpus=not docker.get("disable_automatic_runtime_detection"),
+        size_shm=not docker.get("disable_shm_size_detection"),
+    )

@@ -1,0 +1,54 @@
+"""Failures, classified once, where they are first understood."""
+
+from collections.abc import Sequence
+
+from sshcluster.model import Finding
+
+
+class HostError(Exception):
+    """A failure on one host. It is permanent unless a subclass says otherwise."""
+
+    def __init__(self, check: str, message: str, fix: str, output: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.check = check
+        self.message = message
+        self.fix = fix
+        self.output = tuple(output)
+
+    def finding(self, host: str, step: str) -> Finding:
+        return Finding(self.check, "error", (host,), self.message, self.fix, step, self.output)
+
+
+class TransientError(HostError):
+    """Trying again may help."""
+
+
+class UnreachableError(TransientError):
+    """No connection could be made, so nothing ran."""
+
+
+class LinkLostError(TransientError):
+    """The link fell mid-command. The outcome is unknown: observe before acting."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            "link",
+            f"the connection was lost in the middle of a command ({cause})",
+            "Check the host and the network, then run this again.",
+        )
+
+
+class ConfigError(Exception):
+    """The cluster file cannot be used; carries everything that is wrong with it."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("; ".join(finding.message for finding in findings))
+        self.findings = tuple(findings)
+
+
+class AbortError(Exception):
+    """The command cannot go on. The findings that say why are already recorded."""
+
+
+class CancelledError(Exception):
+    """The run is over; raised in threads that are still at work."""

@@ -1,0 +1,32 @@
+"""What the logic tells, and asks, whoever is watching."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A host has moved on to something new."""
+
+    host: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """A line for that host's log: a command, or something it printed."""
+
+    host: str
+    text: str
+
+
+Event = Progress | Output
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The person at the keyboard. The questions are None when there is no terminal."""
+
+    emit: Callable[[Event], None]
+    confirm: Callable[[str, Sequence[str]], bool] | None = None
+    ask_secret: Callable[[str], str] | None = None

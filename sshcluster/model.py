@@ -1,0 +1,183 @@
+"""Frozen values: what a cluster file asks for, and what a command reports."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Literal
+
+Role = Literal["head", "worker"]
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong. The message leaves the host out, so that alike hosts fold into one."""
+
+    check: str
+    severity: Severity
+    hosts: tuple[str, ...]
+    message: str
+    fix: str
+    step: str = ""
+    output: tuple[str, ...] = ()
+
+
+def fold(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Merge findings that differ only in their hosts; errors come first."""
+    folded: dict[Finding, Finding] = {}
+    for finding in findings:
+        key = replace(finding, hosts=(), output=())
+        first = folded.get(key, finding)
+        folded[key] = replace(first, hosts=tuple(dict.fromkeys(first.hosts + finding.hosts)))
+    return tuple(sorted(folded.values(), key=lambda finding: finding.severity))
+
+
+@dataclass(frozen=True)
+class Login:
+    """How to reach a host. What is None is left to the user's ssh settings."""
+
+    host: str
+    user: str | None = None
+    port: int | None = None
+    key: str | None = None
+    jump: str | None = None
+    proxy_command: str | None = None
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host and self.port else self.host
+        return (
+            (f"{self.user}@" if self.user else "") + host + (f":{self.port}" if self.port else "")
+        )
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: Literal["docker", "podman"]
+    name: str
+    image: str
+    run_options: tuple[str, ...]
+    pull: bool
+    detect_gpus: bool
+    size_shm: bool
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str  # the host, with its port only where two nodes share a host
+    role: Role
+    login: Login
+    initialization: tuple[str, ...]
+    setup: tuple[str, ...]
+    start: tuple[str, ...]
+    container: Container | None = None
+    address: str | None = None
+    interface: str | None = None
+    activate: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    attempts: int = 4
+    backoff: float = 1
+    max_backoff: float = 15
+    jitter: float = 1
+    deadline: float = 45
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    connect: float = 10
+    silence: float = 15
+    probe: float = 60
+    setup: float = 3600
+    start: float = 120
+    join: float = 40
+
+
+@dataclass(frozen=True)
+class SshOptions:
+    transport: Literal["auto", "paramiko", "openssh"] = "auto"
+    config_file: str | None = None
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    name: str
+    identity: str  # marks this cluster's processes on the nodes
+    head: NodeSpec
+    head_name: str  # what the workers call the head; its login may use an outside address
+    workers: tuple[NodeSpec, ...]
+    min_workers: int
+    max_workers: int
+    ray_port: int | None  # None when a variable on the head decides
+    auth_mode: Literal["token", "disabled"] | None
+    mounts: tuple[Mount, ...]
+    synced_files: tuple[str, ...]
+    rsync_exclude: tuple[str, ...]
+    rsync_filter: tuple[str, ...]
+    no_restart: bool
+    ssh: SshOptions
+    retry: RetryPolicy
+    timeouts: Timeouts
+    warnings: tuple[Finding, ...]
+
+    @property
+    def nodes(self) -> tuple[NodeSpec, ...]:
+        return (self.head, *self.workers)
+
+
+class State(str, Enum):
+    UNKNOWN = "unknown"  # not reached, or cut off in the middle of a change
+    UNTOUCHED = "untouched"  # reached, and its Ray left as it was
+    READY = "ready"  # passed pre-flight
+    SPARE = "spare"  # beyond max_workers
+    STOPPED = "stopped"
+    JOINED = "joined"
+    FAILED = "failed"
+
+
+class Outcome(int, Enum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    PARTIAL = 3
+    INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    host: str
+    name: str
+    role: Role
+    state: State = State.UNKNOWN
+    attempts: int = 0
+    step: str = "connect"
+    seconds: float | None = None
+    address: str | None = None
+    node_id: str | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    memory: int | None = None
+    plan: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    cluster: str | None = None
+    ray_port: int | None = None
+    nodes: tuple[NodeReport, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    address: str | None = None
+    python: str | None = None  # on the head; what a job should be run with
+    ray_version: str | None = None
+    jobs: tuple[str, ...] = ()
