@@ -1,0 +1,125 @@
+"""A host's process table and listening ports, as one snapshot."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sshcluster.errors import HostError
+from sshcluster.probes import source
+from sshcluster.remote.shell import Shell
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str = ""
+    argv: tuple[str, ...] = ()
+    parent: int = 1
+    session: int = 0
+    started: int = 0  # with the pid, this names one process for good
+    frozen: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)  # only the variables that mark it
+    outputs: tuple[str, ...] = ()  # where its stdout and stderr go
+    sockets: frozenset[int] = frozenset()
+
+    def option(self, *names: str) -> str | None:
+        for index, argument in enumerate(self.argv):
+            name, equals, value = argument.partition("=")
+            if name in names:
+                return value if equals else "".join(self.argv[index + 1 : index + 2])
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid})"
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+    uid: int
+    inode: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    processes: tuple[Process, ...] = ()
+    listeners: tuple[Listener, ...] = ()
+    own_pid: int = 0
+    uid: int = 0
+    now: int = 0
+    last_address: str = ""  # what ray.init(address="auto") would try
+    last_session: str = ""
+
+    def listeners_of(self, processes: Iterable[Process]) -> list[Listener]:
+        sockets = {inode for process in processes for inode in process.sockets}
+        return [listener for listener in self.listeners if listener.inode in sockets]
+
+
+def take_snapshot(shell: Shell, timeout: float) -> Snapshot:
+    result = shell.run(source.bash("processes.sh"), timeout)
+    snapshot = parse_snapshot(result.output)
+    # We are in the table ourselves, so a table without us is broken rather than empty.
+    if snapshot is None or not any(p.pid == snapshot.own_pid for p in snapshot.processes):
+        fix = "A node needs /proc, GNU grep and find, and room for a few more processes."
+        raise HostError("processes", "its process table could not be read", fix)
+    return snapshot
+
+
+def parse_snapshot(output: bytes) -> Snapshot | None:
+    files: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    other = {}
+    for key, value in source.records(output):
+        if match := re.fullmatch(r"/proc/(\d+)/(\w+)(?:/(\d+))?", key):
+            kind = "output" if match[3] in ("1", "2") else match[2]
+            files[int(match[1])][kind].append(value)
+        else:
+            other[key] = value
+    if "end" not in other or not other["now"]:
+        return None
+    return Snapshot(
+        tuple(process for pid, found in files.items() if (process := _process(pid, found))),
+        tuple(_listener(line.split()) for line in other["listening"].splitlines()),
+        own_pid=int(other["self"]),
+        uid=int(other["uid"]),
+        now=int(other["now"]),
+        last_address=other["last-address"],
+        last_session=other["last-session"],
+    )
+
+
+def _process(pid: int, files: dict[str, list[str]]) -> Process | None:
+    if not files["stat"]:
+        return None
+    name, _, rest = files["stat"][0].partition("(")[2].rpartition(") ")
+    state, parent, _, session, *fields = rest.split()
+    if state in "ZX" and int(fields[13]) <= 1:
+        return None
+    return Process(
+        pid,
+        name,
+        argv=tuple(filter(None, files["cmdline"])),
+        parent=int(parent),
+        session=int(session),
+        started=int(fields[15]),
+        frozen=state in "Tt",
+        env=dict(variable.partition("=")[::2] for variable in files["environ"]),
+        outputs=tuple(files["output"]),
+        sockets=frozenset(int(link[len("socket:[") : -1]) for link in files["fd"]),
+    )
+
+
+def _listener(fields: list[str]) -> Listener:
+    address, port = fields[1].split(":")
+    # The kernel prints 32-bit words in its own byte order; Ray runs on little-endian hosts only.
+    packed = b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", address))
+    parsed = ipaddress.ip_address(packed)
+    plain = getattr(parsed, "ipv4_mapped", None) or parsed
+    return Listener(str(plain), int(port, 16), int(fields[7]), int(fields[9]))
+
+
+def send_signal(shell: Shell, signal: str, processes: Iterable[Process], wait: float) -> None:
+    targets = [f"{process.pid}:{process.started}" for process in processes]
+    shell.run(source.bash("kill.sh", signal, int(wait * 20), *targets), 2 * wait + shell.silence)

@@ -1,0 +1,118 @@
+"""Our side of the one Ray driver, on the head, that vouches for every node."""
+
+import itertools
+import json
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from sshcluster import quoting
+from sshcluster.errors import TransientError
+from sshcluster.probes import source
+from sshcluster.probes.processes import Process
+from sshcluster.remote.conversation import Conversation
+from sshcluster.remote.fanout import Deadline
+from sshcluster.remote.shell import Shell
+
+PROCESS_NAME = "sshcluster-prover"
+# Importing Ray on a loaded head can hold up the heartbeat for a long time.
+_SILENCE_SECONDS = 90
+
+
+class NoAnswerError(TransientError):
+    """The head's Ray said nothing, which tells us nothing about any other node."""
+
+
+@dataclass(frozen=True)
+class RayNode:
+    node_id: str
+    alive: bool
+    address: str
+    port: int
+    resources: Mapping[str, float]
+
+
+def python_of(raylet: Process) -> str:
+    """The interpreter that this raylet starts its workers with."""
+    words = (raylet.option("--python_worker_command") or "python").split(" ")
+    script = next((i for i, word in enumerate(words) if word.endswith(".py") or word == "-m"), 1)
+    # The path may hold blanks; the script's path then begins with the same folder.
+    length = next((i for i in range(1, script + 1) if words[i:][:1] == words[:1]), script)
+    return " ".join(words[: max(1, length)]).strip("'\"")
+
+
+class Prover:
+    def __init__(self, shell: Shell, raylet: Process, patience: float) -> None:
+        self._patience = patience
+        self._waiting: dict[int, Future[Any]] = {}
+        self._ids = itertools.count()
+        self._said: deque[str] = deque(maxlen=8)
+        arguments = [
+            PROCESS_NAME,
+            raylet.option("--gcs-address"),
+            raylet.option("--node_ip_address"),
+        ]
+        python = quoting.quote(python_of(raylet))
+        script = source.bash("raylet_env.sh", raylet.pid)
+        script += source.python("prover.py", python, quoting.join(arguments))
+        self._conversation = Conversation(shell, script, self._hear, _SILENCE_SECONDS)
+
+    @property
+    def ended(self) -> bool:
+        return self._conversation.ended.is_set()
+
+    def close(self) -> None:
+        self._conversation.close()
+
+    def about(self) -> tuple[str, bool]:
+        """Ray's version, and whether it checks tokens."""
+        answer = self._ask("about")
+        return answer["version"], answer["checks_tokens"]
+
+    def nodes(self) -> list[RayNode]:
+        return [
+            RayNode(
+                n["NodeID"],
+                n["Alive"],
+                n["NodeManagerAddress"],
+                n["NodeManagerPort"],
+                n["Resources"],
+            )
+            for n in self._ask("nodes")
+        ]
+
+    def runs_task(self, node_id: str, seconds: float) -> bool:
+        return bool(self._ask("task", node_id, seconds, extra=seconds))
+
+    def jobs(self) -> list[str]:
+        return list(self._ask("jobs"))
+
+    def _hear(self, line: str) -> None:
+        if reply := source.answer([line]):
+            self._waiting.pop(reply["id"]).set_result(reply)
+        else:
+            self._said.append(line)
+
+    def _ask(self, what: str, *arguments: object, extra: float = 0) -> Any:
+        number = next(self._ids)
+        future = self._waiting[number] = Future()
+        self._conversation.send(json.dumps({"id": number, "what": what, "arguments": arguments}))
+        deadline = Deadline(self._patience + extra)
+        while not wait([future], 0.2).done:
+            if self.ended and self._conversation.lost:
+                raise self._conversation.lost
+            if self.ended or deadline.passed:
+                self.close()
+                fix = "Look at the head's Ray logs; `sshcluster up` restarts the cluster."
+                raise NoAnswerError("ray", "Ray on the head does not answer", fix, list(self._said))
+        reply = future.result()
+        if "error" in reply:
+            message = (
+                "a task pinned to it failed" if what == "task" else f"Ray could not list its {what}"
+            )
+            raise TransientError(
+                "ray", message, "Look at its Ray logs.", reply["error"].splitlines()[-6:]
+            )
+        return reply["value"]

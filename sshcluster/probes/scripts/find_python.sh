@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# Sets $python to the interpreter behind the `ray` program in $1, and drops that argument.
+# With an empty $1, any Python will do.
+program=$1
+shift
+python=$(type -P python3 || type -P python)
+if [[ -n $program ]]; then
+    if ! path=$(type -P -- "$program"); then
+        echo "$program: command not found"
+        exit 127
+    fi
+    read -r -n 300 shebang _ <"$path"
+    if [[ ${path##*/} == python* ]]; then
+        python=$path
+    elif [[ $shebang == '#!'*/python* ]]; then
+        python=${shebang#'#!'}
+    elif [[ -x ${path%/*}/python ]]; then
+        # shellcheck disable=SC2034
+        python=${path%/*}/python
+    fi
+fi

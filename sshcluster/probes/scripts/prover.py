@@ -1,0 +1,129 @@
+"""prover.py NAME GCS_ADDRESS NODE_IP: a Ray driver on the head that answers JSON requests."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import re
+import signal
+import sys
+import threading
+from typing import Any
+
+NAMESPACE = "sshcluster-prover"
+PATIENCE_SECONDS = 60
+# Past the size that Ray sends inline, so the result has to cross the object store's port.
+RESULT_BYTES = 200_000
+SUPERVISOR = "_ray_internal_job_actor_"
+
+requests: queue.Queue[Any] = queue.Queue()
+pending: dict[str, Any] = {}
+
+
+def say(line: str) -> None:
+    with writing:
+        sys.stdout.write(f"\n{line}\n")
+        sys.stdout.flush()
+
+
+def listen() -> None:
+    for line in sys.stdin:
+        # SIGALRM ends this process even while Ray holds the interpreter.
+        signal.alarm(PATIENCE_SECONDS)
+        if line.strip():
+            requests.put(json.loads(line))
+        else:
+            say("")
+    signal.alarm(2)
+    requests.put(None)
+
+
+def about() -> dict[str, Any]:
+    import ray
+
+    try:
+        from ray._private.authentication.authentication_utils import is_token_auth_enabled
+    except ImportError:
+        return {"version": ray.__version__, "checks_tokens": False}
+    return {"version": ray.__version__, "checks_tokens": is_token_auth_enabled()}
+
+
+def nodes() -> list[dict[str, Any]]:
+    import ray
+
+    keys = ("NodeID", "Alive", "NodeManagerAddress", "NodeManagerPort", "Resources")
+    return [{key: node[key] for key in keys} for node in ray.nodes()]
+
+
+def task(node_id: str, seconds: float) -> bool:
+    """Whether a task pinned to the node has run there. Asking again waits for the same task."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    def sshcluster_proof() -> tuple[str, bytes]:
+        return ray.get_runtime_context().get_node_id(), bytes(RESULT_BYTES)
+
+    if node_id not in pending:
+        pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        remote = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)
+        pending[node_id] = remote(sshcluster_proof).remote()
+    reference = pending.pop(node_id)
+    try:
+        where, payload = ray.get(reference, timeout=seconds)
+    except ray.exceptions.GetTimeoutError:
+        pending[node_id] = reference
+        return False
+    return bool(where == node_id and len(payload) == RESULT_BYTES)
+
+
+def jobs() -> list[str]:
+    import ray
+
+    found = []
+    for job in ray._private.state.jobs():
+        config = job.get("Config") or {}
+        ours = NAMESPACE in job["Entrypoint"]
+        rays_own = re.search(r"^ray::|^ray-dashboard|/ray/dashboard/", job["Entrypoint"])
+        submitted = "job_submission_id" in (config.get("metadata") or {})
+        if not (job["IsDead"] or ours or rays_own or submitted):
+            where = f"pid {job['DriverPid']} on {job['DriverIPAddress']}"
+            found.append(f"{job['Entrypoint'][:200] or 'a driver'} ({where})")
+    # A submitted job that has not called ray.init has no driver, only its supervisor.
+    for actor in ray.util.list_named_actors(all_namespaces=True):
+        if actor["name"].startswith(SUPERVISOR):
+            found.append(f"submitted job {actor['name'][len(SUPERVISOR) :]}")
+        elif actor["name"] == "SERVE_CONTROLLER_ACTOR":
+            found.append("Ray Serve")
+    return found
+
+
+def serve(request: dict[str, Any]) -> None:
+    handlers: dict[str, Any] = {"about": about, "nodes": nodes, "task": task, "jobs": jobs}
+    try:
+        reply = {"value": handlers[request["what"]](*request["arguments"])}
+    except Exception as error:
+        reply = {"error": f"{type(error).__name__}: {error}"}
+    say("sshcluster-answer " + json.dumps({"id": request["id"], **reply}))
+
+
+def main() -> None:
+    signal.alarm(PATIENCE_SECONDS)
+    threading.Thread(target=listen, daemon=True).start()
+    import ray
+
+    ray.init(
+        address=sys.argv[2],
+        _node_ip_address=sys.argv[3],
+        namespace=NAMESPACE,
+        log_to_driver=False,
+        logging_level="error",
+    )
+    for request in iter(requests.get, None):
+        threading.Thread(target=serve, args=(request,), daemon=True).start()
+    ray.shutdown()
+    os._exit(0)
+
+
+writing = threading.Lock()
+main()

@@ -1,0 +1,44 @@
+"""The probes' source, ready to send."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sshcluster import quoting
+
+ANSWER = "sshcluster-answer "
+
+# The source travels in a variable, to keep it out of process lists and Ray's job table. The
+# current folder leaves sys.path, or a ~/ray checkout would stand in for the installed Ray.
+_LOADER = (
+    "import os, sys; sys.path[:] = filter(None, sys.path); exec(os.environ.pop('SSHCLUSTER_PROBE'))"
+)
+
+
+@cache
+def text(name: str) -> str:
+    return (Path(__file__).parent / "scripts" / name).read_text()
+
+
+def bash(name: str, *arguments: object) -> str:
+    return quoting.with_arguments(text(name), arguments)
+
+
+def python(name: str, interpreter: str, arguments: str = "") -> str:
+    """Shell that becomes a Python probe; `interpreter` and `arguments` are shell words."""
+    source = quoting.exports({"SSHCLUSTER_PROBE": text(name)})
+    return f"{source}exec {interpreter} -c {quoting.quote(_LOADER)} {arguments}"
+
+
+def answer(lines: Iterable[str]) -> Any:
+    """A Python probe's last JSON answer among whatever else was printed, or None."""
+    found = [line.partition(ANSWER)[2] for line in lines if ANSWER in line]
+    return json.JSONDecoder().raw_decode(found[-1])[0] if found else None
+
+
+def records(output: bytes) -> list[tuple[str, str]]:
+    """A bash probe's answer: `key:value` records, each ended by a NUL."""
+    parts = (record.decode(errors="replace").partition(":") for record in output.split(b"\0"))
+    return [(key.rpartition("\n")[2], value) for key, colon, value in parts if colon]

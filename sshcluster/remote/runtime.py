@@ -1,0 +1,41 @@
+"""Where on a host Ray runs: the host itself. container.py has the other kind."""
+
+from collections.abc import Callable, Sequence
+
+from sshcluster.model import Mount
+from sshcluster.remote.shell import Shell
+
+
+class Runtime:
+    """A new home for Ray can be prepared, set up and checked while the old one still runs."""
+
+    def __init__(self, host: Shell) -> None:
+        self.host = host
+
+    def current(self) -> Shell | None:
+        """Where Ray would be running now, if anywhere."""
+        return self.host
+
+    def upcoming(self) -> Shell | None:
+        """Where Ray will be started; None until that has been prepared."""
+        return self.host
+
+    @property
+    def place(self) -> str:
+        """Tells `upcoming` from earlier homes on this host."""
+        return ""
+
+    def landing_path(self, mount: Mount) -> str:
+        """Where on the host a file mount is copied to."""
+        return mount.target
+
+    def prepare(
+        self, mounts: Sequence[Mount], may_replace: bool, say: Callable[[str], None]
+    ) -> None:
+        """Make `upcoming` exist, without disturbing `current`."""
+
+    def switch(self) -> None:
+        """Make `upcoming` the current one. Ray has been stopped."""
+
+    def shut_down(self) -> None:
+        """End what `prepare` started. Ray has been stopped."""

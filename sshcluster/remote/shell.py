@@ -1,0 +1,193 @@
+"""Bash on a host, with deadlines. It behaves the same over every kind of link."""
+
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sshcluster import quoting
+from sshcluster.errors import CancelledError, HostError, LinkLostError, TransientError
+from sshcluster.remote.fanout import Deadline
+from sshcluster.remote.link import Link, Pipe
+
+HEARTBEAT_SECONDS = 2
+_KEPT_BYTES = 32_000_000
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+_NO_TERMINAL_NOISE = re.compile(r"bash: (cannot set terminal process group|no job control)")
+
+# The watchdog's dots tell a quiet command from a dead link, and it ends the command when we hang
+# up. The closing mark spares us waiting for a background child that holds stdout.
+_WATCHED = """\
+exec 3>&2 2>&1
+{{ trap '' PIPE
+  while read -r -t {beat} _ || (($? > 128)); do printf . >&3; done
+  kill -HUP 0; }} <&0 >/dev/null 2>&1 &
+watchdog=$!
+(eval {script}) </dev/null 3>&-
+status=$?
+kill -KILL $watchdog
+printf '%s %03d' {mark} $status
+"""
+
+
+def clean_line(line: bytes) -> str:
+    """A line of output as a terminal would leave it, with nothing that could control ours."""
+    return _ESCAPES.sub("", line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace"))
+
+
+def clean_lines(output: bytes) -> list[str]:
+    lines = (clean_line(line).rstrip() for line in output.split(b"\n"))
+    return [line for line in lines if line and not _NO_TERMINAL_NOISE.match(line)]
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    output: bytes  # stdout and stderr together
+
+    @property
+    def lines(self) -> list[str]:
+        return clean_lines(self.output)
+
+
+class CommandTimeoutError(TransientError):
+    pass
+
+
+class Stream:
+    """A running script, from the point where the dotfiles' chatter has ended."""
+
+    def __init__(self, pipe: Pipe, silence: float, on_loss: Callable[[], None]) -> None:
+        self._pipe = pipe
+        self._silence = silence
+        self._on_loss = on_loss
+        self._heard = time.monotonic()
+        self.unread = b""
+        self.stderr = b""
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._pipe.write(data)
+        except OSError as error:
+            raise self.lost(str(error)) from error
+
+    def read(self) -> bytes | None:
+        """What has come on stdout, after a short wait at most; None at its end."""
+        if self.unread:
+            data, self.unread = self.unread, b""
+            return data
+        try:
+            received = self._pipe.read(0.2)
+        except OSError as error:
+            raise self.lost(str(error)) from error
+        if received is None:
+            return None
+        if any(received):
+            self._heard = time.monotonic()
+            self.stderr = (self.stderr + received[1])[-4000:]
+        elif time.monotonic() - self._heard > self._silence:
+            raise self.lost(f"no sign of life for {self._silence:g} s")
+        return received[0]
+
+    def lost(self, cause: str) -> LinkLostError:
+        self._on_loss()
+        return LinkLostError(cause)
+
+    def close(self) -> None:
+        self._pipe.close()
+
+
+class Shell:
+    """Connects on first use, and again after a lost link."""
+
+    def __init__(self, connect: Callable[[], Link], silence: float) -> None:
+        self._connect = connect
+        self.silence = silence
+        self._link: Link | None = None
+        self._connecting = threading.Lock()
+        self._closed = False
+
+    def link(self) -> Link:
+        with self._connecting:
+            if self._link is None and not self._closed:
+                self._link = self._connect()
+            if self._closed or self._link is None:
+                raise CancelledError
+            return self._link
+
+    def close(self) -> None:
+        self._closed = True
+        if self._link:
+            self._link.close()
+
+    def forget(self, link: Link) -> None:
+        if self._link is link:
+            self._link = None
+        link.close()
+
+    def open(self, script: str, silence: float | None = None) -> Stream:
+        """Start a script that has stdin and stdout to itself."""
+        link = self.link()
+        try:
+            pipe = link.spawn()
+        except OSError as error:
+            self.forget(link)
+            raise LinkLostError(str(error) or "it had closed") from error
+        stream = Stream(pipe, silence or self.silence, lambda: self.forget(link))
+        mark = secrets.token_hex(8)
+        try:
+            stream.write(f"printf %s {mark}\n{script}\0".encode())
+            stream.unread = self._after(mark.encode(), stream)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    def _after(self, mark: bytes, stream: Stream) -> bytes:
+        chatter = b""
+        deadline = Deadline(4 * self.silence)
+        while mark not in chatter:
+            data = stream.read()
+            if data is None or deadline.passed:
+                said = clean_lines(chatter + b"\n" + stream.stderr)[-8:]
+                if not said or any("mux_client" in line or "closed by" in line for line in said):
+                    raise stream.lost("it closed before the command began")
+                fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
+                raise HostError("shell", "the login did not lead to bash", fix, said)
+            chatter = chatter[-4000:] + data
+        return chatter.partition(mark)[2]
+
+    def run(
+        self, script: str, timeout: float, on_line: Callable[[str], None] | None = None
+    ) -> Result:
+        mark = secrets.token_hex(8)
+        watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
+        ending = re.compile(mark.encode() + rb" (\d{3})")
+        deadline = Deadline(timeout)
+        stream = self.open(watched)
+        output, told, status = bytearray(), 0, None
+        try:
+            while status is None:
+                if deadline.passed:
+                    message = f"a command had not ended after {timeout:g} s"
+                    fix = "Run it by hand, or raise its limit under provider.sshcluster.timeouts."
+                    raise CommandTimeoutError(
+                        "timeout", message, fix, clean_lines(bytes(output))[-8:]
+                    )
+                if (data := stream.read()) is None:
+                    raise stream.lost("closed by the other side")
+                output += data
+                if end := ending.search(output, max(0, len(output) - len(data) - len(mark) - 4)):
+                    status = int(end[1])
+                    del output[end.start() :]
+                whole = len(output) if end else max(told, output.rfind(b"\n", told) + 1)
+                for line in clean_lines(bytes(output[told:whole])) if on_line else ():
+                    on_line(line)  # type: ignore[misc]
+                excess = max(0, len(output) - _KEPT_BYTES)
+                del output[:excess]
+                told = max(0, whole - excess)
+        finally:
+            stream.close()
+        return Result(status, bytes(output))
