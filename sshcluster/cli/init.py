@@ -1,0 +1,129 @@
+"""`init`: write a commented cluster file for hosts that already have Ray."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+
+import click
+
+from sshcluster import quoting
+from sshcluster.cli import render
+from sshcluster.cli.loading import load_spec
+from sshcluster.cli.run import watched
+from sshcluster.cluster.discover import discover
+from sshcluster.cluster.verify import verify
+from sshcluster.config import hosts
+from sshcluster.config.cluster_file import Overrides
+from sshcluster.model import Outcome
+
+_TEMPLATE = """\
+# `sshcluster up {file}` starts this cluster; `sshcluster config {file}` shows how it is read.
+cluster_name: {name}
+
+provider:
+  type: local
+  head_ip: {head}
+  # Each is [user@]host[:port], or a range such as "gpu[01-16]".
+  worker_ips: {workers}
+{per_host}
+# What is left out here comes from your ssh settings and agent.
+auth: {auth}
+
+# Uncomment to go on when some workers are off.
+# min_workers: 1
+
+# Each entry runs in a login shell of its own. sshcluster stops the old Ray itself.
+head_start_ray_commands:
+  - {head_start}
+worker_start_ray_commands:
+  - {worker_start}
+"""
+
+
+def write_cluster_file(
+    head: str,
+    workers: Sequence[str],
+    output: str,
+    key: str | None,
+    cluster_name: str,
+    as_json: bool,
+    verbose: int,
+) -> Outcome:
+    if os.path.lexists(output):
+        raise click.UsageError(f"{output} exists. Remove it, or name another file with -o.")
+    try:
+        logins = [
+            hosts.parse_login(one) for entry in (head, *workers) for one in hosts.expand(entry)
+        ]
+    except ValueError as error:
+        raise click.UsageError(f"{error}.") from error
+    auth = {
+        "ssh_user": logins[0].user,
+        "ssh_private_key": key and os.path.abspath(os.path.expanduser(key)),
+    }
+
+    def text(activations: Mapping[str, str]) -> str:
+        return _file_text(
+            output, cluster_name, head, workers, {k: v for k, v in auth.items() if v}, activations
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        _write(draft := os.path.join(folder, "arguments"), text({}))
+        if (spec := load_spec(draft, as_json, Overrides())) is None:
+            return Outcome.BAD_INPUT
+    found: dict[str, str] = {}
+    report, logs = watched("init", lambda session: discover(session, found), spec, verbose)
+    if report.outcome is Outcome.OK:
+        _write(output, text({node.login.host: found[node.name] for node in spec.nodes}))
+        click.echo(f"Wrote {output}", err=True)
+        spec = load_spec(output, as_json, Overrides())
+        assert spec is not None
+        report, logs = watched("verify", verify, spec, verbose)
+    render.show_report("verify", spec, report, logs, as_json)
+    return report.outcome
+
+
+def _write(path: str, text: str) -> None:
+    try:
+        with open(path, "x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _file_text(
+    file: str,
+    name: str,
+    head: str,
+    workers: Sequence[str],
+    auth: Mapping[str, str],
+    activations: Mapping[str, str],
+) -> str:
+    def scalar(value: object) -> str:
+        return json.dumps(
+            value, ensure_ascii=False
+        )  # JSON is YAML, and needs no guessing at quotes
+
+    common, per_host = next(iter(activations.values()), ""), ""
+    if set(activations.values()) - {common}:
+        common = ""
+        per_host = (
+            "  sshcluster:\n    # Ray's environment differs from host to host.\n    hosts:\n"
+            + "".join(
+                f"      {scalar(host)}: {{activate: {scalar(command)}}}\n"
+                for host, command in activations.items()
+                if command
+            )
+        )
+    prefix = f"{common} && " if common else ""
+    return _TEMPLATE.format(
+        file=quoting.quote(" ".join(os.path.basename(file).split())),
+        name=scalar(name),
+        head=scalar(head),
+        workers=scalar(list(workers)),
+        per_host=per_host,
+        auth=scalar(auth),
+        head_start=scalar(f"{prefix}ray start --head --port=6379"),
+        worker_start=scalar(f"{prefix}ray start --address=$RAY_HEAD_IP:6379"),
+    )

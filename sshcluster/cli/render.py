@@ -1,0 +1,138 @@
+"""Results: findings on stderr, and a table or one JSON object on stdout."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from sshcluster import quoting
+from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
+
+_COLOURS = {
+    State.JOINED: "green",
+    State.READY: "green",
+    State.FAILED: "red",
+    State.UNKNOWN: "yellow",
+    "error": "red",
+    "warning": "yellow",
+}
+
+
+def host_list(hosts: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(hosts) - most} more" if len(hosts) > most else ""
+    return ", ".join(hosts[:most]) + more
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def show_findings(findings: Iterable[Finding]) -> None:
+    # Errors last, where the eye is when the command ends.
+    for finding in sorted(findings, key=lambda finding: finding.severity == "error"):
+        label = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
+        where = f"{host_list(finding.hosts)}: " if finding.hosts else ""
+        tags = ", ".join(dict.fromkeys(filter(None, [finding.step, finding.check])))
+        lines = [f"{where}{finding.message}" + (f" [{tags}]" if finding.hosts else "")]
+        lines += [f"  | {line[:400]}" for line in finding.output]
+        click.echo(
+            f"{label}: " + _printable("\n".join([*lines, f"  fix: {finding.fix}"])), err=True
+        )
+
+
+def show_json(report: Report, **extra: Any) -> None:
+    fields = asdict(report)
+    del fields["outcome"]
+    click.echo(json.dumps({"ok": report.outcome is Outcome.OK, **fields, **extra}))
+
+
+def show_failure(report: Report, as_json: bool) -> None:
+    show_findings(report.findings)
+    if as_json:
+        show_json(report)
+
+
+def show_report(
+    command: str, spec: ClusterSpec, report: Report, logs: str | None, as_json: bool
+) -> None:
+    if as_json:
+        show_json(report, logs=logs)
+    else:
+        _show_table(report)
+        for node in report.nodes:
+            for line in node.plan:
+                click.echo(f"{node.name}: {_printable(line)}")
+        for job in report.jobs if any(node.plan for node in report.nodes) else ():
+            click.echo(f"running job: {_printable(job)}")
+        if summary := _summary(command, spec, report):
+            click.echo(f"\n{summary}")
+    show_findings(report.findings)
+    if report.outcome is not Outcome.OK and logs:
+        click.echo(f"Each host's full log is in {logs}", err=True)
+
+
+def _row(node: NodeReport, interrupted: bool) -> dict[str, str]:
+    return {
+        "HOST": node.name,
+        "ROLE": node.role,
+        "STATE": node.state.value,
+        "LAST STEP": node.step if interrupted else "",
+        "CPUS": "" if node.cpus is None else f"{node.cpus:g}",
+        "GPUS": "" if node.gpus is None else f"{node.gpus:g}",
+        "MEMORY": "" if node.memory is None else f"{node.memory / 2**30:.1f} GiB",
+        "ATTEMPTS": str(node.attempts),
+        "TIME": "" if node.seconds is None else f"{node.seconds:.1f} s",
+    }
+
+
+def _show_table(report: Report) -> None:
+    rows = [_row(node, report.outcome is Outcome.INTERRUPTED) for node in report.nodes]
+    widths = {
+        name: max(len(name), *(len(row[name]) for row in rows))
+        for name in rows[0]
+        if any(row[name] for row in rows)
+    }
+    click.secho("  ".join(name.ljust(width) for name, width in widths.items()).rstrip(), bold=True)
+    for node, row in zip(report.nodes, rows, strict=True):
+        cells = {name: (row[name] or "-").ljust(width) for name, width in widths.items()}
+        cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(node.state))
+        click.echo("  ".join(cells.values()).rstrip())
+
+
+def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
+    if report.outcome is Outcome.INTERRUPTED:
+        return "Interrupted. `sshcluster up` and `sshcluster down` both work from here."
+    if any(node.plan for node in report.nodes):
+        return "Dry run: nothing was changed."
+    if report.address:
+        joined = sum(node.state is State.JOINED for node in report.nodes)
+        head = (
+            f"{joined} of {1 + spec.max_workers} nodes ran a task. "
+            f"Ray {report.ray_version} is at {report.address}."
+        )
+        hint = 'Run a script that calls ray.init(address="auto") with:'
+        return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"
+    if report.outcome is Outcome.OK:
+        return {
+            "verify": "Every check passed.",
+            "down": "Stopped: processes gone, ports free.",
+        }.get(command)
+    return None
+
+
+def _how_to_run(spec: ClusterSpec, report: Report) -> str:
+    login, container = spec.head.login, spec.head.container
+    words = ["ssh", *(["-F", spec.ssh.config_file] if spec.ssh.config_file else [])]
+    words += ["-i", login.key] if login.key else []
+    words += ["-J", login.jump] if login.jump else []
+    words += ["-o", f"ProxyCommand={login.proxy_command}"] if login.proxy_command else []
+    words += ["-p", str(login.port)] if login.port else []
+    words.append(f"{login.user}@{login.host}" if login.user else login.host)
+    remote = [container.engine, "exec", container.name] if container else []
+    if spec.auth_mode == "token":
+        remote += ["env", "RAY_AUTH_MODE=token"]  # not yet the default in every Ray that has it
+    return quoting.join(
+        [*words, *map(quoting.quote, [*remote, report.python or "python"]), "job.py"]
+    )

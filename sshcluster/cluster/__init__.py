@@ -1,0 +1,1 @@
+"""Observe the hosts, decide what each needs, do it, observe again."""

@@ -1,0 +1,155 @@
+"""Proof that a node has joined: Ray lists its raylet, exactly once, and it runs a task."""
+
+import time
+from collections.abc import Sequence
+
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.errors import HostError, TransientError
+from sshcluster.model import State
+from sshcluster.probes.host import OPEN, reach
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.prover import PROCESS_NAME, RayNode
+from sshcluster.remote.fanout import Deadline
+
+_POLL_SECONDS = 0.5
+# A task that takes longer than this is worth a look at the network.
+_SUSPICIOUS_SECONDS = 7
+_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
+
+
+class NotRunningError(TransientError):
+    """The node has no raylet of this cluster."""
+
+
+def prove(
+    session: Session, node: Node, may_be_starting: bool = False, settled: bool = False
+) -> None:
+    """Mark the node joined, or raise why it is not.
+
+    `settled` is for a node that was started long ago: it is listed now or not at all.
+    """
+    deadline = Deadline(node.timeouts.join)
+    listed = _wait_until_listed(
+        session, node, Deadline(0) if settled else deadline, may_be_starting
+    )
+    node.say("running a task")
+    deadline = Deadline(node.timeouts.join)
+    while True:
+        try:
+            if session.prover().runs_task(listed.node_id, min(_SUSPICIOUS_SECONDS, deadline.left)):
+                break
+        except TransientError as error:
+            if error.check == "ray":
+                _check_ports(session, node)
+            raise
+        _check_ports(session, node)
+        if deadline.passed:
+            message = (
+                f"Ray lists it, but a task pinned to it had not run after {deadline.seconds:g} s"
+            )
+            raise TransientError("task", message, _LOGS)
+    resources = listed.resources
+    node.update(
+        state=State.JOINED,
+        node_id=listed.node_id,
+        address=listed.address,
+        cpus=resources.get("CPU", 0),
+        gpus=resources.get("GPU", 0),
+        memory=int(resources.get("memory", 0)),
+    )
+    node.say("joined")
+
+
+def _wait_until_listed(
+    session: Session, node: Node, deadline: Deadline, may_be_starting: bool
+) -> RayNode:
+    while True:
+        snapshot, ours = session.observe(node)
+        raylets = ownership.raylets(ours)
+        if len(raylets) > 1:
+            fix = "Call `ray start` once in the start commands; `sshcluster up` restarts it."
+            raise TransientError("join", f"it runs {len(raylets)} raylets, not one", fix)
+        if raylets and raylets[0].frozen:
+            raise TransientError(
+                "join", "its raylet is frozen", "`sshcluster up --no-restart` restarts it."
+            )
+        if raylets:
+            may_be_starting = False
+            mine, strays = match_listing(snapshot, raylets[0], session.prover().nodes())
+            if len(mine) == 1 and not strays:
+                return mine[0]
+            message = (
+                "Ray lists it more than once"
+                if mine
+                else "its raylet runs, but Ray does not list it"
+            )
+            problem = TransientError("join", message, _LOGS)
+        else:
+            fix = "The start commands have to start Ray as the user who logs in. " + _LOGS
+            problem = NotRunningError(
+                "join", "the start commands ended, but no raylet is running", fix
+            )
+        if deadline.passed or not (raylets or may_be_starting):
+            raise problem
+        time.sleep(_POLL_SECONDS)
+
+
+def match_listing(
+    snapshot: Snapshot, raylet: Process, listing: Sequence[RayNode]
+) -> tuple[list[RayNode], list[RayNode]]:
+    """Ray's live entries for this raylet, and those at its address that no raylet stands behind."""
+    here = [n for n in listing if n.alive and n.address == raylet.option("--node_ip_address")]
+    own_ports = {listener.port for listener in snapshot.listeners_of([raylet])}
+    open_ports = {listener.port for listener in snapshot.listeners}
+    return [n for n in here if n.port in own_ports], [n for n in here if n.port not in open_ports]
+
+
+def _check_ports(session: Session, node: Node) -> None:
+    """Try the ports that Ray is really listening on, in both directions. A restart opens none."""
+    head = session.head
+    for source, target in ((head, node), (node, head)) if node is not head else ():
+        snapshot, ours = session.observe(target)
+        for raylet in ownership.raylets(ours)[:1]:
+            address = raylet.option("--node_ip_address") or ""
+            low, high = (int(raylet.option(f"--{end}_worker_port") or 0) for end in ("min", "max"))
+            own = _public_ports(snapshot, [raylet], address)
+            workers = [p for p in ours if PROCESS_NAME in p.argv or p.name.startswith("ray::")]
+            theirs = [p for p in _public_ports(snapshot, workers, address) if low <= p <= high][:8]
+            outcomes = reach(source.host, [(address, port) for port in own + theirs])
+            # A worker process that has just exited refuses connections too.
+            still = set(_public_ports(node_now := target.snapshot(), node_now.processes, address))
+            blocked = {p: why for (_, p), why in outcomes.items() if why != OPEN and p in still}
+            if blocked:
+                raise _blocked(
+                    target is head, bool(blocked.keys() & own), f"{low}-{high}", address, blocked
+                )
+
+
+def _public_ports(snapshot: Snapshot, processes: Sequence[Process], address: str) -> list[int]:
+    listeners = snapshot.listeners_of(processes)
+    return sorted({each.port for each in listeners if each.address in ("0.0.0.0", "::", address)})
+
+
+def _blocked(
+    on_head: bool, raylet: bool, worker_ports: str, address: str, blocked: dict[int, str]
+) -> HostError:
+    what = "raylet" if raylet else f"worker ports ({worker_ports})"
+    if on_head:
+        message, where = f"it cannot connect to the head's {what}", "on the head, from the workers"
+    else:
+        message, where = (
+            f"the head cannot connect back to its {what}",
+            "on this host, from the head",
+        )
+    ports = (
+        "all ports (or pin --node-manager-port and --object-manager-port)"
+        if raylet
+        else f"ports {worker_ports}"
+    )
+    evidence = [f"{address} port {port}: {why}" for port, why in sorted(blocked.items())]
+    check = "raylet-ports" if raylet else "worker-ports"
+    return HostError(
+        check, message, f"A firewall is in the way: allow TCP {where} to {ports}.", evidence
+    )

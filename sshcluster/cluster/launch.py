@@ -1,0 +1,32 @@
+"""The variables that Ray is started with, and that pre-flight rehearses."""
+
+import json
+
+from sshcluster.cluster.ownership import CLUSTER_VARIABLE, HOST_VARIABLE
+from sshcluster.model import ClusterSpec, NodeSpec
+
+# Defaults that the user's own environment may overrule. Ray's own resolver can hang for minutes
+# on a name that is only in /etc/hosts.
+DEFAULTS = """\
+grep -qs '"usage_stats": *true' ~/.ray/config.json ||
+    export RAY_USAGE_STATS_ENABLED=${RAY_USAGE_STATS_ENABLED:-0}
+export GRPC_DNS_RESOLVER=${GRPC_DNS_RESOLVER:-native}
+"""
+
+
+def variables(
+    spec: ClusterSpec, node: NodeSpec, head_address: str | None, token_path: str | None = None
+) -> dict[str, str]:
+    wanted = {
+        CLUSTER_VARIABLE: spec.identity,
+        HOST_VARIABLE: node.name,
+        "RAY_HEAD_IP": f"[{head_address}]"
+        if head_address and ":" in head_address
+        else head_address,
+        "RAY_AUTH_MODE": spec.auth_mode,
+        "RAY_AUTH_TOKEN_PATH": token_path,
+        # Unlike flags, these merge with the user's own, and get through a wrapper script.
+        "RAY_OVERRIDE_RESOURCES": json.dumps(node.resources) if node.resources else None,
+        "RAY_OVERRIDE_LABELS": json.dumps(node.labels) if node.labels else None,
+    }
+    return {name: value for name, value in wanted.items() if value}

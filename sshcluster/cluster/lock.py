@@ -1,0 +1,64 @@
+"""Keeps two operators apart. The lock lives on the head and ends with its holder's heartbeat."""
+
+import getpass
+import hashlib
+import os
+import queue
+import socket
+import time
+
+from sshcluster.cluster.session import Session
+from sshcluster.errors import HostError, LinkLostError
+from sshcluster.probes import source
+from sshcluster.remote.conversation import Conversation
+from sshcluster.remote.fanout import Deadline
+
+LEASE_SECONDS = 15
+
+
+class ClusterLock:
+    def __init__(self, session: Session, command: str) -> None:
+        self._head = session.head
+        self._held: Conversation | None = None
+        # By port, so that two spellings of one head, or two names for one cluster, still meet.
+        port = session.spec.identity.rpartition(":")[2]
+        self._name = port if port.isdecimal() else hashlib.sha256(port.encode()).hexdigest()[:12]
+        since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
+        who = f"{getpass.getuser()}@{socket.gethostname()}"
+        self._holder = f"`{command}` by {who} (pid {os.getpid()}) since {since}"
+        session.cleanup.callback(self._release)
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None and not self._held.ended.is_set()
+
+    def hold(self) -> None:
+        """Take the lock, or take it again if it was lost with the link."""
+        if self.is_held:
+            return
+        said: queue.SimpleQueue[str] = queue.SimpleQueue()
+        script = source.bash("lock.sh", self._name, self._holder, LEASE_SECONDS)
+        self._held = conversation = Conversation(self._head.host, script, said.put)
+        deadline, lines = Deadline(LEASE_SECONDS + 10), []
+        while not deadline.passed and not (conversation.ended.is_set() and said.empty()):
+            try:
+                lines.append(said.get(timeout=0.1))
+            except queue.Empty:
+                continue
+            if lines[-1] == "acquired":
+                return
+        self._release()
+        if lines and lines[-1].startswith("held-by "):
+            message = f"the cluster is locked: {lines[-1].removeprefix('held-by ')}"
+            fix = "Wait for that to finish. The lock frees itself if its holder dies."
+            raise HostError("lock", message, fix)
+        if not lines:
+            raise conversation.lost or LinkLostError("no answer about the lock")
+        raise HostError(
+            "lock", "the lock cannot be taken", "The head needs flock and a /tmp.", lines
+        )
+
+    def _release(self) -> None:
+        if self._held:
+            self._held.close()
+            self._held = None

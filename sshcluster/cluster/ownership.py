@@ -1,0 +1,187 @@
+"""Which of a user's processes are this cluster's Ray. Pure, and the only judge of what we kill.
+
+A process must first look like Ray; a marker or an address then says whose Ray it is.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from posixpath import basename
+
+from sshcluster.config.hosts import split_address
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.prover import PROCESS_NAME
+
+# Stored on nodes, in the environment of running clusters: later releases must know these.
+CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
+HOST_VARIABLE = "SSHCLUSTER_HOST"
+START_TAG = "sshcluster-start"
+
+_DAEMONS = ("raylet", "gcs_server")
+_RAY_SCRIPT = re.compile(
+    r".*/ray/(_private|dashboard|autoscaler|util)/.*\.py|ray\.(_private|util|dashboard)\..*"
+)
+_SESSION = re.compile(r"/[^=]*?/session_\d{4}-\d\d-\d\d_[\d_-]+(?=/|$)")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What makes a Ray process ours, on one host."""
+
+    identity: str
+    host: str
+    other_hosts: frozenset[str]  # of this cluster; they may share this process table
+    head_addresses: frozenset[str]
+    port: int | None
+    is_head: bool
+
+    def is_head_address(self, address: str) -> bool:
+        host, port = split_address(address)
+        return port is not None and port == self.port and host in self.head_addresses
+
+
+def all_ray(snapshot: Snapshot) -> list[Process]:
+    return _with_dependants(snapshot, filter(_is_ray, snapshot.processes), set())
+
+
+def owned(snapshot: Snapshot, claim: Claim, known_sessions: Iterable[str] = ()) -> list[Process]:
+    rays = [process for process in snapshot.processes if _is_ray(process)]
+    others = [process for process in rays if _belongs_elsewhere(process, claim)]
+    spared = {
+        process.pid for process in _with_dependants(snapshot, others, set(), by_session=False)
+    }
+    ours = [process for process in rays if process.pid not in spared and _is_ours(process, claim)]
+    folders = set(known_sessions)
+    # A session that another cluster is using is not ours, whatever an old note says.
+    if claim.is_head_address(snapshot.last_address):
+        folders |= {snapshot.last_session} - sessions(
+            p for p in rays if _is_other_cluster(p, claim)
+        )
+    return _with_dependants(snapshot, ours, spared, folders)
+
+
+def raylets(processes: Iterable[Process]) -> list[Process]:
+    return [process for process in processes if process.name == "raylet" and process.argv]
+
+
+def sessions(processes: Iterable[Process]) -> set[str]:
+    """The session folders that these processes were given, or write their output to."""
+    found = set()
+    for process in processes:
+        for text in process.outputs + (process.argv if _is_daemon(process) else ()):
+            if match := _SESSION.search(text):
+                found.add(match[0])
+    return found
+
+
+def other_clusters(snapshot: Snapshot, claim: Claim) -> list[str]:
+    """What to call each Ray cluster that runs here and is not ours."""
+    others = (p for p in raylets(snapshot.processes) if _is_other_cluster(p, claim))
+    return sorted({p.env.get(CLUSTER_VARIABLE) or _gcs_address(p) for p in others})
+
+
+def _is_python(process: Process) -> bool:
+    return bool(process.argv) and basename(process.argv[0]).startswith("python")
+
+
+def _is_daemon(process: Process) -> bool:
+    if process.name in _DAEMONS:
+        return True
+    script = next((word for word in process.argv[1:] if not word.startswith("-")), "")
+    starting = basename(script) in ("ray", "ray.scripts.scripts") and "start" in process.argv[2:6]
+    return _is_python(process) and (starting or bool(_RAY_SCRIPT.fullmatch(script)))
+
+
+def _has_ray_title(process: Process) -> bool:
+    return "".join(process.argv[:1]).startswith(("ray::", "ray-dashboard"))
+
+
+def _start_tag(process: Process) -> str | None:
+    """A start command of ours that is still running, perhaps after a lost link."""
+    if process.name == "bash" and process.argv[1:4] == ("--login", "-i", "-c"):
+        return process.argv[-1].partition(f"#{START_TAG} ")[2] or None
+    return None
+
+
+def _is_ray(process: Process) -> bool:
+    return (
+        _is_daemon(process)
+        or _has_ray_title(process)
+        or "RAY_RAYLET_PID" in process.env
+        or _start_tag(process) is not None
+        or (_is_python(process) and process.argv[3:4] == (PROCESS_NAME,))
+    )
+
+
+def _marks(process: Process) -> tuple[str | None, str | None]:
+    if tag := _start_tag(process):
+        host, _, identity = tag.partition(" ")
+        return identity, host
+    return process.env.get(CLUSTER_VARIABLE), process.env.get(HOST_VARIABLE)
+
+
+def _gcs_address(process: Process) -> str:
+    return process.option("--gcs-address", "--address") or ""
+
+
+def _belongs_elsewhere(process: Process, claim: Claim) -> bool:
+    identity, host = _marks(process)
+    if identity is None:
+        return False
+    # The head may be spelt another way than when it was started; a different name is deliberate.
+    renamed = identity.rpartition("@")[0] != claim.identity.rpartition("@")[0]
+    return renamed or (identity == claim.identity and host in claim.other_hosts)
+
+
+def _is_ours(process: Process, claim: Claim) -> bool:
+    if _marks(process)[0] == claim.identity:
+        return True
+    if not _is_daemon(process):
+        return False
+    if process.name == "gcs_server":
+        return claim.is_head and process.option("--gcs_server_port") == str(claim.port)
+    if "--head" in process.argv and "start" in process.argv:
+        return claim.is_head and (process.option("--port") or "6379") == str(claim.port)
+    return claim.is_head_address(_gcs_address(process))
+
+
+def _is_other_cluster(process: Process, claim: Claim) -> bool:
+    if _marks(process)[0] == claim.identity:
+        return False
+    return _belongs_elsewhere(process, claim) or (
+        process.name in _DAEMONS and not _is_ours(process, claim)
+    )
+
+
+def _with_dependants(
+    snapshot: Snapshot,
+    seeds: Iterable[Process],
+    spared: set[int],
+    folders: Iterable[str] = (),
+    by_session: bool = True,
+) -> list[Process]:
+    """The seeds and all that they spawned, orphans included. Never our own ancestors."""
+    by_pid = {process.pid: process for process in snapshot.processes}
+    untouchable, ancestor = set(spared), by_pid.get(snapshot.own_pid)
+    while ancestor and ancestor.pid not in untouchable:
+        untouchable.add(ancestor.pid)
+        ancestor = by_pid.get(ancestor.parent)
+    found = {process.pid: process for process in seeds if process.pid not in untouchable}
+    while True:
+        logs = {*folders, *sessions(found.values())} if by_session else set()
+        parents = set(map(str, found))
+        more = {
+            process.pid: process
+            for process in snapshot.processes
+            if process.pid not in found
+            and process.pid not in untouchable
+            and (
+                process.parent in found
+                or process.session in found
+                or process.env.get("RAY_RAYLET_PID") in parents
+                or bool(logs and sessions([process]) & logs)
+            )
+        }
+        if not more:
+            return list(found.values())
+        found |= more

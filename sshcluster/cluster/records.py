@@ -1,0 +1,35 @@
+"""Small text files that we keep on nodes. docs/architecture.md gives their formats."""
+
+import hashlib
+
+from sshcluster import quoting
+from sshcluster.errors import HostError
+from sshcluster.remote.shell import Shell
+
+_FOLDER = "~/.local/state/sshcluster"
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:20]
+
+
+class Record:
+    def __init__(self, shell: Shell, kind: str, *owner: str) -> None:
+        self._shell = shell
+        self._name = f"{_FOLDER}/{kind}-{digest(*owner)}"
+        self._path = quoting.quote_path(self._name)
+
+    def read(self) -> list[str]:
+        return self._shell.run(f"cat {self._path} 2>/dev/null", 4 * self._shell.silence).lines
+
+    def write(self, lines: list[str]) -> None:
+        script = f"rm -f {self._path}"
+        if lines:
+            script = (
+                f"mkdir -p {quoting.quote_path(_FOLDER)} && printf '%s\\n' {quoting.join(lines)}"
+                f" >{self._path}.$$ && mv {self._path}.$$ {self._path}"
+            )
+        result = self._shell.run(script, 4 * self._shell.silence)
+        if result.status:
+            fix = "Make room in the home folder, and check that it can be written."
+            raise HostError("state", f"a note cannot be kept in {_FOLDER}", fix, result.lines[-2:])

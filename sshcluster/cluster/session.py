@@ -1,0 +1,213 @@
+"""One command's hold on a cluster: its nodes, its findings, and steps that run on many nodes."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sshcluster import quoting
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.errors import (
+    AbortError,
+    CancelledError,
+    HostError,
+    LinkLostError,
+    TransientError,
+    UnreachableError,
+)
+from sshcluster.events import Event, Operator
+from sshcluster.model import (
+    ClusterSpec,
+    Finding,
+    NodeSpec,
+    Outcome,
+    Report,
+    RetryPolicy,
+    State,
+    fold,
+)
+from sshcluster.probes.host import is_loopback, read_host
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.prover import NoAnswerError, Prover
+from sshcluster.remote import fanout
+from sshcluster.remote.connector import Connector
+from sshcluster.remote.retry import with_retries
+
+ONCE = RetryPolicy(attempts=1)
+
+
+class Session:
+    def __init__(self, spec: ClusterSpec, operator: Operator) -> None:
+        self.spec = spec
+        self.operator = operator
+        self.ray_port = spec.ray_port
+        self.head_address: str | None = None
+        self.secrets: set[str] = set()
+        self.cleanup = contextlib.ExitStack()
+        self._connector = Connector(spec.ssh, spec.timeouts, operator.ask_secret)
+        self._findings = list(spec.warnings)
+        self._details: dict[str, Any] = {}
+        self._prover: Prover | None = None
+        self._prover_lock = threading.Lock()
+        self._optional: set[Node] = set()
+        self._closed = False
+        self.nodes: list[Node] = []
+        self.head, *self.workers = [self.add_node(node) for node in spec.nodes]
+
+    def add_node(self, spec: NodeSpec) -> Node:
+        through = None if spec.role == "head" else self.spec.head.login
+        node = Node(
+            spec, self.spec, partial(self._connector.connect, spec.login, through), self._emit
+        )
+        self.nodes.append(node)
+        return node
+
+    def conclude(self, command: Callable[["Session"], Outcome]) -> Report:
+        """Run a command to its report, however it ends."""
+        try:
+            outcome = command(self)
+        except AbortError:
+            outcome = Outcome.FAILED
+        except KeyboardInterrupt:
+            outcome = Outcome.INTERRUPTED
+        finally:
+            # Closing wakes the threads, which would record failures that we caused ourselves.
+            nodes, findings = tuple(node.report for node in self.nodes), fold(self._findings)
+            self._closed = True
+            with contextlib.suppress(TimeoutError, KeyboardInterrupt):
+                fanout.within(1.5, self._close)
+        return Report(outcome, self.spec.name, self.ray_port, nodes, findings, **self._details)
+
+    def _close(self) -> None:
+        self.drop_prover()
+        self.cleanup.close()
+        for node in self.nodes:
+            node.host.close()
+        self._connector.close()
+
+    def _hide(self, text: str) -> str:
+        for secret in tuple(self.secrets):
+            text = text.replace(secret, "***")
+        return quoting.without_tokens(text)
+
+    def _emit(self, event: Event) -> None:
+        if self._closed:
+            raise CancelledError
+        self.operator.emit(replace(event, text=self._hide(event.text)))
+
+    def describe(self, **details: Any) -> None:
+        """Add fields to the report."""
+        self._details |= details
+
+    def note(self, finding: Finding) -> None:
+        hidden = tuple(map(self._hide, finding.output))
+        self._findings.append(replace(finding, message=self._hide(finding.message), output=hidden))
+
+    def judge(self, node: Node, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            severity = "warning" if node in self._optional else finding.severity
+            self.note(replace(finding, step=node.report.step, severity=severity))
+            if finding.severity == "error":
+                node.failed = True
+                node.update(state=State.FAILED)
+                node.say(f"failed: {finding.message}")
+
+    @contextlib.contextmanager
+    def optional(self, nodes: Iterable[Node]) -> Iterator[None]:
+        """The cluster does not need these nodes: each gets one try, and a failure only warns."""
+        self._optional = set(nodes)
+        try:
+            yield
+        finally:
+            self._optional = set()
+
+    def fail(self, node: Node, error: HostError) -> None:
+        self.judge(node, [error.finding(node.name, node.report.step)])
+        if node.facts is None or isinstance(
+            error, UnreachableError | LinkLostError | NoAnswerError
+        ):
+            node.update(state=State.UNKNOWN)
+
+    def step(
+        self,
+        name: str,
+        nodes: Iterable[Node],
+        work: Callable[[Node], object],
+        retry: RetryPolicy | None = None,
+    ) -> list[Node]:
+        """Do one step on these nodes at once, each retried alone. Returns those that passed."""
+        nodes, passed = list(nodes), set()
+
+        def run(node: Node) -> None:
+            def again(error: TransientError, pause: float) -> None:
+                for line in error.output:
+                    node.log(line)
+                node.say(f"{error.message}; trying again in {pause:.0f} s")
+                node.update(attempts=node.report.attempts + 1)
+
+            node.update(step=name, attempts=max(1, node.report.attempts))
+            try:
+                policy = ONCE if node in self._optional else retry or self.spec.retry
+                with_retries(policy, lambda: work(node), again)
+            except HostError as error:
+                self.fail(node, error)
+            else:
+                passed.add(node)
+
+        fanout.each(nodes, run)
+        return [node for node in nodes if node in passed]
+
+    def connect(self, nodes: Iterable[Node], retry: RetryPolicy | None = None) -> list[Node]:
+        def greet(node: Node) -> None:
+            node.say("connecting")
+            facts = read_host(node.host, self.spec.head_name, node.timeouts.probe)
+            if facts.system != "Linux":
+                raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")
+            node.facts = facts
+            node.update(state=State.UNTOUCHED)
+
+        return self.step("connect", nodes, greet, retry)
+
+    def head_addresses(self, node: Node) -> set[str]:
+        """Everything that means the head, and only the head, when this node says it."""
+        here, head = node.facts, self.head.facts
+        assert here is not None
+        names = {self.spec.head_name, self.spec.head.login.host, self.spec.head.address or ""}
+        found = {*names, *here.head_addresses, *(head.addresses if head else ())}
+        if head and head.network == here.network:
+            return found | {"127.0.0.1", "127.0.1.1", "localhost"}
+        return {a for a in found if a and a not in here.addresses and not is_loopback(a)}
+
+    def claim(self, node: Node) -> ownership.Claim:
+        return ownership.Claim(
+            self.spec.identity,
+            node.name,
+            frozenset(other.name for other in self.nodes if other is not node),
+            frozenset(self.head_addresses(node)),
+            self.ray_port,
+            node.is_head,
+        )
+
+    def observe(self, node: Node) -> tuple[Snapshot, list[Process]]:
+        """The node's process table, and this cluster's part of it."""
+        snapshot = node.snapshot()
+        return snapshot, ownership.owned(snapshot, self.claim(node))
+
+    def prover(self) -> Prover:
+        with self._prover_lock:
+            if self._prover is None or self._prover.ended:
+                running = [p for p in self.observe(self.head)[1] if not p.frozen]
+                raylets, shell = ownership.raylets(running), self.head.runtime.current()
+                if not (shell and raylets and any(p.name == "gcs_server" for p in running)):
+                    message = "Ray on the head is not running, or is frozen"
+                    raise NoAnswerError("ray", message, "`sshcluster up` restarts the cluster.")
+                self._prover = Prover(shell, raylets[0], self.spec.timeouts.join)
+            return self._prover
+
+    def drop_prover(self) -> None:
+        prover, self._prover = self._prover, None
+        if prover:
+            prover.close()

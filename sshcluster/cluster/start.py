@@ -1,0 +1,61 @@
+"""One node's attempt: stop, start, prove. This is the unit that is retried."""
+
+from sshcluster.checks import signatures
+from sshcluster.cluster import launch, ownership
+from sshcluster.cluster.join import prove
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.cluster.stop import stop_ray
+from sshcluster.config import commands
+from sshcluster.errors import LinkLostError, TransientError, UnreachableError
+from sshcluster.model import State
+from sshcluster.probes import source
+from sshcluster.remote.shell import Shell, clean_lines
+
+
+def attempt(session: Session, node: Node) -> None:
+    if node.is_head:
+        session.drop_prover()
+    # Whatever the last attempt left, known or not, goes first.
+    began = stop_ray(session, node, head_stays=not node.is_head).now
+    node.runtime.switch()
+    shell = node.runtime.upcoming()
+    assert shell is not None
+    output: list[str] = []
+    try:
+        node.say("starting Ray")
+        node.update(state=State.UNKNOWN)
+        output = _run_start_commands(session, node, shell)
+        call = commands.start_call(node.spec.start)
+        prove(session, node, may_be_starting=call is None or call.command.background)
+    except (LinkLostError, UnreachableError):
+        raise
+    except TransientError as error:
+        error.output = error.output or tuple(output[-4:])
+        raise signatures.explain(error, _ray_logs(node, shell, began)) from error
+
+
+def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]:
+    variables = launch.variables(session.spec, node.spec, session.head_address, node.token_path)
+    tag = f"{ownership.START_TAG} {node.name} {session.spec.identity}"
+    output: list[str] = []
+    for command in commands.start_commands(node.spec, node.address):
+        result = node.run_entry(
+            shell, command, node.timeouts.start, variables, launch.DEFAULTS, tag
+        )
+        output = result.lines
+        if result.status:
+            fix = f"Run {node.spec.role}_start_ray_commands by hand on the host to see more."
+            raise TransientError(
+                "start", f"a start command exited with {result.status}", fix, output[-40:]
+            )
+    return output
+
+
+def _ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
+    temp_dir = node.environment.temp_dir if node.environment else ""
+    answer = shell.run(source.bash("ray_logs.sh", since - 1, temp_dir), node.timeouts.probe)
+    logs = {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
+    for name, lines in logs.items():
+        node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
+    return logs

@@ -1,0 +1,99 @@
+"""`status`: the file against what Ray and the hosts say."""
+
+from sshcluster.checks import auth
+from sshcluster.cluster import ownership
+from sshcluster.cluster.join import NotRunningError, prove
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.preflight import read_environment
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.config.hosts import split_address
+from sshcluster.errors import HostError, TransientError
+from sshcluster.model import Finding, Outcome, State
+from sshcluster.probes.prover import NoAnswerError, python_of
+
+_REPAIR = "`sshcluster up --no-restart` starts what is missing."
+
+
+def status(session: Session) -> Outcome:
+    reached = session.connect(session.nodes, ONCE)
+    learn_port(session)
+    errors: dict[Node, HostError] = {}
+
+    def look(node: Node) -> None:
+        node.say("looking")
+        try:
+            if not node.is_head and session.head.report.state is not State.JOINED:
+                raise _without_head(session, node)
+            prove(session, node, settled=True)
+        except NotRunningError:
+            if leftovers := session.observe(node)[1]:
+                message = "its raylet is gone, but other Ray processes are left"
+                raise HostError("join", message, _REPAIR, [*map(str, leftovers)][:6]) from None
+            node.update(state=State.STOPPED)
+            node.say("stopped")
+            errors[node] = HostError("not-running", "Ray is not running", _REPAIR)
+
+    session.step("status", [node for node in reached if node.is_head], look, ONCE)
+    session.step("status", [node for node in reached if not node.is_head], look, ONCE)
+    complete = len(joined_workers(session)) >= session.spec.max_workers
+    for node, error in errors.items():
+        if complete and not node.is_head and session.head.report.state is State.JOINED:
+            node.update(state=State.SPARE)
+        else:
+            session.note(error.finding(node.name, "status"))
+    if session.head.report.state is State.JOINED:
+        session.step("status", [session.head], lambda _: describe_cluster(session), ONCE)
+    return outcome(session)
+
+
+def _without_head(session: Session, node: Node) -> TransientError:
+    if ownership.raylets(session.observe(node)[1]):
+        message = "its raylet runs, but there is no working head to vouch for it"
+        return NoAnswerError("ray", message, "Mend the head first.")
+    return NotRunningError("join", "", "")
+
+
+def learn_port(session: Session) -> None:
+    """A port that a variable sets is needed to know a Ray that we did not start."""
+    if session.ray_port is None and session.head.facts:
+        try:
+            read_environment(session, session.head, setup_has_run=True)
+        except HostError as error:
+            message = (
+                f"the head's port is not known ({error.message}), "
+                "so a Ray started by hand is not seen"
+            )
+            session.note(Finding("head-port", "warning", (session.head.name,), message, error.fix))
+
+
+def joined_workers(session: Session) -> list[Node]:
+    return [node for node in session.workers if node.report.state is State.JOINED]
+
+
+def outcome(session: Session) -> Outcome:
+    count = len(joined_workers(session))
+    if session.head.report.state is not State.JOINED or count < session.spec.min_workers:
+        return Outcome.FAILED
+    return Outcome.OK if count >= session.spec.max_workers else Outcome.PARTIAL
+
+
+def describe_cluster(session: Session) -> None:
+    """A last look at Ray's list, and what the user needs in order to connect."""
+    head, prover = session.head, session.prover()
+    alive = {listed.node_id: listed for listed in prover.nodes() if listed.alive}
+    for node in session.nodes:
+        if node.report.state is State.JOINED and not alive.pop(node.report.node_id or "", None):
+            session.fail(node, HostError("join", "it joined, but Ray has since lost it", _REPAIR))
+    known = {a for node in session.nodes if node.facts for a in node.facts.addresses}
+    strangers = sorted({listed.address for listed in alive.values()} - known)
+    if strangers and all(node.facts for node in session.workers):
+        message = "Ray has this node, but the file does not"
+        fix = "Add it to worker_ips, or run `ray stop` on it."
+        session.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
+    version, checks_tokens = prover.about()
+    if not checks_tokens and session.spec.auth_mode != "disabled":
+        session.note(auth.open_cluster(head.name, version))
+    for raylet in ownership.raylets(session.observe(head)[1])[:1]:
+        address = raylet.option("--gcs-address") or ""
+        session.ray_port = split_address(address)[1]
+        session.describe(address=address, python=python_of(raylet), ray_version=version)

@@ -1,0 +1,81 @@
+"""Ending this cluster's Ray on one node, and seeing that it has ended."""
+
+from posixpath import dirname
+
+from sshcluster import quoting
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.errors import TransientError
+from sshcluster.model import State
+from sshcluster.probes.processes import Listener, Process, Snapshot, send_signal
+from sshcluster.remote.fanout import Deadline
+
+_GOODBYE_SECONDS = 3
+_STOP_SECONDS = 20
+
+
+def _doomed(
+    session: Session, node: Node, snapshot: Snapshot, all_ray: bool, sessions: set[str]
+) -> list[Process]:
+    if all_ray:
+        return ownership.all_ray(snapshot)
+    return ownership.owned(snapshot, session.claim(node), sessions)
+
+
+def plan_stop(session: Session, node: Node, all_ray: bool) -> None:
+    processes = _doomed(session, node, node.snapshot(), all_ray, set())
+    daemons = [str(process) for process in processes if process.name in ("raylet", "gcs_server")]
+    among = f", among them {' and '.join(daemons)}" if daemons else ""
+    line = f"end {len(processes)} Ray processes{among}" if processes else "nothing to stop"
+    node.update(plan=(*node.report.plan, line))
+
+
+def stop_ray(session: Session, node: Node, head_stays: bool, all_ray: bool = False) -> Snapshot:
+    """Returns the snapshot in which its processes were gone and their ports free."""
+    sessions: set[str] = set()
+    ports: set[Listener] = set()
+    deadline = Deadline(_STOP_SECONDS)
+    while True:
+        snapshot = node.snapshot()
+        processes = _doomed(session, node, snapshot, all_ray, sessions)
+        held = ports.intersection(snapshot.listeners)
+        shell = node.runtime.current() if processes or held else None
+        if shell is None:
+            break
+        if deadline.passed:
+            left = [*map(str, processes), *(f"port {listener.port}" for listener in held)]
+            fix = (
+                "A process that outlives SIGKILL is stuck in the kernel: check its disks, "
+                "or reboot."
+            )
+            raise TransientError("stop", "its Ray is still there after SIGKILL", fix, left[:8])
+        node.update(state=State.UNKNOWN)
+        node.log(f"ending {', '.join(map(str, processes))}")
+        raylets = [raylet for raylet in ownership.raylets(processes) if not raylet.frozen]
+        if head_stays and raylets and not ports:
+            # A raylet that says goodbye is unlisted at once; a killed one haunts the list.
+            send_signal(shell, "TERM", raylets, _GOODBYE_SECONDS)
+        sessions |= ownership.sessions(processes)
+        ports.update(snapshot.listeners_of(processes))
+        send_signal(shell, "KILL", processes, 5)
+    _forget_address(session, node, snapshot, sessions, all_ray)
+    node.update(state=State.STOPPED, node_id=None, address=None, cpus=None, gpus=None, memory=None)
+    return snapshot
+
+
+def _forget_address(
+    session: Session, node: Node, snapshot: Snapshot, sessions: set[str], all_ray: bool
+) -> None:
+    """A note that points at a dead cluster makes ray.init(address="auto") hang."""
+    claim = session.claim(node)
+    in_use = ownership.sessions(ownership.all_ray(snapshot))
+    if (all_ray or claim.is_head_address(snapshot.last_address)) and snapshot.last_address:
+        sessions = sessions | {snapshot.last_session}
+    script = "".join(
+        f"cd {quoting.quote(dirname(folder))} && [ session_latest -ef {quoting.quote(folder)} ]"
+        " && rm -f ray_current_cluster\n"
+        for folder in sessions - in_use
+    )
+    if script and (shell := node.runtime.current()):
+        shell.run(script, node.timeouts.probe)
