@@ -15,9 +15,21 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
+def lacks_ray(output: list[str]) -> bool:
+    return any(re.search(r"(^|/)ray: command not found", line) for line in output[-1:])
+
+
+def not_rehearsed(host: str) -> Finding:
+    message = (
+        "its start command takes a branch without `ray start`, so its environment was not checked"
+    )
+    fix = "Call `ray start` unconditionally: sshcluster has always stopped the old Ray by then."
+    return Finding("environment", "warning", (host,), message, fix)
+
+
 def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -> HostError:
     """Why the rehearsal of the start command never got as far as Ray."""
-    key = f"{node.role}_start_ray_commands"
+    key = "the start commands"
     last = output[-1] if output else ""
     later = (
         ""
@@ -28,7 +40,7 @@ def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -
         message = "a `ulimit` before `ray start` is refused, so Ray would never start"
         fix = f"In {key}, drop that ulimit or follow it with `;` instead of `&&`."
         return HostError("ulimit", message, fix, output[-3:])
-    if not re.search(r"(^|/)ray: command not found", last):
+    if not lacks_ray(output):
         fix = f"Correct {key}, or repair the environment on the host.{later}"
         return HostError("environment", "the environment does not activate", fix, output[-6:])
     if commands.activation([entry for entry in node.start if commands.start_call([entry])]):
@@ -57,7 +69,7 @@ def check_ray(host: str, environment: Environment) -> Iterator[Finding]:
 
 
 def check_versions(host: str, worker: Environment, head: Environment) -> Iterator[Finding]:
-    if not (worker.python_version and head.python_version):
+    if not (worker.is_rays and head.is_rays):
         return
     if worker.ray_version and head.ray_version and worker.ray_version != head.ray_version:
         message = f"Ray is {worker.ray_version} here and {head.ray_version} on the head"

@@ -131,8 +131,9 @@ def _how_to_run(spec: ClusterSpec, report: Report) -> str:
     words += ["-p", str(login.port)] if login.port else []
     words.append(f"{login.user}@{login.host}" if login.user else login.host)
     remote = [container.engine, "exec", container.name] if container else []
-    if spec.auth_mode == "token":
-        remote += ["env", "RAY_AUTH_MODE=token"]  # not yet the default in every Ray that has it
+    if spec.auth_mode:
+        # A client has to be in the cluster's mode, and Ray takes that from this variable alone.
+        remote += ["env", f"RAY_AUTH_MODE={spec.auth_mode}"]
     return quoting.join(
         [*words, *map(quoting.quote, [*remote, report.python or "python"]), "job.py"]
     )

@@ -14,12 +14,13 @@ from sshcluster.config.hosts import is_address, split_address
 from sshcluster.errors import HostError
 from sshcluster.model import Finding, RetryPolicy, State
 from sshcluster.probes import source
-from sshcluster.probes.environment import parse_environment, probe_command
+from sshcluster.probes.environment import Environment, parse_environment, probe_command
 from sshcluster.probes.host import OPEN, REFUSED, is_loopback, reach
 from sshcluster.probes.processes import take_snapshot
 from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.login_shell import in_login_shell
+from sshcluster.remote.shell import Result, Shell
 
 STEP = "pre-flight"
 
@@ -57,27 +58,41 @@ def read_environment(session: Session, node: Node, setup_has_run: bool) -> None:
         fix = "`sshcluster up` checks it before it stops anything."
         session.note(Finding("environment", "warning", (node.name,), message, fix, STEP))
         return
-    rehearsal = commands.rehearsal(node.spec.start, probe_command())
-    command = commands.activated(node.spec, rehearsal or f"{probe_command()} ''")
-    variables = launch.variables(session.spec, node.spec, _likely_head_address(session))
-    script = in_login_shell(command, {**variables, **node.spec.env}, launch.DEFAULTS)
-    lines = shell.run(script, node.timeouts.probe).lines
-    node.environment = found = parse_environment(lines)
-    if found and found.token:
-        session.secrets.add(found.token)
-    for line in lines:
-        node.log(f"environment: {found}" if source.ANSWER in line else line)
-    if rehearsal and not found:
-        raise environment.activation_failure(node.spec, lines, setup_has_run)
-    if found and not rehearsal:
-        node.environment = found.without_ray()
-    elif found and node.is_head and session.ray_port is None:
+    found = None
+    if rehearsal := commands.rehearsal(node.spec.start, probe_command()):
+        found, result = _probe(session, node, shell, rehearsal)
+        if not found and (result.status or environment.lacks_ray(result.lines)):
+            raise environment.activation_failure(node.spec, result.lines, setup_has_run)
+        if not found:
+            session.note(environment.not_rehearsed(node.name))
+    if not found:
+        plain, _ = _probe(session, node, shell, f"{probe_command()} ''")
+        node.environment = plain and plain.without_ray()
+        return
+    node.environment = found
+    if node.is_head and session.ray_port is None:
         port = found.flags.get("--port", "")
         if not port.isdecimal() or not int(port):
             raise HostError(
                 "head-port", f"--port comes out as {port!r}", "Set that variable on the head."
             )
         session.ray_port = int(port)
+
+
+def _probe(
+    session: Session, node: Node, shell: Shell, command: str
+) -> tuple[Environment | None, Result]:
+    variables = launch.variables(session.spec, node.spec, _likely_head_address(session))
+    script = in_login_shell(
+        commands.activated(node.spec, command), {**variables, **node.spec.env}, launch.DEFAULTS
+    )
+    result = shell.run(script, node.timeouts.probe)
+    found = parse_environment(result.lines)
+    if found and found.token:
+        session.secrets.add(found.token)
+    for line in result.lines:
+        node.log(f"environment: {found}" if source.ANSWER in line else line)
+    return found, result
 
 
 def _examine(session: Session, node: Node, setup_has_run: bool) -> None:
@@ -93,7 +108,7 @@ def _examine(session: Session, node: Node, setup_has_run: bool) -> None:
                 "node-address", f"it has no address on {interface}", f"Its interfaces: {known}."
             )
     read_environment(session, node, setup_has_run)
-    if node.environment and commands.start_call(node.spec.start):
+    if node.environment and node.environment.is_rays:
         session.judge(node, environment.check_ray(node.name, node.environment))
     if (pinned := _pinned_address(node)) is not None:
         session.judge(node, head_address.check_node_address(node.name, pinned, node.facts))
@@ -130,7 +145,7 @@ def _check_network(session: Session, workers: Sequence[Node], retry: RetryPolicy
     preferred = [session.spec.head_name]
     for worker in workers:
         assert worker.facts is not None
-        if worker.environment and commands.start_call(worker.spec.start):
+        if worker.environment and worker.environment.is_rays:
             heads = session.head_addresses(worker) | {_pinned_address(head) or ""}
             session.judge(
                 worker,

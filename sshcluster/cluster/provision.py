@@ -37,6 +37,7 @@ def check_sources(spec: ClusterSpec) -> Iterator[Finding]:
 def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> None:
     head = session.head
     files = _files_digest(session)
+    synced: list[Mount] = []
 
     def sound(among: Sequence[Node]) -> list[Node]:
         return [node for node in among if not node.failed and not head.failed]
@@ -51,6 +52,8 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
         node.runtime.prepare(session.spec.mounts, not how.keep_container, node.say)
         shell = node.runtime.upcoming()
         assert shell is not None
+        for mount in synced:
+            _transfer(session, node, shell).send(mount.source, mount.target)
         # A new container is empty, so it is set up even under --restart-only, as in Ray.
         if not how.skip_setup or shell is not node.runtime.current():
             _run_once(session, node, shell, "setup", node.spec.setup, files, how)
@@ -65,22 +68,10 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
         return
     session.step("setup", sound([head]), set_up)
     with tempfile.TemporaryDirectory(prefix="sshcluster-") as folder:
-        synced: list[Mount] = []
         session.step(
             "files", sound([head]), lambda _: synced.extend(_fetch_synced(session, folder))
         )
-        session.step(
-            "setup", sound(workers), lambda node: _prepare_with(session, node, synced, how)
-        )
-    session.step("setup", sound(workers), set_up)
-
-
-def _prepare_with(session: Session, node: Node, synced: list[Mount], how: Provisioning) -> None:
-    node.runtime.prepare(session.spec.mounts, not how.keep_container, node.say)
-    shell = node.runtime.upcoming()
-    assert shell is not None
-    for mount in synced:
-        _transfer(session, node, shell).send(mount.source, mount.target)
+        session.step("setup", sound(workers), set_up)
 
 
 def _filter(spec: ClusterSpec) -> FileFilter:

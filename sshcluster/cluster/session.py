@@ -75,11 +75,17 @@ class Session:
             outcome = Outcome.INTERRUPTED
         finally:
             # Closing wakes the threads, which would record failures that we caused ourselves.
-            nodes, findings = tuple(node.report for node in self.nodes), fold(self._findings)
+            nodes, findings = tuple(node.report for node in self.nodes), self._in_order()
             self._closed = True
             with contextlib.suppress(TimeoutError, KeyboardInterrupt):
                 fanout.within(1.5, self._close)
         return Report(outcome, self.spec.name, self.ray_port, nodes, findings, **self._details)
+
+    def _in_order(self) -> tuple[Finding, ...]:
+        """Threads finish in any order; the report follows the file's."""
+        rank = {node.name: index for index, node in enumerate(self.nodes)}
+        by_host = sorted(self._findings, key=lambda f: rank.get("".join(f.hosts[:1]), len(rank)))
+        return fold(by_host)
 
     def _close(self) -> None:
         self.drop_prover()

@@ -14,11 +14,8 @@ DEFAULT_PATH = "~/.ray/auth_token"
 
 def share_token(session: Session, nodes: Sequence[Node]) -> None:
     head = session.head.environment
-    if head and head.ray_version and not head.knows_tokens:
+    if session.spec.auth_mode == "disabled" or (head and head.is_rays and not head.knows_tokens):
         return
-    if session.spec.auth_mode == "disabled":
-        # A client that was not told of the mode wants some token, though Ray will not look at it.
-        nodes = [session.head]
     chosen = [n.environment for n in nodes if n.environment and n.environment.picks_own_token]
     token = next(filter(None, [head and head.token, *(each.token for each in chosen)]), None)
     token = token or secrets.token_hex(32)

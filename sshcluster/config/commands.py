@@ -144,7 +144,8 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
     """The command that starts Ray, turned into one that runs `probe` in Ray's place.
 
     The probe is given the `ray` program and the expanded arguments of `ray start`. What shapes
-    the shell is kept; whatever could change the host (`rm`, `pkill`, `> log`) is left out.
+    the shell is kept; whatever could change the host (`rm`, `pkill`, `> log`) is left out. It exits
+    with 0 and no answer only where it takes a branch that does not start Ray.
     """
     entry = next((entry for entry in entries if _start_calls(entry)), None)
     if entry is None:
@@ -153,6 +154,8 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
     by_command = {call.command: call for call in calls}
     last_start = _start_calls(entry)[-1].command.start
     edits: list[Edit] = [(start, end, "/dev/null") for start, end in script.file_writes]
+    # A loop ahead of the start is waiting for something, such as the head, that will not come.
+    edits += [(start, end, "true") for start, end in script.loops if end <= last_start]
     skipped = False
     for command in script.commands:
         call = by_command.get(command)
@@ -160,14 +163,16 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
             runner = entry.encode()[command.start : call.program.start].decode()
             words = " ".join(word.text for word in (call.program, *call.arguments))
             edits.append((command.start, command.end, f"{{ {runner}{probe} {words} >&8 2>&8; }}"))
-        elif call or command.start > last_start:
-            if not (command.substituted and not call):
-                edits.append((command.start, command.end, "true"))
+        elif command.start > last_start and (call or not command.substituted):
+            edits.append((command.start, command.end, "(exit $?)"))
+        elif call:
+            edits.append((command.start, command.end, "true"))
         elif (stand_in := _rehearsed(command, entry, skipped)) is not None:
             edits.append((command.start, command.end, stand_in))
             skipped = True
     # Descriptor 8 carries the answer past the user's own redirections and pipes.
-    return f"exec 8>&1\n{script.edited(edits)}\nstatus=$?; wait; exit $status"
+    ending = "wait $!" if _start_calls(entry)[-1].command.background else ""
+    return f"exec 8>&1\n{script.edited(edits)}\n{ending}"
 
 
 def _rehearsed(command: Command, entry: str, after_a_skip: bool) -> str | None:

@@ -40,6 +40,7 @@ class Script:
     text: str
     commands: tuple[Command, ...]
     file_writes: tuple[tuple[int, int], ...]  # where redirections name a file to write
+    loops: tuple[tuple[int, int], ...]  # `while` and `until`
     well_formed: bool
 
     def edited(self, edits: Iterable[Edit]) -> str:
@@ -59,6 +60,7 @@ def parse(text: str) -> Script:
         text,
         tuple(_command(node) for node in nodes if node.type == "command"),
         tuple(span for node in nodes if (span := _written_file(node))),
+        tuple((n.start_byte, n.end_byte) for n in nodes if n.type == "while_statement"),
         not root.has_error,
     )
 

@@ -102,9 +102,9 @@ def _refuse_syntax(path: str, text: str, error: yaml.MarkedYAMLError) -> NoRetur
     line = (text.split("\n")[mark.line : mark.line + 1] or [""])[0]
     if re.match(r" *\t", line):
         fix = "Indent with spaces: YAML does not allow tabs."
-    elif placeholder := re.match(r"%\w+%|\{\{.*?\}\}", line[mark.column :]):
+    elif placeholder := re.match(r"%\w+%", line[mark.column :]):
         fix = f"{placeholder[0]} looks like a template's placeholder: fill it in."
-    elif re.search(r"\[.*(\w\[\d|\[[0-9a-f]*:)", line):
+    elif re.search(r"\w\[\d|\[[0-9a-f]{0,4}:", line.partition("[")[2]):
         fix = 'Inside [...], put a range or an IPv6 address in quotes: ["gpu[01-16]"].'
     else:
         fix = "Check the indentation, brackets and quotes on this line and the one above."

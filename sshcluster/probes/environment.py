@@ -10,8 +10,9 @@ from sshcluster.probes import source
 @dataclass(frozen=True)
 class Environment:
     python: str
-    python_version: str | None
+    python_version: str
     ray_version: str | None
+    is_rays: bool = True
     knows_tokens: bool = False
     token: str | None = field(default=None, repr=False)
     flags: Mapping[str, str] = field(default_factory=dict)  # of `ray start`, expanded
@@ -20,7 +21,7 @@ class Environment:
 
     def without_ray(self) -> "Environment":
         """For a login shell's Python, which need not be the one that a wrapper script gives Ray."""
-        return replace(self, python_version=None, ray_version=None)
+        return replace(self, is_rays=False, ray_version=None)
 
     @property
     def address(self) -> str | None:

@@ -140,5 +140,5 @@ def _explain(lines: list[str], settings: SshSettings, secrets: Secrets) -> HostE
         return HostError(
             "login", "ssh and the host have no algorithm in common", "Update one.", lines
         )
-    reason = re.search(r"Connection refused|banner|kex_exchange|timed out", said)
-    return login_errors.unreachable(settings.port, reason[0] if reason else lines[-1], lines[-3:])
+    known = (text for text in ("refused", "banner", "kex_exchange", "timed out") if text in said)
+    return login_errors.unreachable(settings.port, next(known, lines[-1]), lines[-3:])

@@ -25,6 +25,7 @@ exec 3>&2 2>&1
   while read -r -t {beat} _ || (($? > 128)); do printf . >&3; done
   kill -HUP 0; }} <&0 >/dev/null 2>&1 &
 watchdog=$!
+disown
 (eval {script}) </dev/null 3>&-
 status=$?
 kill -KILL $watchdog

@@ -21,6 +21,8 @@ from sshcluster.remote.paramiko_link import sftp_over
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_line, clean_lines
 
 _BRIDGE = Path(__file__).with_name("rsync_bridge.sh")
+_SOURCE_VANISHED = 24  # someone deleted a file while it was being copied
+_FAILED = "rsync failed on the host"
 _FIX = "Check that the path can be written, and that the disk has room."
 
 
@@ -110,8 +112,8 @@ class Transfer:
                 raise LinkLostError(f"rsync: {error}") from error
             finally:
                 rsync.kill()
-        if status not in (0, 24):  # 24: a source file vanished meanwhile
-            lines = [*said, *complaints.result()][:6]
+        if status != _SOURCE_VANISHED and (status or _FAILED in said):
+            lines = [line for line in (*said, *complaints.result()) if line != _FAILED][:6]
             raise HostError("file-mount", f"rsync could not copy {remote_path}", _FIX, lines)
 
     def _follow(self, rsync: subprocess.Popen[bytes]) -> list[str]:
@@ -132,9 +134,10 @@ class Transfer:
         if not request:
             return []
         server = f"{quoting.join(request.decode().split()[:-1])} {quoting.quote_path(remote_path)}"
-        heartbeat = f"while sleep {HEARTBEAT_SECONDS} && printf '\\1' >&2; do :; done >/dev/null"
-        # The server's own exit status reaches rsync through its protocol.
-        stream = self.shell.open(f"{heartbeat} &\n{server}\nkill $!; exec >&-")
+        heartbeat = (
+            f"while sleep {HEARTBEAT_SECONDS} 2>&- && printf '\\1' >&2; do :; done >/dev/null"
+        )
+        stream = self.shell.open(f"{heartbeat} &\n{server} || echo {_FAILED} >&2\nkill $!")
 
         def forward() -> None:
             while data := sock.recv(1 << 16):
@@ -164,7 +167,7 @@ def _locate(path: str) -> str:
     return (
         f"{{ path={quoting.quote_path(path)}\n"
         '[ -e "$path" ] && printf e; [ -d "$path" ] && printf d\n'
-        'type -P rsync >/dev/null && printf r; printf " %s" "$path"; }'
+        '[ -x "$(type -P rsync)" ] && printf r; printf " %s" "$path"; }'
     )
 
 

@@ -1,0 +1,95 @@
+"""The `docker:` section, on Debian's docker and rootless podman."""
+
+import pytest
+
+from tests.lab import containers
+from tests.lab.cluster import HEAD_START, NEW_RAY, WORKER_START, Cluster
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_up_again_changed_and_down(lab, image_archive, engine):
+    cluster = Cluster(lab, ray=None)
+    head, worker = cluster.hosts
+    containers.start_registry(lab["gate"])
+    for host in cluster.hosts:
+        (containers.start_docker if engine == "docker" else containers.allow_podman)(host)
+    containers.import_image(head, engine, image_archive)
+    head.sh([engine, "push", containers.IMAGE])
+    lab.laptop.write("ada", "code/main.py", "one", 0o644)
+    lab.laptop.write("ada", "vars.sh", f"source {NEW_RAY}/bin/activate", 0o644)
+    cluster.config |= {
+        "docker": {
+            "image": containers.IMAGE,
+            "container_name": "box",
+            "use_podman": engine == "podman",
+            "run_options": [f"-v {NEW_RAY}:{NEW_RAY}:ro"],
+            "worker_run_options": ["--shm-size 200m", "-e WHO=$USER"],
+        },
+        "file_mounts": {"~/code": "code", "/etc/vars.sh": "vars.sh"},
+        "cluster_synced_files": ["/made-on-head"],
+        "initialization_commands": ["echo x >> on-the-host"],
+        "setup_commands": ["mkdir /only-once"],
+        "head_setup_commands": ["echo built > /made-on-head"],
+        "head_start_ray_commands": [f"source /etc/vars.sh; ray stop; {HEAD_START}"],
+        "worker_start_ray_commands": [f"source /etc/vars.sh; {WORKER_START}"],
+    }
+
+    def inside(host, command):
+        return host.sh([engine, "exec", "box", "bash", "-c", command])
+
+    def listed():
+        return [
+            h.sh([engine, "ps", "-a", "--format={{.Names}} {{.ID}}"]).split() for h in cluster.hosts
+        ]
+
+    def assert_whole():
+        cluster.assert_whole(python=f"{engine} exec -i box {NEW_RAY}/bin/python")
+
+    cluster.run("up")
+    assert_whole()
+    first = listed()
+    assert [names[::2] for names in first] == [["box"], ["box"]]
+    assert inside(worker, "cat ~/code/main.py /made-on-head; echo $WHO") == "onebuilt\nlab\n"
+    assert inside(worker, "df -m --output=size /dev/shm").split()[-1] == "200"
+    assert int(inside(head, "df -m --output=size /dev/shm").split()[-1]) > 200
+    assert (worker.home() / "on-the-host").read_text() == "x\n"
+
+    cluster.config["docker"]["image"] += "-typo"
+    assert cluster.run("up", "-y", code=1).findings()["container"] == ["head"]
+    cluster.run("status")
+    cluster.config["docker"]["image"] = containers.IMAGE
+
+    # The head's container stays, and its one-shot setup is not repeated; the worker's is new.
+    cluster.config["docker"]["worker_run_options"] = ["-e WHO=else"]
+    cluster.run("up", "-y")
+    assert_whole()
+    assert [now == then for now, then in zip(listed(), first, strict=True)] == [True, False]
+    assert inside(worker, "ls -d /only-once; echo $WHO") == "/only-once\nelse\n"
+
+    cluster.run("down")
+    assert listed() == [[], []]
+    assert [host.sh("pgrep 'raylet|gcs_server'", check=False) for host in cluster.hosts] == ["", ""]
+    assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
+
+
+def test_a_daemon_that_is_not_running_is_named(lab):
+    cluster = Cluster(lab, workers=0, docker={"image": "any", "container_name": "box"})
+    assert "docker's daemon is not running" in cluster.run("verify", code=1).stderr
+
+
+def test_gpus_are_passed_in_where_the_host_has_them(lab, image_archive):
+    """Only the hardware is made up: a runtime by that name, and an nvidia-smi that succeeds."""
+    cluster = Cluster(lab, workers=0, ray=None, setup_commands=["false"])
+    head = cluster.head
+    containers.start_docker(head, "--add-runtime=nvidia=/usr/sbin/runc")
+    containers.import_image(head, "docker", image_archive)
+    head.sh("ln -s /bin/true /usr/local/bin/nvidia-smi", user="root")
+    docker = {"image": containers.IMAGE, "container_name": "box", "pull_before_run": False}
+    for disabled, runtime in ((False, "nvidia"), (True, "runc")):
+        cluster.config["docker"] = docker | {"disable_automatic_runtime_detection": disabled}
+        assert cluster.run("up", code=1).findings()["setup"] == ["head"]
+        assert head.sh("docker inspect -f '{{.HostConfig.Runtime}}' $(docker ps -q)").split() == [
+            runtime
+        ]
+    cluster.run("down")
+    assert head.sh("docker ps -aq") == ""

@@ -1,0 +1,131 @@
+"""The flags, the questions and the terminal."""
+
+import subprocess
+from pathlib import Path
+
+from tests.lab.cluster import NEW_RAY, OLD_RAY, Cluster, leftovers
+from tests.lab.hosts import poll
+from tests.lab.terminal import Terminal
+
+ROOT = Path(__file__).parents[2]
+
+
+def node_ids(cluster):
+    return {name: node["NodeID"] for name, node in cluster.judge().items()}
+
+
+def test_status_and_repair(lab):
+    cluster = Cluster(lab, workers=2)
+    assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
+    partial = cluster.run("up", "--max-workers", "1")
+    assert partial.by_host("state") == {"head": "joined", "w1": "joined", "w2": "spare"}
+    before = node_ids(cluster)
+    assert list(before) == ["head", "w1"]
+    cluster.run("status", "--max-workers", "1")
+    cluster.run("status", "--min-workers", "1", code=3)
+    assert cluster.run("status", code=1).findings() == {"not-running": ["w2"]}
+
+    cluster.run("up", "--no-restart")
+    whole = node_ids(cluster)
+    assert list(whole) == cluster.names
+    assert before.items() <= whole.items()
+    cluster.run("status")
+
+    lab["w1"].sh(f"kill -KILL {lab['w1'].pids('raylet')[0]}")
+    assert cluster.run("status", code=1).by_host("state")["w1"] != "joined"
+    cluster.run("up", "--no-restart")
+    assert [name for name, new in node_ids(cluster).items() if new != whole[name]] == ["w1"]
+
+    raylets = cluster.raylets()
+    plan = cluster.run("up", "--dry-run").by_host("plan")
+    assert "raylet" in plan["w1"][0]
+    assert plan["head"][1].endswith("--node-ip-address=10.9.0.10")
+    cluster.run("down", "--dry-run")
+    other_name = cluster.run("up", "-n", "another", code=1)
+    assert "port 6379 is held by the cluster 'test'" in other_name.stderr
+    assert cluster.run("down", "-n", "another").findings("warning") == {
+        "other-cluster": cluster.names
+    }
+    assert cluster.raylets() == raylets
+
+    cluster.run("down", "--workers-only")
+    assert node_ids(cluster) == {"head": whole["head"]}
+    assert leftovers(lab["w1"]) == leftovers(lab["w2"]) == {}
+
+
+def test_running_jobs_are_listed_and_asked_about(lab):
+    cluster = Cluster(lab, ray=OLD_RAY)
+    cluster.run("up")
+    job = "import ray, time; ray.init(address='auto'); open('running', 'w'); time.sleep(1000)"
+    cluster.head.write("lab", "train.py", job)
+    cluster.head.start("env/bin/python train.py")
+    poll((cluster.head.home() / "running").exists, "the job")
+    raylets = cluster.raylets()
+
+    for command in ("up", "down"):
+        refused = cluster.run(command, code=1)
+        assert refused.findings() == {"jobs": ["head"]}
+        assert [job.partition(" (")[0] for job in refused.json["jobs"]] == [
+            "env/bin/python train.py"
+        ]
+    terminal = Terminal(lab)
+    terminal.run("sshcluster down")
+    terminal.answer("Stop the cluster? [y/N]", "n")
+    assert "train.py" in terminal.finish(1)
+    assert cluster.raylets() == raylets
+
+    terminal.run("sshcluster up")
+    terminal.answer("Restart the cluster? [y/N]", "y")
+    terminal.wait_for(r"  head +joined\n. w1 +starting Ray")  # one live line for each host
+    screen = terminal.finish(0)
+    assert "2 of 2 nodes ran a task" in screen
+    assert "starting Ray" not in screen
+    assert cluster.raylets() != raylets
+
+
+def test_the_operators_own_machine_needs_no_sshd_and_tokens_are_not_overwritten(lab):
+    cluster = Cluster(lab)
+    head, worker = cluster.hosts
+    head.write("lab", ".ssh/id_ed25519", (lab.folder / "key").read_text())
+    head.write("lab", ".ray/auth_token", "the-heads-token\n")
+    worker.write("lab", ".ray/auth_token", "another-clusters-token")
+    head.stop_sshd()
+
+    run = cluster.run("up", "-v", host=head, user="lab")
+
+    head.start_sshd()
+    cluster.assert_whole()
+    assert "the-heads-token" not in run.stderr + run.stdout
+    assert (head.home() / ".ray/auth_token").read_text() == "the-heads-token\n"
+    assert (worker.home() / ".ray/auth_token").read_text() == "another-clusters-token"
+    stranger = head.sh(
+        "RAY_AUTH_TOKEN=wrong timeout 60 env/bin/ray status --address head:6379", check=False
+    )
+    assert "token" in stranger.lower()
+    assert "Active:" not in stranger
+    cluster.run("down", host=head, user="lab")
+    cluster.assert_nothing_runs()
+
+
+def test_installed_from_a_git_url_with_tokens_disabled(lab, install, tmp_path):
+    listed = ["git", "-C", ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    script = (
+        "tar -C $0 --null -T - -c | tar -x && git init -q && git add . "
+        "&& git -c user.name=a -c user.email=a@b commit -qm all"
+    )
+    subprocess.run(
+        ["bash", "-c", script, ROOT],
+        input=subprocess.check_output(listed),
+        cwd=tmp_path,
+        check=True,
+    )
+    program = install("from-git", f"git+file://{tmp_path}") / "bin/sshcluster"
+    cluster = Cluster(lab, ray=NEW_RAY, auth_mode="disabled")
+
+    run = cluster.start("up", program=program).finish(0)
+    assert "warning" not in run.stderr
+    as_told = run.stdout.splitlines()[-1].removeprefix("  ssh lab@head ").removesuffix(" job.py")
+    cluster.assert_whole(python=as_told)
+    assert not (lab["head"].home() / ".ray/auth_token").exists()
+    cluster.run("down", program=program)
+    cluster.assert_nothing_runs()

@@ -1,0 +1,256 @@
+"""A lab of hosts on one bridge. The operator has a host of its own, like a laptop."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+CACHE = Path(os.environ.get("SSHCLUSTER_TEST_CACHE", "/var/cache/sshcluster-tests"))
+USERS = {
+    "ada": "/bin/bash",  # the operator
+    "lab": "/bin/bash",
+    "DOM+lab": "/bin/bash",
+    "bob": "/bin/bash",
+    "tess": "/usr/bin/tcsh",
+    "finn": "/usr/bin/fish",
+    "zoe": "/usr/bin/zsh",
+}
+UIDS = {user: 41000 + index for index, user in enumerate(USERS)}
+ADDRESSES = {
+    "laptop": "10.9.0.2",
+    "gate": "10.9.0.3",
+    "head": "10.9.0.10",
+    **{f"w{number}": f"10.9.0.{10 + number}" for number in range(1, 21)},
+}
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SSHD = """\
+HostKey {folder}/host_key
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+UsePAM no
+PidFile none
+Subsystem sftp internal-sftp
+"""
+
+
+def poll(condition, what, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def keygen(path, *options, passphrase=""):
+    options = options or ("-t", "ed25519")
+    subprocess.run(["ssh-keygen", "-q", *options, "-N", passphrase, "-f", path], check=True)
+
+
+def first_child(pid):
+    return int(poll(Path(f"/proc/{pid}/task/{pid}/children").read_text, "a child").split()[0])
+
+
+def _isolated(*command, more=()):
+    argv = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", *more, *command]
+    process = subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": PATH}, cwd="/"
+    )
+    assert process.stdout.readline() == b"booted\n"
+    return process, first_child(process.pid)
+
+
+def _power_off(process):
+    process.communicate()  # PID 1 ends with its stdin, and the kernel then kills the rest
+
+
+class Host:
+    def __init__(self, lab, name):
+        self.lab, self.name, self.address = lab, name, ADDRESSES[name]
+        self.folder = lab.folder / name
+        self._init = self._sshd = None
+        self._boots = 0
+        self._write_etc()
+        for user in USERS:
+            self.write(user, ".ssh/authorized_keys", (lab.folder / "key.pub").read_text())
+        keygen(self.folder / "host_key")
+        self.boot()
+
+    def _write_etc(self):
+        hosts = "".join(f"{a} {name}\n" for name, a in ADDRESSES.items() if name != self.name)
+        files = {
+            # As Debian has it: a host's own name means loopback.
+            "hosts": f"127.0.0.1 localhost\n127.0.1.1 {self.name}\n{hosts}",
+            "resolv.conf": "",
+            "nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
+            "machine-id": os.urandom(16).hex() + "\n",
+            "profile": f"export PATH={PATH}\n",
+            "passwd": "root:x:0:0::/home/root:/bin/bash\nsshd:x:101:65534::/run/sshd:/bin/false\n"
+            + "".join(f"{u}:x:{UIDS[u]}:{UIDS[u]}::/home/{u}:{sh}\n" for u, sh in USERS.items()),
+            "group": "root:x:0:\ndocker:x:40999:lab\n"
+            + "".join(f"{user}:x:{uid}:\n" for user, uid in UIDS.items()),
+            "shadow": "".join(f"{user}:*:1:::::\n" for user in USERS),
+        }
+        (self.folder / "etc").mkdir(parents=True)
+        (self.folder / "home/root").mkdir(parents=True)
+        for name, text in files.items():
+            (self.folder / "etc" / name).write_text(text)
+
+    def boot(self):
+        script = Path(__file__).with_name("boot.sh").read_text()
+        command = ["bash", "-c", script, "init", self.name, self.folder]
+        self._init, self.pid = _isolated(*command, more=["--uts", "--ipc", "--cgroup"])
+        self._boots += 1
+        self.add_interface("eth0", f"{self.address}/24")
+        # Ray finds its own address by a default route. Nothing is at the other end.
+        self.sh("ip route add default via 10.9.0.1", user="root")
+        if self.name != "laptop":
+            self.start_sshd()
+
+    def add_interface(self, name, address):
+        port = f"{self.name}-{name}-{self._boots}"
+        mac = "02:00:" + ":".join(f"{int(n):02x}" for n in address.partition("/")[0].split("."))
+        self.lab.ip(f"link add {port} type veth peer name {name} address {mac} netns {self.pid}")
+        self.lab.ip(f"link set {port} master switch up")
+        self.sh(f"ip address add {address} dev {name} && ip link set {name} up", user="root")
+
+    def start_sshd(self, settings=""):
+        """sshd takes the first value that it reads, so `settings` overrule ours."""
+        self.stop_sshd()
+        config = self.folder / "sshd_config"
+        config.write_text(f"{settings}\n{_SSHD.format(folder=self.folder)}")
+        self.sshd_log.write_text("")
+        self._sshd = self.start(
+            ["/usr/sbin/sshd", "-D", "-f", config, "-E", self.sshd_log], user="root"
+        )
+        poll(lambda: "listening" in self.sshd_log.read_text(), "sshd")
+
+    @property
+    def sshd_log(self):
+        return self.folder / "sshd.log"
+
+    def stop_sshd(self):
+        if self._sshd and self._sshd.poll() is None:
+            os.kill(first_child(self._sshd.pid), signal.SIGKILL)
+            self._sshd.wait()
+
+    def power_off(self):
+        if self._init:
+            _power_off(self._init)
+            self._init = None
+            if self._sshd:
+                self._sshd.wait()
+
+    def reboot(self):
+        self.power_off()
+        self.boot()
+
+    def argv(self, command, user="lab", env=None):
+        uid = UIDS.get(user, 0)
+        variables = {"PATH": PATH, "HOME": f"/home/{user}", "USER": user, "LANG": "C.UTF-8"}
+        return [
+            *(
+                "nsenter",
+                "-t",
+                str(self.pid),
+                "--net",
+                "--pid",
+                "--mount",
+                "--uts",
+                "--ipc",
+                "--cgroup",
+            ),
+            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--init-groups"),
+            *("env", "-i", "-C", f"/home/{user}"),
+            *(f"{name}={value}" for name, value in (variables | (env or {})).items()),
+            *(["bash", "-c", command] if isinstance(command, str) else map(str, command)),
+        ]
+
+    def start(self, command, user="lab", env=None, **streams):
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        } | streams
+        return subprocess.Popen(self.argv(command, user, env), start_new_session=True, **streams)
+
+    def sh(self, command, user="lab", env=None, check=True, timeout=180):
+        # A file, unlike a pipe, is not held open by what the command leaves running.
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            status = self.start(command, user, env, stdout=output, stderr=output).wait(timeout)
+            output.seek(0)
+            text = output.read()
+        assert not (check and status), f"{self.name}: {command}: exit {status}\n{text}"
+        return text
+
+    def home(self, user="lab"):
+        return self.folder / "home" / user
+
+    def write(self, user, name, text, mode=0o600):
+        path = self.home(user) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        while path != self.folder / "home":
+            os.chown(path, UIDS.get(user, 0), UIDS.get(user, 0))
+            path = path.parent
+
+    def firewall(self, *rules):
+        """Replace the rules for incoming packets."""
+        chain = (
+            "chain input { type filter hook input priority 0; iif lo accept; "
+            + "".join(f"{r}; " for r in rules)
+            + "}"
+        )
+        self.sh(["nft", f"flush ruleset; table inet lab {{ {chain}; }}"], user="root")
+
+    def processes(self, user="lab"):
+        """pid -> command line, for all of a user's living processes."""
+        table = self.sh(
+            f"ps -ww -u {UIDS.get(user, 0)} -o pid=,stat=,args=", user="root", check=False
+        )
+        rows = (line.split(None, 2) for line in table.splitlines())
+        return {int(pid): args for pid, state, args in rows if state[0] != "Z"}
+
+    def pids(self, name, user="lab"):
+        return [
+            int(pid)
+            for pid in self.sh(
+                ["pgrep", "-x", "-u", str(UIDS.get(user, 0)), name], user="root", check=False
+            ).split()
+        ]
+
+
+class Lab:
+    def __init__(self, product):
+        self.product = product
+        (CACHE / "labs").mkdir(exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(dir=CACHE / "labs"))
+        self.folder.chmod(0o755)
+        keygen(self.folder / "key")
+        self.hosts = {}
+        self._hub, self._hub_pid = _isolated("bash", "-c", "echo booted; read -r _")
+        self.ip("link add switch type bridge")
+        self.ip("link set switch up")
+        self.laptop = self["laptop"]
+        self.laptop.write("ada", ".ssh/id_ed25519", (self.folder / "key").read_text())
+
+    def __getitem__(self, name):
+        """A host, booted on first use."""
+        if name not in self.hosts:
+            self.hosts[name] = Host(self, name)
+        return self.hosts[name]
+
+    def ip(self, command):
+        subprocess.run(
+            ["nsenter", "-t", str(self._hub_pid), "--net", "ip", *command.split()], check=True
+        )
+
+    def close(self):
+        for host in self.hosts.values():
+            host.power_off()
+        _power_off(self._hub)
+        shutil.rmtree(self.folder)
