@@ -6,7 +6,7 @@ from sshcluster.cluster import ownership, roster
 from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.cluster.session import Session
 from sshcluster.cluster.status import learn_port
 from sshcluster.cluster.stop import plan_stop, stop_ray
 from sshcluster.errors import AbortError
@@ -35,8 +35,7 @@ def down(session: Session, options: DownOptions) -> Outcome:
             raise AbortError
         if not options.yes:
             confirm_losing_jobs(session, "Stop the cluster", options.dry_run)
-        session.step("lock", [head], lambda _: roster.removed_workers(session))
-        session.connect(session.nodes[1 + len(session.workers) :], briefly)
+        roster.connect_removed(session)
 
     def stop(node: Node) -> None:
         if options.dry_run:
@@ -55,5 +54,8 @@ def down(session: Session, options: DownOptions) -> Outcome:
     session.step("stop", [head] if head.facts and not options.workers_only else [], stop)
     session.step("stop", [node for node in session.nodes[1:] if node.facts], stop)
     if head.facts and not head.failed and not options.dry_run:
-        session.step("stop", [head], lambda _: roster.remember(session, []), ONCE)
-    return Outcome.FAILED if any(node.failed for node in session.nodes) else Outcome.OK
+        roster.remember(session, [], options.workers_only)
+    asked = [
+        node for node in session.nodes if node.facts or node.is_head or node in session.workers
+    ]
+    return Outcome.FAILED if any(node.failed for node in asked) else Outcome.OK

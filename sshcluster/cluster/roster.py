@@ -2,12 +2,14 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.records import Record
 from sshcluster.cluster.session import Session
 from sshcluster.config import hosts
+from sshcluster.errors import HostError
 from sshcluster.model import Login, NodeSpec, State
 
 
@@ -16,17 +18,37 @@ def _record(session: Session) -> Record:
     return Record(session.head.host, "workers", session.spec.identity, session.head.facts.place)
 
 
-def removed_workers(session: Session) -> list[Node]:
-    """Adds the workers that only the note knows to the session."""
+def connect_removed(session: Session) -> list[Node]:
+    """Adds the workers that only the note knows to the session, and returns them.
+
+    Such a host may be gone for good, so failing to reach it is only worth a warning.
+    """
+    lines: list[str] = []
+    _try_on_head(session, lambda: lines.extend(_record(session).read()))
     listed = {node.name for node in session.nodes}
-    specs = filter(None, (_parse(session, line) for line in _record(session).read()))
-    return [session.add_node(spec) for spec in specs if spec.name not in listed]
+    specs = filter(None, (_parse(session, line) for line in lines))
+    removed = [session.add_node(spec) for spec in specs if spec.name not in listed]
+    with session.optional(removed):
+        session.connect(removed)
+    return removed
 
 
-def remember(session: Session, starting: list[Node]) -> None:
-    """Note every worker that is, may be, or is about to be running."""
-    running = [n for n in session.nodes[1:] if n in starting or n.report.state is not State.STOPPED]
-    _record(session).write([_line(node.spec) for node in running])
+def remember(session: Session, starting: list[Node], head_stays: bool) -> None:
+    """Note each worker that may be running. A raylet does not outlive its head for long."""
+    idle = (State.STOPPED, State.SPARE)
+    running = [
+        n for n in session.nodes[1:] if n in starting or (head_stays and n.report.state not in idle)
+    ]
+    lines = [_line(node.spec) for node in running]
+    _try_on_head(session, lambda: _record(session).write(lines))
+
+
+def _try_on_head(session: Session, work: Callable[[], None]) -> None:
+    """The note is a convenience: a full or read-only home must not cost the cluster."""
+    try:
+        work()
+    except HostError as error:
+        session.note(replace(error.finding(session.head.name, "stop"), severity="warning"))
 
 
 def _line(node: NodeSpec) -> str:

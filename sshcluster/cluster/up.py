@@ -153,11 +153,7 @@ def _stop(session: Session, to_start: list[Node], head_stays: bool, all_ray: boo
         listed = node in session.workers
         node.update(state=State.FAILED if failed else State.SPARE if listed else State.STOPPED)
 
-    _on_head(session, "stop", lambda: roster.removed_workers(session))
-    removed = session.nodes[1 + len(session.workers) :]
-    with session.optional(removed):
-        session.connect(removed)
-    _on_head(session, "stop", lambda: roster.remember(session, to_start))
+    roster.connect_removed(session)
     if not head_stays:
         # The head first: an autoscaler left by `ray up` would start the workers again.
         session.drop_prover()
@@ -174,8 +170,7 @@ def _stop(session: Session, to_start: list[Node], head_stays: bool, all_ray: boo
     ]
     with session.optional(idle):
         session.step("stop", idle, retire)
-    if removed:
-        _on_head(session, "stop", lambda: roster.remember(session, to_start))
+    roster.remember(session, to_start, head_stays)
 
 
 def _clear_failed(session: Session, nodes: list[Node]) -> None:

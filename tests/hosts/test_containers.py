@@ -68,7 +68,10 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
 
     cluster.run("down")
     assert listed() == [[], []]
-    assert [host.sh("pgrep 'raylet|gcs_server'", check=False) for host in cluster.hosts] == ["", ""]
+    assert [host.sh("pgrep raylet; pgrep gcs_server", check=False) for host in cluster.hosts] == [
+        "",
+        "",
+    ]
     assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
 
 
