@@ -82,6 +82,7 @@ class NodeSpec:
     env: Mapping[str, str] = field(default_factory=dict)
     resources: Mapping[str, float] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    waived: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class ClusterSpec:
     min_workers: int
     max_workers: int
     ray_port: int | None  # None when a variable on the head decides
+    ports: range | None  # where every other port is pinned
+    waived: frozenset[str]
     auth_mode: Literal["token", "disabled"] | None
     mounts: tuple[Mount, ...]
     synced_files: tuple[str, ...]
@@ -168,6 +171,8 @@ class NodeReport:
     gpus: float | None = None
     memory: int | None = None
     plan: tuple[str, ...] = ()
+    adjustments: tuple[str, ...] = ()  # what we set to fit this host's limits
+    open_ports: tuple[str, ...] = ()  # for a firewall, where the ports are pinned
 
 
 @dataclass(frozen=True)

@@ -3,24 +3,54 @@
 from collections.abc import Iterator
 
 from sshcluster.checks.environment import release
+from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
 from sshcluster.probes.environment import Environment
 
 _FIRST_WITH_TOKENS = (2, 52)
 
 
-def check_token(host: str, worker: Environment, head: Environment) -> Iterator[Finding]:
-    """We can supply a token, but not overrule one that the user's environment chooses."""
-    in_use = worker.knows_tokens and worker.variables.get("RAY_AUTH_MODE") != "disabled"
-    if (
-        in_use
-        and worker.picks_own_token
-        and worker.token
-        and head.token not in (None, worker.token)
+def _mode(environment: Environment) -> str | None:
+    """None for the releases whose default we have not seen."""
+    version = release(environment.ray_version or "")
+    if not environment.knows_tokens:
+        return "disabled"
+    default = "token" if version >= (2, 61) else "disabled" if version < (2, 55) else None
+    return environment.variables.get("RAY_AUTH_MODE", "").lower() or default
+
+
+def check_agreement(node: Subject, head_node: Subject) -> Iterator[Finding]:
+    own, head = node.environment, head_node.environment
+    mode, heads_mode = _mode(own), _mode(head)
+    if own.ray_version == head.ray_version and mode and heads_mode and mode != heads_mode:
+        message = f"its auth mode is {mode}, and the head's is {heads_mode}"
+        yield node.error(
+            "auth-mode",
+            message,
+            "Take RAY_AUTH_MODE out of the commands and dotfiles, and set auth_mode.",
+        )
+    # We can supply a token, but not overrule one that the user's environment chooses.
+    elif (
+        mode != "disabled"
+        and own.picks_own_token
+        and own.token
+        and head.token not in (None, own.token)
     ):
         message = "RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH gives it a token that is not the head's"
-        fix = "Unset that variable on this host, or give it the head's token."
-        yield Finding("token", "error", (host,), message, fix)
+        yield node.error(
+            "token", message, "Unset that variable on this host, or give it the head's token."
+        )
+    if bool(own.tls) != bool(head.tls):
+        message = f"TLS is {'on here and off' if own.tls else 'off here and on'} on the head"
+        yield node.error("tls", message, "Set RAY_USE_TLS alike on every node.")
+
+
+def check_tls_files(node: Subject) -> Iterator[Finding]:
+    for variable, problem in node.environment.tls.items():
+        if problem:
+            path = node.environment.variables.get(variable)
+            message = f"RAY_USE_TLS is on, but {variable}{f' ({path})' if path else ''} {problem}"
+            yield node.error("tls", message, f"Point {variable} at a current, readable file.")
 
 
 def open_cluster(host: str, version: str) -> Finding:

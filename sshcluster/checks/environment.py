@@ -1,12 +1,14 @@
 """Does each node's environment activate, and is it the same as the head's?"""
 
+import difflib
 import re
 from collections.abc import Iterator
 
+from sshcluster.checks.limits import wants_dashboard
+from sshcluster.checks.subject import Subject
 from sshcluster.config import commands
-from sshcluster.errors import HostError
+from sshcluster.config.commands import RETIRED_FLAGS
 from sshcluster.model import Finding, NodeSpec
-from sshcluster.probes.environment import Environment
 
 OLDEST_RAY = (2, 9)
 
@@ -27,60 +29,73 @@ def not_rehearsed(host: str) -> Finding:
     return Finding("environment", "warning", (host,), message, fix)
 
 
-def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -> HostError:
+def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -> Finding:
     """Why the rehearsal of the start command never got as far as Ray."""
-    key = "the start commands"
-    last = output[-1] if output else ""
-    later = (
-        ""
-        if setup_has_run or not node.setup
-        else " If the setup commands install it, `up` runs them first."
+    later = " If the setup commands install it, `up` runs them first." * (
+        bool(node.setup) and not setup_has_run
     )
-    if "ulimit" in last:
-        message = "a `ulimit` before `ray start` is refused, so Ray would never start"
-        fix = f"In {key}, drop that ulimit or follow it with `;` instead of `&&`."
-        return HostError("ulimit", message, fix, output[-3:])
-    if not lacks_ray(output):
-        fix = f"Correct {key}, or repair the environment on the host.{later}"
-        return HostError("environment", "the environment does not activate", fix, output[-6:])
-    if commands.activation([entry for entry in node.start if commands.start_call([entry])]):
+    check, shown = "ray-missing", output[-1:]
+    if "ulimit" in "".join(output[-1:]):
+        check, message = (
+            "ulimit",
+            "a `ulimit` before `ray start` is refused, so Ray would never start",
+        )
+        fix = "Drop that ulimit, or follow it with `;` instead of `&&`."
+    elif not lacks_ray(output):
+        check, message, shown = "environment", "the environment does not activate", output[-6:]
+        fix = f"Correct the start commands, or repair the environment on the host.{later}"
+    elif node.activate or commands.activation([e for e in node.start if commands.start_call([e])]):
+        message = "`ray` is not in the environment that was activated"
         fix = f"Install it there: pip install 'ray[default]'.{later}"
-        return HostError("ray-missing", "`ray` is not in the environment that was activated", fix)
-    if elsewhere := commands.activation([*node.initialization, *node.setup, *node.start]):
+    elif elsewhere := commands.activation([*node.initialization, *node.setup, *node.start]):
         message = (
             f"`ray` is not found: `{elsewhere}` is in another entry, and each has its own shell"
         )
-        return HostError("ray-missing", message, f"In {key}, write `{elsewhere} && ray start ...`.")
-    fix = (
-        f"In {key}, activate Ray's environment first: "
-        f"`source VENV/bin/activate && ray start ...`.{later}"
-    )
-    return HostError("ray-missing", "`ray` is not on the PATH", fix, output[-1:])
+        fix = f"In the start commands, write `{elsewhere} && ray start ...`."
+    else:
+        message = "`ray` is not on the PATH"
+        fix = f"In the start commands, write `source VENV/bin/activate && ray start ...`.{later}"
+    return Finding(check, "error", (node.name,), message, fix, output=tuple(shown))
 
 
-def check_ray(host: str, environment: Environment) -> Iterator[Finding]:
-    version = environment.ray_version
-    if version is None:
-        message = f"{environment.python} has no Ray"
-        yield Finding("ray-missing", "error", (host,), message, "pip install 'ray[default]' there.")
-    elif release(version) < OLDEST_RAY:
-        message = f"Ray {version} is older than 2.9, the oldest that sshcluster is tested with"
-        yield Finding("ray-version", "warning", (host,), message, "pip install -U 'ray[default]'.")
-
-
-def check_versions(host: str, worker: Environment, head: Environment) -> Iterator[Finding]:
-    if not (worker.is_rays and head.is_rays):
+def check_ray(node: Subject) -> Iterator[Finding]:
+    found = node.environment
+    install = f"{found.python} -m pip install"
+    if found.ray_version is None:
+        yield node.error("ray-missing", f"{found.python} has no Ray", f"{install} 'ray[default]'")
         return
-    if worker.ray_version and head.ray_version and worker.ray_version != head.ray_version:
-        message = f"Ray is {worker.ray_version} here and {head.ray_version} on the head"
-        fix = f"{worker.python} -m pip install 'ray[default]=={head.ray_version}'"
-        yield Finding("ray-version", "error", (host,), message, fix)
-    lenient = worker.variables.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor"
-    parts = 2 if lenient else 3
-    if worker.python_version.split(".")[:parts] != head.python_version.split(".")[:parts]:
-        message = f"Python is {worker.python_version} here and {head.python_version} on the head"
+    if release(found.ray_version) < OLDEST_RAY:
+        message = (
+            f"Ray {found.ray_version} is older than 2.9, the oldest that sshcluster is tested with"
+        )
+        yield node.warning("ray-version", message, f"{install} -U 'ray[default]'")
+    if wants_dashboard(node) and not found.has_dashboard:
+        report = node.error if node.switch("--include-dashboard") else node.warning
+        message = "the dashboard is asked for, but its packages are not installed"
+        yield report("dashboard", message, f"{install} 'ray[default]=={found.ray_version}'")
+    for flag in found.flags:
+        if found.known_flags and flag not in found.known_flags:
+            close = difflib.get_close_matches(flag, found.known_flags, 1)
+            fix = RETIRED_FLAGS.get(flag) or (
+                f"Did you mean {close[0]}?" if close else "Remove it."
+            )
+            yield node.error("ray-flag", f"Ray {found.ray_version} has no `ray start {flag}`", fix)
+
+
+def check_versions(node: Subject, head_node: Subject) -> Iterator[Finding]:
+    own, head = node.environment, head_node.environment
+    if own.ray_version and head.ray_version and own.ray_version != head.ray_version:
+        message = f"Ray is {own.ray_version} here and {head.ray_version} on the head"
+        yield node.error(
+            "ray-version",
+            message,
+            f"{own.python} -m pip install 'ray[default]=={head.ray_version}'",
+        )
+    parts = 2 if own.variables.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor" else 3
+    if own.python_version.split(".")[:parts] != head.python_version.split(".")[:parts]:
+        message = f"Python is {own.python_version} here and {head.python_version} on the head"
         fix = (
             f"Rebuild the environment with Python {head.python_version}; "
             "Ray wants the same patch level."
         )
-        yield Finding("python-version", "error", (host,), message, fix)
+        yield node.error("python-version", message, fix)

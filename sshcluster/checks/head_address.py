@@ -1,11 +1,13 @@
 """Which address the head should go by, and whether the workers will find it there."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from sshcluster.config.hosts import is_address, split_address
 from sshcluster.model import Finding
 from sshcluster.probes.environment import Environment
 from sshcluster.probes.host import HostFacts, is_loopback
+
+MEANS_ITSELF = "that address means this worker itself"
 
 
 def candidates(head: HostFacts, preferred: Sequence[str]) -> list[str]:
@@ -16,13 +18,23 @@ def candidates(head: HostFacts, preferred: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(usable))
 
 
-def choose(addresses: Sequence[str], open_to: Mapping[str, set[str]]) -> str:
+def choose(addresses: Sequence[str], open_to: Sequence[set[str]]) -> str:
     """The first address among those that the most workers reach."""
-    return max(addresses, key=lambda address: sum(address in found for found in open_to.values()))
+    return max(addresses, key=lambda address: sum(address in found for found in open_to))
 
 
 def is_own(address: str, host: HostFacts) -> bool:
     return address in host.addresses or is_loopback(address)
+
+
+def on_interface(host: HostFacts, interface: str) -> str | None:
+    found = [address for address, name in host.addresses.items() if name == interface]
+    return min(found, key=lambda address: ":" in address, default=None)
+
+
+def no_such_interface(host: str, facts: HostFacts, interface: str) -> Finding:
+    fix = f"Use one of its interfaces: {', '.join(dict.fromkeys(facts.addresses.values()))}."
+    return Finding("node-address", "error", (host,), f"it has no address on {interface}", fix)
 
 
 def check_node_address(host: str, address: str, facts: HostFacts) -> Iterator[Finding]:
@@ -61,4 +73,6 @@ def unreachable_head(host: str, address: str, port: int, outcome: str) -> Findin
         f"Open TCP port {port} on the head to the workers, or set the head's `address` under "
         "provider.sshcluster.hosts to one that they can reach."
     )
+    if outcome == MEANS_ITSELF:
+        fix = "Drop the head's --node-ip-address, or give it an address on the workers' network."
     return Finding("head-reachable", "error", (host,), message, fix)

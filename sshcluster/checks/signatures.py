@@ -38,14 +38,15 @@ SIGNATURES = (
         "and use auth_mode.",
     ),
     Signature(
-        "memory-limit",
+        "address-space",
         r"mmap failed",
         "the object store could not be mapped into memory",
         "Raise `ulimit -v`, or pass a smaller --object-store-memory.",
     ),
     Signature(
-        "thread-limit",
-        r"pthread_create failed|thread: Resource temporarily unavailable|can't start new thread",
+        "threads",
+        r"pthread_create failed|(thread|fork|system_error).*temporarily unavailable|can't "
+        r"start new thread",
         "Ray could not create a thread",
         "Raise `ulimit -u`, or pass a smaller --num-cpus.",
     ),
@@ -56,13 +57,13 @@ SIGNATURES = (
         "Raise `ulimit -n` on the host.",
     ),
     Signature(
-        "disk",
+        "disk-space",
         r"No space left on device",
         "a disk that Ray writes to is full",
         "Free some space, or pass a --temp-dir elsewhere.",
     ),
     Signature(
-        "port-in-use",
+        "port-held",
         r"[Aa]ddress already in use",
         "a port that Ray needs is in use",
         "Stop what holds it, or give `ray start` another port.",
@@ -76,22 +77,33 @@ SIGNATURES = (
     ),
 )
 
-_TROUBLE = re.compile(
-    r"^\[[^\]]* [ECF] \d+ \d+\]|\b(ERROR|CRITICAL|\w+Error:|Check failed|terminate called)"
-)
+_TROUBLE = re.compile(r"^\[[^\]]* [ECF] \d+ \d+\]|\b(ERROR|CRITICAL|\w+Error:|terminate called)")
+_STACK_FRAME = re.compile(r"\] .*(  @ |PC: @|Stack trace:)")
 
 
 def explain(error: HostError, logs: Mapping[str, Sequence[str]]) -> HostError:
     """Lead with the cause, if the output or the logs show a known one."""
+    output = _without_frames(error.output)
     logged = [f"{name}: {line}" for name, lines in sorted(logs.items()) for line in lines]
     for signature in SIGNATURES:
-        if evidence := [
-            line for line in (*error.output, *logged) if re.search(signature.pattern, line)
-        ]:
+        matches = re.compile(signature.pattern).search
+        said = next((output[i : i + 6] for i, line in enumerate(output) if matches(line)), None)
+        if evidence := said or list(filter(matches, logged))[:2]:
             kind = HostError if signature.permanent else TransientError
-            shown = dict.fromkeys([*evidence[:2], *error.output[-4:]])
-            return kind(signature.check, signature.cause, signature.fix, list(shown))
-    trouble = [line for line in logged if _TROUBLE.search(line.partition(": ")[2])]
-    return TransientError(
-        error.check, error.message, error.fix, [*error.output[-8:], *trouble[-6:]]
-    )
+            return kind(signature.check, signature.cause, signature.fix, evidence)
+    trouble = [
+        line
+        for line in logged
+        if _TROUBLE.search(line.partition(": ")[2]) and not _STACK_FRAME.search(line)
+    ]
+    return TransientError(error.check, error.message, error.fix, [*output[-6:], *trouble[:5]])
+
+
+def _without_frames(lines: Sequence[str]) -> list[str]:
+    """A Python traceback's last line says it all."""
+    kept, inside = [], False
+    for line in lines:
+        inside = line.startswith(("Traceback (", '  File "')) or (inside and line.startswith(" "))
+        if not inside:
+            kept.append(line)
+    return kept

@@ -39,6 +39,27 @@ _reporting = _options(
     _flag("--json", "as_json", help="Print the result as one JSON object."),
     click.option("-v", "--verbose", count=True, help="Show each command and its output."),
 )
+
+
+def _known_checks(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
+    names = tuple(name for value in values for name in value.split(","))
+    if names:
+        from sshcluster.config.document import check_names
+
+        for name in names:
+            click.Choice(check_names()).convert(name, option, context)
+    return names
+
+
+_waiving = click.option(
+    "--waive",
+    multiple=True,
+    metavar="CHECK",
+    callback=_known_checks,
+    help="Leave out this check; may be repeated.",
+)
 _cluster = _options(
     click.argument("file", required=False, type=click.Path(readable=False)),
     click.option("-n", "--cluster-name", help="Use this name in place of the file's."),
@@ -71,6 +92,7 @@ def sshcluster() -> None:
 @sshcluster.command(epilog="Example: sshcluster up lab.yaml --min-workers 2")
 @_cluster
 @_counts
+@_waiving
 @_changing
 @_flag("--no-restart", help="Start only what is missing; healthy nodes stay as they are.")
 @_flag("--restart-only", help="Skip the initialization and setup commands.")
@@ -130,6 +152,7 @@ def status(**common: Any) -> Outcome:
 @sshcluster.command(epilog="Example: sshcluster verify lab.yaml")
 @_cluster
 @_counts
+@_waiving
 def verify(**common: Any) -> Outcome:
     """Check every host, and change nothing."""
     from sshcluster.cli.run import on_cluster

@@ -61,6 +61,11 @@ def show_report(
         show_json(report, logs=logs)
     else:
         _show_table(report)
+        _show_folded(
+            "Set on {}: {}", [(n.name, note) for n in report.nodes for note in n.adjustments]
+        )
+        firewall = [(n.name, ", ".join(n.open_ports)) for n in report.nodes if n.open_ports]
+        _show_folded("TCP ports to open on {}, to the other nodes: {}", firewall)
         for node in report.nodes:
             for line in node.plan:
                 click.echo(f"{node.name}: {_printable(line)}")
@@ -71,6 +76,14 @@ def show_report(
     show_findings(report.findings)
     if report.outcome is not Outcome.OK and logs:
         click.echo(f"Each host's full log is in {logs}", err=True)
+
+
+def _show_folded(template: str, notes: Iterable[tuple[str, str]]) -> None:
+    hosts: dict[str, list[str]] = {}
+    for host, note in notes:
+        hosts.setdefault(note, []).append(host)
+    for note, alike in hosts.items():
+        click.echo(template.format(host_list(alike), note))
 
 
 def _row(node: NodeReport, interrupted: bool) -> dict[str, str]:

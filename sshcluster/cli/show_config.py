@@ -28,6 +28,8 @@ def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
         "min_workers": spec.min_workers,
         "max_workers": spec.max_workers,
         "auth_mode": spec.auth_mode,
+        "ports": spec.ports and f"{spec.ports[0]}-{spec.ports[-1]}",
+        "waive": sorted(spec.waived),
         "file_mounts": {mount.target: mount.source for mount in spec.mounts},
     }
     if as_json:
@@ -68,7 +70,11 @@ def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
         "labels": node.labels,
         "initialization": hidden(commands.final_commands(node.initialization)),
         "setup": hidden(commands.final_commands(node.setup)),
-        "start": hidden(commands.start_commands(node, node.address)),
+        "start": hidden(
+            commands.start_commands(
+                node, {"--node-ip-address": node.address} if node.address else {}
+            )
+        ),
     }
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from sshcluster.checks import network
 from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
@@ -122,34 +123,12 @@ def _check_ports(session: Session, node: Node) -> None:
             still = set(_public_ports(node_now := target.snapshot(), node_now.processes, address))
             blocked = {p: why for (_, p), why in outcomes.items() if why != OPEN and p in still}
             if blocked:
-                raise _blocked(
-                    target is head, bool(blocked.keys() & own), f"{low}-{high}", address, blocked
-                )
+                way = "to head" if target is head else "from head"
+                worker_range = None if blocked.keys() & own else f"{low}-{high}"
+                found = network.blocked_ports(node.name, way, worker_range, address, blocked)
+                raise HostError(found.check, found.message, found.fix, found.output)
 
 
 def _public_ports(snapshot: Snapshot, processes: Sequence[Process], address: str) -> list[int]:
     listeners = snapshot.listeners_of(processes)
     return sorted({each.port for each in listeners if each.address in ("0.0.0.0", "::", address)})
-
-
-def _blocked(
-    on_head: bool, raylet: bool, worker_ports: str, address: str, blocked: dict[int, str]
-) -> HostError:
-    what = "raylet" if raylet else f"worker ports ({worker_ports})"
-    if on_head:
-        message, where = f"it cannot connect to the head's {what}", "on the head, from the workers"
-    else:
-        message, where = (
-            f"the head cannot connect back to its {what}",
-            "on this host, from the head",
-        )
-    ports = (
-        "all ports (or pin --node-manager-port and --object-manager-port)"
-        if raylet
-        else f"ports {worker_ports}"
-    )
-    evidence = [f"{address} port {port}: {why}" for port, why in sorted(blocked.items())]
-    check = "raylet-ports" if raylet else "worker-ports"
-    return HostError(
-        check, message, f"A firewall is in the way: allow TCP {where} to {ports}.", evidence
-    )

@@ -6,17 +6,17 @@ from sshcluster.cluster.ownership import CLUSTER_VARIABLE, HOST_VARIABLE
 from sshcluster.model import ClusterSpec, NodeSpec
 
 # Defaults that the user's own environment may overrule. Ray's own resolver can hang for minutes
-# on a name that is only in /etc/hosts.
+# on a name that is only in /etc/hosts. Open files go up to the hard limit, but not to the billion
+# that some containers allow, which makes programs that close them all crawl.
 DEFAULTS = """\
 grep -qs '"usage_stats": *true' ~/.ray/config.json ||
     export RAY_USAGE_STATS_ENABLED=${RAY_USAGE_STATS_ENABLED:-0}
 export GRPC_DNS_RESOLVER=${GRPC_DNS_RESOLVER:-native}
+(($(ulimit -Sn) >= 1048576)) || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard
 """
 
 
-def variables(
-    spec: ClusterSpec, node: NodeSpec, head_address: str | None, token_path: str | None = None
-) -> dict[str, str]:
+def variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -> dict[str, str]:
     wanted = {
         CLUSTER_VARIABLE: spec.identity,
         HOST_VARIABLE: node.name,
@@ -24,7 +24,6 @@ def variables(
         if head_address and ":" in head_address
         else head_address,
         "RAY_AUTH_MODE": spec.auth_mode,
-        "RAY_AUTH_TOKEN_PATH": token_path,
         # Unlike flags, these merge with the user's own, and get through a wrapper script.
         "RAY_OVERRIDE_RESOURCES": json.dumps(node.resources) if node.resources else None,
         "RAY_OVERRIDE_LABELS": json.dumps(node.labels) if node.labels else None,

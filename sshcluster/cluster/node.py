@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sshcluster import quoting
+from sshcluster.checks.subject import Subject
 from sshcluster.events import Event, Output, Progress
 from sshcluster.model import ClusterSpec, NodeReport, NodeSpec
 from sshcluster.probes.environment import Environment
@@ -41,10 +42,48 @@ class Node:
         self.facts: HostFacts | None = None
         self.environment: Environment | None = None
         self.address = spec.address  # for --node-ip-address
-        self.token_path: str | None = None  # where that is not Ray's default
+        self.added: dict[str, str] = {}  # the other flags and variables that we add to its start
+        self.temp_dir = ""
+        self.own_ports: set[int] = set()  # of this cluster's running Ray
+        self.taken_ports: set[int] = set()  # by anyone
+        self.ray_threads = self.other_threads = 0
         self.failed = False
         self._emit = emit
         self._began = time.monotonic()
+
+    @property
+    def added_flags(self) -> dict[str, str]:
+        address = {"--node-ip-address": self.address} if self.address else {}
+        return {
+            name: value for name, value in self.added.items() if name.startswith("--")
+        } | address
+
+    @property
+    def added_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.added.items() if not name.startswith("--")}
+
+    @property
+    def pinned_address(self) -> str | None:
+        """The address that Ray is told to use here, by us or by the start command."""
+        if self.address or not self.environment:
+            return self.address
+        written = self.environment.flags.get("--node-ip-address")
+        return next(iter(self.environment.resolved.get(written or "", ())), written)
+
+    @property
+    def subject(self) -> Subject | None:
+        if not (self.facts and self.environment):
+            return None
+        return Subject(
+            self.name,
+            self.is_head,
+            self.facts,
+            self.environment,
+            self.added_flags,
+            self.spec.resources,
+            self.ray_threads,
+            self.other_threads,
+        )
 
     def update(self, **changes: Any) -> None:
         self.report = replace(

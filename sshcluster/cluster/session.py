@@ -112,14 +112,21 @@ class Session:
         hidden = tuple(map(self._hide, finding.output))
         self._findings.append(replace(finding, message=self._hide(finding.message), output=hidden))
 
-    def judge(self, node: Node, findings: Iterable[Finding]) -> None:
+    def check(self, node: Node, findings: Iterable[Finding]) -> None:
+        """Record the findings of checks, less those that the user has waived."""
         for finding in findings:
-            severity = "warning" if node in self._optional else finding.severity
-            self.note(replace(finding, step=node.report.step, severity=severity))
-            if finding.severity == "error":
-                node.failed = True
-                node.update(state=State.FAILED)
-                node.say(f"failed: {finding.message}")
+            if finding.check in self.spec.waived | node.spec.waived:
+                node.log(f"waived: {finding.message}")
+            else:
+                self._judge(node, finding)
+
+    def _judge(self, node: Node, finding: Finding) -> None:
+        severity = "warning" if node in self._optional else finding.severity
+        self.note(replace(finding, step=node.report.step, severity=severity))
+        if finding.severity == "error":
+            node.failed = True
+            node.update(state=State.FAILED)
+            node.say(f"failed: {finding.message}")
 
     @contextlib.contextmanager
     def optional(self, nodes: Iterable[Node]) -> Iterator[None]:
@@ -131,7 +138,7 @@ class Session:
             self._optional = set()
 
     def fail(self, node: Node, error: HostError) -> None:
-        self.judge(node, [error.finding(node.name, node.report.step)])
+        self._judge(node, error.finding(node.name, node.report.step))
         if node.facts is None or isinstance(
             error, UnreachableError | LinkLostError | NoAnswerError
         ):

@@ -1,6 +1,6 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
-from sshcluster.checks import signatures
+from sshcluster.checks import host, signatures
 from sshcluster.cluster import launch, ownership
 from sshcluster.cluster.join import prove
 from sshcluster.cluster.node import Node
@@ -28,6 +28,8 @@ def attempt(session: Session, node: Node) -> None:
         output = _run_start_commands(session, node, shell)
         call = commands.start_call(node.spec.start)
         prove(session, node, may_be_starting=call is None or call.command.background)
+        if node.subject:
+            session.check(node, host.check_joined_gpus(node.subject, node.report.gpus or 0))
     except (LinkLostError, UnreachableError):
         raise
     except TransientError as error:
@@ -36,10 +38,12 @@ def attempt(session: Session, node: Node) -> None:
 
 
 def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]:
-    variables = launch.variables(session.spec, node.spec, session.head_address, node.token_path)
+    variables = (
+        launch.variables(session.spec, node.spec, session.head_address) | node.added_variables
+    )
     tag = f"{ownership.START_TAG} {node.name} {session.spec.identity}"
     output: list[str] = []
-    for command in commands.start_commands(node.spec, node.address):
+    for command in commands.start_commands(node.spec, node.added_flags):
         result = node.run_entry(
             shell, command, node.timeouts.start, variables, launch.DEFAULTS, tag
         )
@@ -53,8 +57,7 @@ def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]
 
 
 def _ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
-    temp_dir = node.environment.temp_dir if node.environment else ""
-    answer = shell.run(source.bash("ray_logs.sh", since - 1, temp_dir), node.timeouts.probe)
+    answer = shell.run(source.bash("ray_logs.sh", since - 1, node.temp_dir), node.timeouts.probe)
     logs = {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
     for name, lines in logs.items():
         node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))

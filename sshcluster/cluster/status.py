@@ -1,10 +1,12 @@
 """`status`: the file against what Ray and the hosts say."""
 
+import contextlib
+
 from sshcluster.checks import auth
 from sshcluster.cluster import ownership
 from sshcluster.cluster.join import NotRunningError, prove
 from sshcluster.cluster.node import Node
-from sshcluster.cluster.preflight import read_environment
+from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.config.hosts import split_address
 from sshcluster.errors import HostError, TransientError
@@ -56,14 +58,19 @@ def _without_head(session: Session, node: Node) -> TransientError:
 def learn_port(session: Session) -> None:
     """A port that a variable sets is needed to know a Ray that we did not start."""
     if session.ray_port is None and session.head.facts:
-        try:
+        with contextlib.suppress(HostError):
             read_environment(session, session.head, setup_has_run=True)
-        except HostError as error:
-            message = (
-                f"the head's port is not known ({error.message}), "
-                "so a Ray started by hand is not seen"
+        if session.ray_port is None:
+            message = "the variable in --port cannot be read, so a Ray started by hand is not seen"
+            session.note(
+                Finding(
+                    "head-port",
+                    "warning",
+                    (session.head.name,),
+                    message,
+                    "`sshcluster verify` says why.",
+                )
             )
-            session.note(Finding("head-port", "warning", (session.head.name,), message, error.fix))
 
 
 def joined_workers(session: Session) -> list[Node]:
@@ -92,7 +99,7 @@ def describe_cluster(session: Session) -> None:
         session.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
     version, checks_tokens = prover.about()
     if not checks_tokens and session.spec.auth_mode != "disabled":
-        session.note(auth.open_cluster(head.name, version))
+        session.check(head, [auth.open_cluster(head.name, version)])
     for raylet in ownership.raylets(session.observe(head)[1])[:1]:
         address = raylet.option("--gcs-address") or ""
         session.ray_port = split_address(address)[1]

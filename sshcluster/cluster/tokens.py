@@ -37,4 +37,4 @@ def _place(node: Node, token: str) -> None:
         fix = f"Make {paths[0]} writable, or put the head's token there yourself."
         raise HostError("token", "Ray's token cannot be stored", fix, result.lines[-3:])
     if not own_choice and not placed.endswith(DEFAULT_PATH[1:]):
-        node.token_path = placed
+        node.added["RAY_AUTH_TOKEN_PATH"] = placed

@@ -193,7 +193,7 @@ def _plan(session: Session, wanted: list[Node], options: UpOptions) -> Outcome:
         node.update(plan=tuple(map(quoting.without_tokens, lines)))
         if not joined:
             plan_stop(session, node, options.all_ray)
-        starts = [] if joined else commands.start_commands(spec, node.address)
+        starts = [] if joined else commands.start_commands(spec, node.added_flags)
         lines = [f"run: {quoting.without_tokens(command)}" for command in starts]
         node.update(plan=(*node.report.plan, *(lines or ["keep it as it is"])))
 

@@ -17,5 +17,5 @@ def verify(session: Session) -> Outcome:
     preflight(session, session.connect(wanted, ONCE), setup_has_run=False, retry=ONCE)
     head = session.head.environment
     if head and head.ray_version and not head.knows_tokens and session.spec.auth_mode != "disabled":
-        session.note(auth.open_cluster(session.head.name, head.ray_version))
+        session.check(session.head, [auth.open_cluster(session.head.name, head.ray_version)])
     return Outcome.FAILED if missing_files or any(node.failed for node in wanted) else Outcome.OK

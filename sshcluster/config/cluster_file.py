@@ -10,12 +10,7 @@ from sshcluster.errors import ConfigError
 from sshcluster.model import ClusterSpec, Mount, NodeSpec, RetryPolicy, SshOptions, Timeouts, fold
 
 DEFAULT_PORT = 6379
-_RETIRED_FLAGS = {
-    "--redis-port": "Use --port.",
-    "--redis-address": "Use --address.",
-    "--webui-host": "Use --dashboard-host.",
-    "--include-webui": "Use --include-dashboard.",
-}
+MIN_PINNED_PORTS = 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +18,7 @@ class Overrides:
     cluster_name: str | None = None
     min_workers: int | None = None
     max_workers: int | None = None
+    waive: tuple[str, ...] = ()
 
 
 def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
@@ -42,6 +38,7 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
         _check_start_commands(document, node)
     _check_syntax(document)
     mounts = _mounts(document)
+    ports = _pinned_ports(document)
     if any(finding.severity == "error" for finding in document.findings):
         raise ConfigError(fold(document.findings))
 
@@ -63,6 +60,8 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
         min_workers=least,
         max_workers=most,
         ray_port=int(port_text) if port_text.isdecimal() else None,
+        ports=ports,
+        waived=frozenset({*own.get("waive", ()), *overrides.waive}),
         auth_mode=data.get("auth_mode"),
         mounts=mounts,
         synced_files=tuple(data.get("cluster_synced_files", ())),
@@ -86,6 +85,18 @@ def _mounts(document: Document) -> tuple[Mount, ...]:
             document.error(("file_mounts", target), "needs two paths", fix)
         mounts.append(Mount(local_path(document, source), target))
     return tuple(mounts)
+
+
+def _pinned_ports(document: Document) -> range | None:
+    text = document.data.get("provider", {}).get("sshcluster", {}).get("ports")
+    if text is None:
+        return None
+    match = re.fullmatch(r" *([0-9]{4,5}) *- *([0-9]{4,5}) *", text)
+    ports = range(int(match[1]), int(match[2]) + 1) if match else range(0)
+    if len(ports) < MIN_PINNED_PORTS or ports[0] < 1024 or ports[-1] > 65535:
+        message = f"should be a range of {MIN_PINNED_PORTS} or more ports from 1024 to 65535"
+        document.error(("provider", "sshcluster", "ports"), message, "For example: 20000-20999.")
+    return ports
 
 
 def _port_as_written(head: NodeSpec, workers: list[NodeSpec], setting: int | None) -> str:
@@ -134,8 +145,10 @@ def _check_start_commands(document: Document, node: NodeSpec) -> None:
         )
         return
     for flag in call.flags:
-        if flag in _RETIRED_FLAGS:
-            document.warn(key, f"Ray 2 has no {flag}, and will refuse it", _RETIRED_FLAGS[flag])
+        if flag in commands.RETIRED_FLAGS:
+            document.warn(
+                key, f"Ray 2 has no {flag}, and will refuse it", commands.RETIRED_FLAGS[flag]
+            )
     if node.role == "worker" and "--head" in call.flags:
         document.error(key, "a worker cannot start with --head", "Use --address=$RAY_HEAD_IP:6379.")
     port = call.option("--port") if node.role == "head" else None

@@ -4,7 +4,7 @@ docs/configuration.md lists the edits. Everything else in a command is opaque sh
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from posixpath import basename
@@ -18,6 +18,12 @@ _RUNNER = re.compile(
     r"env|exec|command|time|nohup|setsid|nice|ionice|chrt|numactl|taskset|prlimit|stdbuf|timeout"
     r"|uvx?|poetry|pipenv|pdm|pixi|hatch|rye|conda|mamba|micromamba|pyenv|python[\d.]*"
 )
+RETIRED_FLAGS = {
+    "--redis-port": "Use --port.",
+    "--redis-address": "Use --address.",
+    "--webui-host": "Use --dashboard-host.",
+    "--include-webui": "Use --include-dashboard.",
+}
 # These answer a question and change nothing, so a rehearsal may branch on them.
 _READ_ONLY = {"which", "grep", "hostname", "uname", "id", "nvidia-smi", "true", "false"}
 # Builtins and shell functions that act on the world rather than on the shell.
@@ -95,8 +101,8 @@ def activated(node: NodeSpec, command: str) -> str:
     return f"{{ {node.activate}\n}} || exit\n{command}" if node.activate else command
 
 
-def start_commands(node: NodeSpec, address: str | None) -> list[str]:
-    flags = [f"--node-ip-address={address}"] if address else []
+def start_commands(node: NodeSpec, added: Mapping[str, str]) -> list[str]:
+    flags = [f"{name}={value}" for name, value in added.items()]
     return [activated(node, entry) for entry in final_commands(node.start, flags)]
 
 

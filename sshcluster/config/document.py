@@ -33,6 +33,11 @@ _TYPE_NAMES = {
 }
 
 
+def check_names() -> list[str]:
+    """The checks that can be waived."""
+    return list(json.loads(SCHEMA_FILE.read_text())["definitions"]["checks"]["items"]["enum"])
+
+
 def _is_block_mapping(node: yaml.Node) -> bool:
     return isinstance(node, yaml.MappingNode) and not node.flow_style
 
@@ -171,6 +176,11 @@ class Document:
 
     def _report(self, error: Any) -> None:
         key = tuple(error.absolute_path)
+        if error.validator == "enum" and len(error.validator_value) > 5:
+            close = difflib.get_close_matches(error.instance, error.validator_value, 1)
+            fix = f"Did you mean `{close[0]}`?" if close else error.schema["description"]
+            self.error(key, f"{error.instance!r} is not known", fix)
+            return
         if error.validator != "required":
             self.error(key, error.message, error.schema.get("description", "Correct it."))
             return

@@ -146,6 +146,7 @@ def _node(
         env=own.get("env", {}),
         resources=own.get("resources", {}) | counts,
         labels=own.get("labels", {}),
+        waived=frozenset(own.get("waive", ())),
     )
 
 

@@ -1,6 +1,6 @@
 """What Ray would find where the start commands run it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sshcluster import quoting
@@ -8,16 +8,41 @@ from sshcluster.probes import source
 
 
 @dataclass(frozen=True)
+class Machine:
+    """Sizes are in bytes, and a limit is None where there is none."""
+
+    cores: int
+    allowed_cores: int
+    memory: int
+    free_memory: int
+    shm: int
+    open_files: int | None = None
+    open_files_at_login: int = 0
+    address_space: int | None = None
+    threads: int | None = None
+    cgroup_memory: int | None = None
+    cpu_quota: float | None = None
+    pids: Sequence[int] | None = None  # the tightest cgroup's maximum, and how many are in use
+    gpus: int | None = None
+    gpu_error: str | None = None
+    logind: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Environment:
     python: str
     python_version: str
     ray_version: str | None
+    machine: Machine
     is_rays: bool = True
     knows_tokens: bool = False
+    has_dashboard: bool = True
     token: str | None = field(default=None, repr=False)
     flags: Mapping[str, str] = field(default_factory=dict)  # of `ray start`, expanded
+    known_flags: Sequence[str] | None = field(default=None, repr=False)
     resolved: Mapping[str, list[str]] = field(default_factory=dict)  # the names in those flags
     variables: Mapping[str, str] = field(default_factory=dict)
+    tls: Mapping[str, str | None] = field(default_factory=dict)  # variable -> its file's fault
 
     def without_ray(self) -> "Environment":
         """For a login shell's Python, which need not be the one that a wrapper script gives Ray."""
@@ -37,13 +62,22 @@ class Environment:
         base = self.variables.get("RAY_TMPDIR") or self.variables.get("TMPDIR") or "/tmp"
         return self.flags.get("--temp-dir") or f"{base}/ray"
 
+    def python_probe(self, name: str, *arguments: object) -> str:
+        """Shell that runs a probe with this Python, without the cost of another login shell."""
+        libraries = {k: v for k, v in self.variables.items() if k == "LD_LIBRARY_PATH"}
+        run = source.python(name, f"{quoting.quote(self.python)} -S", quoting.join(arguments))
+        return quoting.exports(libraries) + run
+
 
 def probe_command() -> str:
     """A command that takes the `ray` program and the arguments of `ray start`."""
-    script = source.text("find_python.sh") + source.python("environment.py", '"$python"', '"$@"')
-    return quoting.armoured(script)
+    machine = source.python("machine.py", '"$python" -S')
+    environment = source.python("environment.py", '"$python"', '"$@"')
+    return quoting.armoured(f"{source.text('find_python.sh')}({machine}) &&\n{environment}")
 
 
 def parse_environment(lines: list[str]) -> Environment | None:
     answer = source.answer(lines)
-    return Environment(**answer) if answer else None
+    if not answer or "python" not in answer:
+        return None
+    return Environment(**{**answer, "machine": Machine(**answer["machine"])})

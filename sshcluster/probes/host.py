@@ -1,6 +1,7 @@
 """Who a host is, and where it can connect to."""
 
 import ipaddress
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -22,6 +23,11 @@ class HostFacts:
     addresses: Mapping[str, str]  # address -> interface
     ssh_address: str | None  # the one of them that we came in by
     head_addresses: tuple[str, ...]  # what the head's name means here
+    clock: tuple[float, float]  # how far it is ahead of ours: at least, and at most
+
+    @property
+    def boot(self) -> str:
+        return self.network.partition(" ")[0]
 
 
 def is_loopback(address: str) -> bool:
@@ -32,10 +38,14 @@ def is_loopback(address: str) -> bool:
 
 
 def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
+    shell.link()
+    asked = time.time()
     records = source.records(shell.run(source.bash("host.sh", head_name), timeout).output)
     one = dict(records)
+    now = int(one["now"]) if one.get("now", "").isdecimal() else asked
     addresses = [value.partition(" ") for key, value in records if key == "address"]
     return HostFacts(
+        clock=(now - time.time(), now + 1 - asked),
         system=one.get("system", "unknown"),
         place=f"{one.get('hostname')} {one.get('machine-id')}",
         network=one.get("network", ""),
@@ -51,6 +61,8 @@ def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[T
     """Each target's outcome: OPEN, or why not."""
     words = [word for target in targets for word in target]
     script = source.bash("reach.sh", REACH_SECONDS, greeting, *words)
-    answers = source.records(shell.run(script, REACH_SECONDS + shell.silence).output)
+    answers = source.records(
+        shell.run(script, REACH_SECONDS * (1 + len(words) / 100) + 4 * shell.silence).output
+    )
     outcomes = (value.split(" ", 2) for key, value in answers if key == "reach")
     return {(address, int(port)): outcome for address, port, outcome in outcomes}

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from sshcluster import quoting
 from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
@@ -20,6 +21,7 @@ class Process:
     session: int = 0
     started: int = 0  # with the pid, this names one process for good
     frozen: bool = False
+    threads: int = 1
     env: Mapping[str, str] = field(default_factory=dict)  # only the variables that mark it
     outputs: tuple[str, ...] = ()  # where its stdout and stderr go
     sockets: frozenset[int] = frozenset()
@@ -104,6 +106,7 @@ def _process(pid: int, files: dict[str, list[str]]) -> Process | None:
         parent=int(parent),
         session=int(session),
         started=int(fields[15]),
+        threads=int(fields[13]),
         frozen=state in "Tt",
         env=dict(variable.partition("=")[::2] for variable in files["environ"]),
         outputs=tuple(files["output"]),
@@ -118,6 +121,12 @@ def _listener(fields: list[str]) -> Listener:
     parsed = ipaddress.ip_address(packed)
     plain = getattr(parsed, "ipv4_mapped", None) or parsed
     return Listener(str(plain), int(port, 16), int(fields[7]), int(fields[9]))
+
+
+def user_names(shell: Shell, uids: set[int], timeout: float) -> dict[int, str]:
+    lines = shell.run(f"getent passwd {quoting.join(uids)}", timeout).lines if uids else []
+    known = {fields[2]: fields[0] for line in lines if len(fields := line.split(":")) > 2}
+    return {uid: known.get(str(uid), f"user {uid}") for uid in uids}
 
 
 def send_signal(shell: Shell, signal: str, processes: Iterable[Process], wait: float) -> None:

@@ -32,10 +32,13 @@ def python(name: str, interpreter: str, arguments: str = "") -> str:
     return f"{source}exec {interpreter} -c {quoting.quote(_LOADER)} {arguments}"
 
 
-def answer(lines: Iterable[str]) -> Any:
-    """A Python probe's last JSON answer among whatever else was printed, or None."""
-    found = [line.partition(ANSWER)[2] for line in lines if ANSWER in line]
-    return json.JSONDecoder().raw_decode(found[-1])[0] if found else None
+def answer(lines: Iterable[str]) -> dict[str, Any]:
+    """The Python probes' JSON answers among whatever else was printed, merged."""
+    merged: dict[str, Any] = {}
+    for line in lines:
+        if ANSWER in line:
+            merged |= json.JSONDecoder().raw_decode(line.partition(ANSWER)[2])[0]
+    return merged
 
 
 def records(output: bytes) -> list[tuple[str, str]]:

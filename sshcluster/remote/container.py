@@ -29,7 +29,7 @@ _SHM_SIZE = (
     "/proc/meminfo)"
 )
 _ENGINE_ENV = """
-engine=$(type -P {engine}) || exit 127
+engine=$(type -P {engine}) && [ -x "$engine" ] || exit 127
 printf '\\0found:%s\\0' "$engine"
 env -0 | grep -zE '^(DOCKER_|CONTAINERS?_|XDG_RUNTIME_DIR=|PATH=)'
 """

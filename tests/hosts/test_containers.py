@@ -75,9 +75,17 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
     assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
 
 
-def test_a_daemon_that_is_not_running_is_named(lab):
-    cluster = Cluster(lab, workers=0, docker={"image": "any", "container_name": "box"})
-    assert "docker's daemon is not running" in cluster.run("verify", code=1).stderr
+def test_docker_that_is_stopped_forbidden_or_absent(lab):
+    cluster = Cluster(lab, workers=2, docker={"image": "any", "container_name": "box"})
+    cluster.config["provider"]["worker_ips"][0] = "bob@w1"
+    containers.start_docker(lab["w1"])
+    lab["w2"].sh("for d in $(type -aP docker); do mount --bind /dev/null $d; done", user="root")
+    findings = cluster.run("verify", code=1).json["findings"]
+    assert {finding["hosts"][0]: finding["message"] for finding in findings} == {
+        "head": "docker's daemon is not running",
+        "w1": "this user may not use docker",
+        "w2": "docker is not installed",
+    }
 
 
 def test_gpus_are_passed_in_where_the_host_has_them(lab, image_archive):

@@ -36,9 +36,15 @@ def test_blocked_ports_are_named_within_90_seconds(lab):
     lab["w1"].firewall("tcp dport 10002-19999 drop")
     lab["w2"].firewall(f"ip saddr {lab['head'].address} tcp flags == syn tcp dport != 22 drop")
 
-    run = cluster.run("up", "--min-workers", "1", code=3, seconds=90)
+    expected = {"worker-ports": ["w1"], "raylet-ports": ["w2"]}
+    assert cluster.run("up", code=1, seconds=90).findings() == expected | {"not-started": []}
+    cluster.assert_nothing_runs()
 
-    assert run.findings() == {"worker-ports": ["w1"], "raylet-ports": ["w2"]}
+    # Without pre-flight's help, the proof finds the same.
+    waive = "--waive=worker-ports,raylet-ports,between-workers"
+    run = cluster.run("up", "--min-workers", "1", waive, code=3, seconds=90)
+
+    assert run.findings() == expected
     assert "w1: the head cannot connect back to its worker ports (10002-19999)" in run.stderr
     assert "w2: the head cannot connect back to its raylet" in run.stderr
     assert run.by_host("state") == {
@@ -90,7 +96,7 @@ def test_failed_preflight_leaves_the_running_cluster_untouched(lab):
 def test_a_permanent_error_is_not_retried_and_a_failed_node_is_cleared(lab):
     cluster = Cluster(lab, workers=2)
     cluster.settings["retry"] = {"attempts": 2, "backoff": 0, "jitter": 0}
-    cluster.settings["hosts"] = {"w1": {"env": {"EXTRA": "--no-such-flag"}}}
+    cluster.settings["hosts"] = {"w1": {"env": {"EXTRA": "--num-cpus=many"}}}
     starts = count_starts(cluster, f"{WORKER_START} $EXTRA && exit 7")
 
     run = cluster.run("up", code=1)

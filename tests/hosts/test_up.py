@@ -54,9 +54,6 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
     }
     config["auth"]["ssh_private_key"] = "~/.ssh/id_ed25519"
     config["head_start_ray_commands"][1] += " --autoscaling-config=~/ray_bootstrap_config.yaml"
-    workers = config["provider"]["worker_ips"]
-    # The autoscaler of 2.9.0 stalls, with no worker started, when several are listed.
-    config["provider"]["worker_ips"] = workers[:1] if ray == OLD_RAY else workers
     cluster.start("config").finish(0)
     ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", cluster.file]
     lab.laptop.sh(ray_up, user="ada", timeout=300)
@@ -66,7 +63,6 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
         120,
     )
     old = {host.name: host.pids("raylet") for host in cluster.hosts}
-    config["provider"]["worker_ips"] = workers
 
     cluster.run("up", "-y")
 

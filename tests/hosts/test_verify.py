@@ -1,7 +1,12 @@
 """`verify` names what is wrong, and changes nothing."""
 
+import re
+
+import pytest
+
 from tests.lab.cluster import ACTIVATE, HEAD_START, OLD_RAY, WORKER_START, Cluster
-from tests.lab.hosts import poll
+from tests.lab.faults import FAULTS
+from tests.lab.plant import limit
 
 
 def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
@@ -26,12 +31,42 @@ def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
     ]
 
 
-def test_a_held_port_is_named_with_its_holder(lab):
-    cluster = Cluster(lab)
-    cluster.head.start("exec /usr/bin/python3 -m http.server 6379")
-    poll(lambda: cluster.head.sh("ss -Hltn sport = :6379"), "the server")
-    run = cluster.run("verify", code=1)
-    assert f"port 6379 is held by python3 (pid {cluster.head.pids('python3')[0]})" in run.stderr
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_planted_fault_is_named_with_its_host_and_nothing_else(lab, fault):
+    cluster = Cluster(lab, workers=2)
+    fault.plant(cluster)
+
+    run = cluster.run("verify", code=1 if fault.severity == "error" else 0)
+
+    found = {(f["severity"], f["check"], host) for f in run.json["findings"] for host in f["hosts"]}
+    assert found == {(fault.severity, fault.check, host) for host in fault.hosts}
+    assert fault.says in run.stderr
+    assert "secret" not in run.stderr + lab.laptop.sh("cat .local/state/*/logs/*/*", "ada")
+
+
+def test_a_check_is_waived_by_flag_by_file_or_for_one_host(lab):
+    cluster = Cluster(lab, workers=2, ray=OLD_RAY)
+    for name in ("w1", "w2"):
+        limit(cluster, name, "--nofile=40")
+    assert (
+        cluster.run("verify", "--waive=open-files", "--waive=open-cluster").json["findings"] == []
+    )
+    cluster.settings["hosts"] = {"w1": {"waive": ["open-files"]}}
+    assert cluster.run("verify", code=1).findings() == {"open-files": ["w2"]}
+    cluster.settings["waive"] = ["open-files"]
+    assert cluster.run("verify").findings("warning") == {"open-cluster": ["head"]}
+
+
+def test_network_probes_grow_linearly(lab):
+    def connections(workers):
+        cluster = Cluster(lab, workers=workers)
+        for host in cluster.hosts:
+            host.firewall("tcp flags == syn tcp dport != 22 counter")
+        cluster.run("verify")
+        counters = "".join(host.sh("nft list ruleset", user="root") for host in cluster.hosts)
+        return sum(map(int, re.findall(r"packets (\d+)", counters)))
+
+    assert connections(6) == 3 * connections(2) > 0
 
 
 def test_nothing_in_a_start_command_acts_during_verify(lab):
@@ -62,15 +97,6 @@ def test_activation_in_another_entry_is_named_as_the_cause(lab):
     run = cluster.run("up", code=1)
     assert run.findings()["ray-missing"] == ["head", "w1"]
     assert f"`{ACTIVATE}` is in another entry, and each has its own shell" in run.stderr
-
-
-def test_a_refused_ulimit_is_named(lab):
-    cluster = Cluster(lab, workers=0)
-    cluster.head.write("lab", ".bashrc", "ulimit -c 0")
-    cluster.config["head_start_ray_commands"] = [
-        f"{ACTIVATE} && ulimit -c unlimited && {HEAD_START}"
-    ]
-    assert cluster.run("verify", code=1).findings() == {"ulimit": ["head"]}
 
 
 def test_one_machine_under_two_names(lab):

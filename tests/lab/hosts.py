@@ -18,7 +18,9 @@ USERS = {
     "finn": "/usr/bin/fish",
     "zoe": "/usr/bin/zsh",
 }
-UIDS = {user: 41000 + index for index, user in enumerate(USERS)}
+# `ulimit -u` counts a user's threads across all namespaces, so parallel runs get their own users.
+_FIRST_UID = 41000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+UIDS = {user: _FIRST_UID + index for index, user in enumerate(USERS)}
 ADDRESSES = {
     "laptop": "10.9.0.2",
     "gate": "10.9.0.3",
@@ -71,7 +73,7 @@ class Host:
     def __init__(self, lab, name):
         self.lab, self.name, self.address = lab, name, ADDRESSES[name]
         self.folder = lab.folder / name
-        self._init = self._sshd = None
+        self._init = self._sshd = self.before_power_off = None
         self._boots = 0
         self._write_etc()
         for user in USERS:
@@ -139,6 +141,8 @@ class Host:
 
     def power_off(self):
         if self._init:
+            if self.before_power_off:
+                self.sh(self.before_power_off, user="root", check=False)
             _power_off(self._init)
             self._init = None
             if self._sshd:

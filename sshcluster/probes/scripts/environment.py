@@ -12,6 +12,20 @@ import platform
 import re
 import socket
 import sys
+import time
+
+TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+PROXIES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+OTHERS = (
+    "LD_LIBRARY_PATH",
+    "TMPDIR",
+    "CUDA_VISIBLE_DEVICES",
+    "MALLOC_ARENA_MAX",
+    "no_proxy",
+    "NO_PROXY",
+)
+# Only that these are set is told: a proxy's address may hold a password.
+SECRET = ("RAY_AUTH_TOKEN", *PROXIES)
 
 
 def read(path: str) -> str | None:
@@ -35,6 +49,31 @@ def ray_version(folder: str) -> str | None:
     return None
 
 
+def known_flags(folder: str) -> list[str] | None:
+    """The options of `ray start`, read from its source. None where that looks unfamiliar."""
+    text = read(os.path.join(folder, "scripts", "scripts.py")) or ""
+    decorators = text.partition("\ndef start(")[0].rpartition("\n@cli.command")[2]
+    flags = re.findall(r"""["'/](--[a-z0-9-]+)(?=["'/])""", decorators)
+    familiar = {"--head", "--address", "--num-cpus"} <= set(flags)
+    return [*flags, "--log-style", "--log-color", "--verbose", "--help"] if familiar else None
+
+
+def tls_problem(path: str | None) -> str | None:
+    if not path or read(path) is None:
+        return "cannot be read" if path else "is not set"
+    import ssl
+
+    try:
+        dates = ssl._ssl._test_decode_cert(path)  # type: ignore[attr-defined]
+    except (AttributeError, ssl.SSLError):
+        return None  # a key, not a certificate
+    if ssl.cert_time_to_seconds(dates["notAfter"]) < time.time():
+        return f"expired on {dates['notAfter']}"
+    if ssl.cert_time_to_seconds(dates["notBefore"]) > time.time():
+        return f"is not valid until {dates['notBefore']}"
+    return None
+
+
 def options(arguments: list[str]) -> dict[str, str]:
     found = {}
     for argument, following in zip(arguments, [*arguments[1:], "--"]):
@@ -55,7 +94,12 @@ def main() -> None:
     folder = ray_folder()
     flags = options(sys.argv[1:])
     address = flags.get("--address", os.environ.get("RAY_ADDRESS", ""))
-    names = [address.rpartition(":")[0].strip("[]") or address, flags.get("--node-ip-address")]
+    names = [
+        address.rpartition(":")[0].strip("[]") or address,
+        flags.get("--node-ip-address"),
+        "localhost",
+    ]
+    uses_tls = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
     answer = {
         "python": sys.executable,
@@ -64,11 +108,14 @@ def main() -> None:
         "knows_tokens": bool(folder and os.path.isdir(folder + "/_private/authentication")),
         "token": (os.environ.get("RAY_AUTH_TOKEN") or read(token_file) or "").strip() or None,
         "flags": flags,
+        "known_flags": folder and known_flags(folder),
+        "has_dashboard": all(map(importlib.util.find_spec, ("aiohttp", "aiohttp_cors"))),
+        "tls": {name: tls_problem(os.environ.get(name)) for name in TLS_FILES if uses_tls},
         "resolved": {name: resolve(name) for name in names if name},
         "variables": {
-            name: "" if name == "RAY_AUTH_TOKEN" else value
+            name: "***" if name in SECRET else value
             for name, value in os.environ.items()
-            if name.startswith("RAY_") or name in ("LD_LIBRARY_PATH", "TMPDIR")
+            if name.startswith("RAY_") or name in OTHERS or (name in PROXIES and value)
         },
     }
     sys.stdout.write("\nsshcluster-answer " + json.dumps(answer) + "\n")

@@ -5,6 +5,7 @@ PATH=$PATH:/usr/sbin:/sbin
 exec 2>/dev/null
 
 say system "$(uname -s)"
+say now "$(date +%s)"
 say hostname "$HOSTNAME"
 say machine-id "$(cat /etc/machine-id)"
 say network "$(cat /proc/sys/kernel/random/boot_id) $(readlink /proc/self/ns/net)"

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # reach.sh SECONDS GREETING ADDRESS PORT [ADDRESS PORT]...
-# Connects to all at once. With a GREETING, the other side must say it to count as open.
+# Connects to up to 100 at once. With a GREETING, the other side must say it to count as open.
 seconds=$1 greeting=$2
 shift 2
 while (($#)); do
@@ -17,6 +17,7 @@ while (($#)); do
         esac
         printf 'reach:%s %s %s\0' "$1" "$2" "$outcome"
     ) &
+    ((++running < 100)) || wait -n
     shift 2
 done
 wait

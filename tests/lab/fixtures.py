@@ -1,3 +1,5 @@
+"""Fixtures for the tests that boot hosts."""
+
 import os
 import shutil
 import subprocess

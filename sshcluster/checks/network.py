@@ -1,0 +1,62 @@
+"""Names, proxies and firewalls."""
+
+from collections.abc import Iterator, Mapping
+
+from sshcluster.checks.subject import Subject, is_true
+from sshcluster.model import Finding
+
+_PROXIES = ("grpc_proxy", "https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY")
+
+
+def check_localhost(node: Subject) -> Iterator[Finding]:
+    if not node.environment.resolved.get("localhost"):
+        message = "`localhost` does not resolve, and Ray's agents and tools use that name"
+        yield node.warning(
+            "localhost", message, "Add the line `127.0.0.1 localhost` to /etc/hosts."
+        )
+
+
+def check_proxy(node: Subject, head_address: str) -> Iterator[Finding]:
+    variables = node.environment.variables
+    proxy = next((name for name in _PROXIES if name in variables), None)
+    exempt = (
+        (variables.get("no_proxy") or variables.get("NO_PROXY") or "").replace(" ", "").split(",")
+    )
+    if proxy is None or {"*", head_address}.intersection(exempt):
+        return
+    fix = f"Add {head_address}, the workers' addresses and 127.0.0.1 to no_proxy."
+    if is_true(variables.get("RAY_grpc_enable_http_proxy", "")):
+        message = f"RAY_grpc_enable_http_proxy sends Ray's own traffic to {proxy}"
+        yield node.error("proxy", message, f"Unset it. Or: {fix}")
+    else:
+        message = f"{proxy} is set, so `ray job` and other HTTP calls to the head go to the proxy"
+        yield node.warning("proxy", message, fix)
+
+
+def blocked_ports(
+    host: str, way: str, worker_range: str | None, address: str, outcomes: Mapping[int, str]
+) -> Finding:
+    """`way` is one of WAYS; `worker_range` is None where it is the raylet that is cut off."""
+    message, where = WAYS[way]
+    what = f"worker ports ({worker_range})" if worker_range else "raylet"
+    ports = f"ports {worker_range}" if worker_range else "the raylet's ports"
+    fix = (
+        f"Allow TCP {where} to {ports}. With `ports: 20000-20999` under provider.sshcluster, "
+        "one range covers all that Ray opens."
+    )
+    check = (
+        "between-workers"
+        if way == "between"
+        else "worker-ports"
+        if worker_range
+        else "raylet-ports"
+    )
+    evidence = tuple(f"{address} port {port}: {why}" for port, why in sorted(outcomes.items()))
+    return Finding(check, "error", (host,), f"{message} {what}", fix, output=evidence)
+
+
+WAYS = {
+    "to head": ("it cannot connect to the head's", "on the head, from the workers,"),
+    "from head": ("the head cannot connect back to its", "on this host, from the head,"),
+    "between": ("another worker cannot connect to its", "on this host, from all workers,"),
+}

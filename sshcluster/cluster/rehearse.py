@@ -1,0 +1,71 @@
+"""Runs the start command with a probe in Ray's place, to see what Ray would see."""
+
+from sshcluster.checks import environment, head_address
+from sshcluster.cluster import launch
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.config import commands
+from sshcluster.errors import HostError
+from sshcluster.model import Finding
+from sshcluster.probes import source
+from sshcluster.probes.environment import Environment, parse_environment, probe_command
+from sshcluster.remote.login_shell import in_login_shell
+from sshcluster.remote.shell import Result, Shell
+
+_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{launch.DEFAULTS}"
+
+
+def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[Finding]:
+    """Sets `node.environment` as far as it can be seen, and returns what kept it from more."""
+    shell = node.runtime.upcoming()
+    if shell is None:
+        message = "its container is not running yet, so the environment in it was not checked"
+        fix = "`sshcluster up` checks it before it stops anything."
+        return [Finding("environment", "warning", (node.name,), message, fix)]
+    findings = []
+    if rehearsal := commands.rehearsal(node.spec.start, probe_command()):
+        node.environment, result = _probe(session, node, shell, rehearsal)
+        if node.environment:
+            _learn_port(session, node, node.environment)
+            return []
+        if result.status or environment.lacks_ray(result.lines):
+            findings.append(environment.activation_failure(node.spec, result.lines, setup_has_run))
+        else:
+            findings.append(environment.not_rehearsed(node.name))
+    plain, _ = _probe(session, node, shell, f"{probe_command()} ''")
+    node.environment = plain and plain.without_ray()
+    return findings
+
+
+def _learn_port(session: Session, node: Node, found: Environment) -> None:
+    if node.is_head and session.ray_port is None:
+        port = found.flags.get("--port", "")
+        if not port.isdecimal() or not int(port):
+            raise HostError(
+                "head-port", f"--port comes out as {port!r}", "Set that variable on the head."
+            )
+        session.ray_port = int(port)
+
+
+def _probe(
+    session: Session, node: Node, shell: Shell, command: str
+) -> tuple[Environment | None, Result]:
+    variables = launch.variables(session.spec, node.spec, _likely_head_address(session))
+    script = in_login_shell(
+        commands.activated(node.spec, command), {**variables, **node.spec.env}, _PRELUDE
+    )
+    result = shell.run(script, node.timeouts.probe)
+    found = parse_environment(result.lines)
+    if found and found.token:
+        session.secrets.add(found.token)
+    for line in result.lines:
+        if source.ANSWER not in line:
+            node.log(line)
+    node.log(f"found: {found}")
+    return found, result
+
+
+def _likely_head_address(session: Session) -> str:
+    facts = session.head.facts
+    found = head_address.candidates(facts, [session.spec.head_name]) if facts else []
+    return session.spec.head.address or next(iter(found), session.spec.head_name)

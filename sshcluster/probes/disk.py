@@ -1,0 +1,24 @@
+"""The state of Ray's temp dir on a node."""
+
+from dataclasses import dataclass
+
+from sshcluster.probes import source
+from sshcluster.probes.environment import Environment
+from sshcluster.remote.shell import Shell
+
+
+@dataclass(frozen=True)
+class Disk:
+    folder: str
+    free: int
+    size: int
+    free_inodes: int | None
+    kind: str
+    inode: str  # equal, under one kernel, for the very same folder
+    blocked: str | None  # what we would need to write, and may not
+    blocked_by: str | None
+
+
+def read_disk(shell: Shell, environment: Environment, folder: str, timeout: float) -> Disk | None:
+    answer = source.answer(shell.run(environment.python_probe("disk.py", folder), timeout).lines)
+    return Disk(**answer) if answer else None

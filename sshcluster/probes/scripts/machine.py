@@ -1,0 +1,117 @@
+"""What a process started here may use, and what might end it. Run where Ray would be."""
+
+from __future__ import annotations
+
+import getpass
+import glob
+import json
+import os
+import re
+import resource
+import subprocess
+import sys
+from typing import Any, Iterator
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def soft_limit(kind: int) -> int | None:
+    soft = resource.getrlimit(kind)[0]
+    return None if soft == resource.RLIM_INFINITY else soft
+
+
+def cgroup_folders(controller: str) -> Iterator[str]:
+    """Our cgroup and those above it, in version 1 or 2. Ray looks at the topmost only."""
+    memberships = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
+    for mount in read("/proc/self/mountinfo").splitlines():
+        fields = mount.split()
+        root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        for _, controllers, path in memberships:
+            first = (
+                kind == "cgroup" and controller in options and controller in controllers.split(",")
+            )
+            if (first or (kind == "cgroup2" and not controllers)) and path.startswith(root):
+                parts = list(filter(None, path[len(root) :].split("/")))
+                for depth in range(len(parts) + 1):
+                    yield os.path.join(point, *parts[:depth])
+
+
+def numbers(folder: str, *files: str) -> list[int]:
+    words = " ".join(read(os.path.join(folder, name)) for name in files).split()
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def cgroup_limits() -> dict[str, Any]:
+    memory = [
+        n
+        for f in cgroup_folders("memory")
+        for n in numbers(f, "memory.max", "memory.limit_in_bytes")
+    ]
+    quotas = [
+        numbers(f, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        for f in cgroup_folders("cpu")
+    ]
+    pids = [numbers(f, "pids.max", "pids.current") for f in cgroup_folders("pids")]
+    return {
+        "cgroup_memory": min(memory, default=None),
+        "cpu_quota": min((pair[0] / pair[1] for pair in quotas if len(pair) == 2), default=None),
+        "pids": min(filter(None, pids), key=lambda pair: pair[0] - pair[-1], default=None),
+    }
+
+
+def gpus() -> dict[str, Any]:
+    try:
+        done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10)
+    except subprocess.TimeoutExpired:
+        return {"gpu_error": "it hangs"}
+    except OSError:
+        return {}
+    if done.returncode:
+        return {"gpu_error": (done.stdout + done.stderr).strip().partition("\n")[0] or "no output"}
+    return {"gpus": len(re.findall(r"^GPU \d", done.stdout, re.M))}
+
+
+def logind() -> dict[str, str]:
+    """logind's settings, if it looks after this session."""
+    if not os.environ.get("XDG_SESSION_ID"):
+        return {}
+    extras = glob.glob("/usr/lib/systemd/logind.conf.d/*.conf") + glob.glob(
+        "/etc/systemd/logind.conf.d/*.conf"
+    )
+    text = "\n".join(map(read, ["/etc/systemd/logind.conf", *sorted(extras, key=os.path.basename)]))
+    settings = dict(re.findall(r"^[ \t]*(Kill\w+|RemoveIPC)[ \t]*=[ \t]*(.*?)\s*$", text, re.M))
+    user = getpass.getuser()
+    return {
+        **settings,
+        "user": user,
+        "linger": str(os.path.exists(f"/var/lib/systemd/linger/{user}")),
+    }
+
+
+def main() -> None:
+    memory = {k: int(v) * 1024 for k, v in re.findall(r"(\w+): +(\d+)", read("/proc/meminfo"))}
+    shm = os.statvfs("/dev/shm") if os.path.isdir("/dev/shm") else None
+    machine = {
+        "cores": os.cpu_count(),
+        "allowed_cores": len(os.sched_getaffinity(0)),
+        "memory": memory["MemTotal"],
+        "free_memory": memory.get("MemAvailable", memory["MemFree"]),
+        "shm": shm.f_blocks * shm.f_frsize if shm else 0,
+        "address_space": soft_limit(resource.RLIMIT_AS),
+        "threads": soft_limit(resource.RLIMIT_NPROC) if os.getuid() else None,
+        "open_files": soft_limit(resource.RLIMIT_NOFILE),
+        "open_files_at_login": int(os.environ.get("SSHCLUSTER_OPEN_FILES") or 0),
+        "logind": logind(),
+        **cgroup_limits(),
+        **gpus(),
+    }
+    sys.stdout.write("\nsshcluster-answer " + json.dumps({"machine": machine}) + "\n")
+
+
+main()
