@@ -42,6 +42,6 @@ def answer(lines: Iterable[str]) -> dict[str, Any]:
 
 
 def records(output: bytes) -> list[tuple[str, str]]:
-    """A bash probe's answer: `key:value` records, each ended by a NUL."""
+    """A bash probe's answer: `key:value` records, with NULs to part them from stray output."""
     parts = (record.decode(errors="replace").partition(":") for record in output.split(b"\0"))
-    return [(key.rpartition("\n")[2], value) for key, colon, value in parts if colon]
+    return [(key, value) for key, colon, value in parts if colon]

@@ -69,6 +69,8 @@ def test_both_missing_keys_are_named(refuse):
         ("docker: {image: x, container_name: -x}", "docker.container_name"),
         ("head_start_ray_commands: ray start --head --port=0", "--port=0 is no fixed port"),
         ("worker_start_ray_commands: ray start --head", "a worker cannot start with --head"),
+        ("provider: {sshcluster: {waive: thread}}", "Did you mean `threads`?"),
+        ("provider: {sshcluster: {ports: 20000-20005}}", "a range of 20 or more ports"),
         (hosts("pc2:0"), "does not end in a port"),
         (hosts("pc2;reboot"), "is not a host name"),
         (hosts("$(id)@pc2"), "is not a user name"),

@@ -65,6 +65,7 @@ def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
         (["verify", "."], ".: cannot be read"),
         (["up", "--min-workers=-1"], "--min-workers"),
         (["up", "--no-restart", "--restart-only"], "cannot be used with"),
+        (["verify", "--waive=threads,thread"], "'thread' is not one of"),
         (["init", "pc1", "pc2;id"], "is not a host name"),
     ],
 )

@@ -12,7 +12,7 @@ import yaml
 
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import load
-from sshcluster.config.document import SCHEMA_FILE
+from sshcluster.config.document import SCHEMA_FILE, check_names
 from sshcluster.model import Login, RetryPolicy
 
 ROOT = Path(__file__).parents[2]
@@ -237,6 +237,20 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
 def test_the_files_in_the_docs_are_clean(read, page):
     for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S):
         assert read(block).warnings == ()
+
+
+def test_every_check_can_be_waived_and_is_in_the_manual():
+    files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/cluster/preflight.py"]
+    source = "".join(path.read_text() for path in files)
+    made = set(
+        re.findall(r'(?:\.error|\.warning|report|Finding|warning\))\(\s*"([a-z-]+)"', source)
+    )
+    manual = (ROOT / "docs/checks.md").read_text()
+    assert len(made) > 25
+    assert made <= set(check_names())
+    assert [
+        name for name in check_names() if f'"{name}"' not in source or f"`{name}`" not in manual
+    ] == []
 
 
 def test_the_manual_covers_every_key():

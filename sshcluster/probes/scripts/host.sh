@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Who this host is, and what it takes the head's name ($1) to mean.
-say() { printf '%s:%s\0' "$1" "$2"; }
+say() { printf '\0%s:%s\0' "$1" "$2"; }
 PATH=$PATH:/usr/sbin:/sbin
 exec 2>/dev/null
 

@@ -13,7 +13,7 @@ for path; do
         rm -f "$draft"
     fi
     if read -r found <"$path" || [[ -n $found ]] && [[ ${found%$'\r'} == "$token" ]]; then
-        printf 'placed:%s\0' "$path"
+        printf '\0placed:%s\0' "$path"
         exit
     fi
 done

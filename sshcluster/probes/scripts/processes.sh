@@ -6,7 +6,7 @@ export LC_ALL=C
 mine=()
 for process in /proc/[0-9]*; do [[ -O $process ]] && mine+=("$process"); done
 
-printf 'self:%s\0now:%s\0uid:%s\0' $$ "$(date +%s)" "$UID"
+printf '\0self:%s\0now:%s\0uid:%s\0' $$ "$(date +%s)" "$UID"
 grep -azH '' "${mine[@]/%//stat}" "${mine[@]/%//cmdline}"
 grep -azHE '^(SSHCLUSTER_(CLUSTER|HOST)|RAY_RAYLET_PID)=' "${mine[@]/%//environ}"
 find "${mine[@]/%//fd}" -mindepth 1 \( -name 1 -o -name 2 -o -lname 'socket:*' \) -printf '%p:%l\0'

@@ -15,7 +15,7 @@ while (($#)); do
         *refused*) outcome=refused ;;
         *) outcome=${said##*: } ;;
         esac
-        printf 'reach:%s %s %s\0' "$1" "$2" "$outcome"
+        printf '\0reach:%s %s %s\0' "$1" "$2" "$outcome"
     ) &
     ((++running < 100)) || wait -n
     shift 2
