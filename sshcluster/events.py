@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sshcluster.model import Report
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -30,3 +32,13 @@ class Operator:
     emit: Callable[[Event], None]
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that `watch` saw or did."""
+
+    event: str
+    host: str | None
+    message: str
+    report: Report

@@ -102,6 +102,17 @@ class Timeouts:
     setup: float = 3600
     start: float = 120
     join: float = 40
+    drain: float = 60
+
+
+@dataclass(frozen=True)
+class WatchPolicy:
+    interval: float = 3
+    backoff: float = 5
+    restarts: int = 8
+    window: float = 3600
+    restart_head: bool = False
+    on_event: str | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,8 @@ class ClusterSpec:
     ssh: SshOptions
     retry: RetryPolicy
     timeouts: Timeouts
+    watch: WatchPolicy
+    log_budget: int  # bytes on each node
     warnings: tuple[Finding, ...]
 
     @property
@@ -157,6 +170,24 @@ class Outcome(int, Enum):
 
 
 @dataclass(frozen=True)
+class Usage:
+    """Sizes are in bytes. What only Ray knows is None when the head does not answer."""
+
+    uptime: int
+    cpus_used: float
+    cpus_reserved: float | None
+    gpus_used: float | None
+    gpus_reserved: float | None
+    memory_used: int
+    memory_total: int
+    store_used: float | None
+    store_total: float | None
+    temp_free: int
+    log_bytes: int
+    open_files: Mapping[str, tuple[int, int]]  # daemon -> how many, and its limit
+
+
+@dataclass(frozen=True)
 class NodeReport:
     host: str
     name: str
@@ -170,6 +201,8 @@ class NodeReport:
     cpus: float | None = None
     gpus: float | None = None
     memory: int | None = None
+    usage: Usage | None = None
+    death_reason: str | None = None
     plan: tuple[str, ...] = ()
     adjustments: tuple[str, ...] = ()  # what we set to fit this host's limits
     open_ports: tuple[str, ...] = ()  # for a firewall, where the ports are pinned

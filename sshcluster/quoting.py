@@ -45,6 +45,12 @@ def armoured(script: str) -> str:
     return join(["bash", "--norc", "-c", f'eval "$(echo {encoded} | base64 -d)"', "sshcluster"])
 
 
+def for_systemd(words: Iterable[str]) -> str:
+    """An ExecStart line, where % and $ are special even inside quotes."""
+    escapes = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "%": "%%", "$": "$$"}
+    return " ".join('"' + "".join(escapes.get(c, c) for c in word) + '"' for word in words)
+
+
 def without_tokens(text: str) -> str:
     """Hide a token that the user wrote into a command."""
     return re.sub(r"""(RAY_AUTH_TOKEN=)("[^"]*"|'[^']*'|[^\s;&|']+)""", r"\1***", text)

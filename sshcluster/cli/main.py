@@ -60,9 +60,11 @@ _waiving = click.option(
     callback=_known_checks,
     help="Leave out this check; may be repeated.",
 )
+_naming = click.option("-n", "--cluster-name", help="Use this name in place of the file's.")
+_draining = _flag("--no-drain", help="Do not wait for the named workers' tasks to finish.")
 _cluster = _options(
     click.argument("file", required=False, type=click.Path(readable=False)),
-    click.option("-n", "--cluster-name", help="Use this name in place of the file's."),
+    _naming,
     _reporting,
 )
 _counts = _options(
@@ -129,24 +131,105 @@ def up(
 @_cluster
 @_changing
 @_flag("--workers-only", help="Leave the head running.")
-def down(yes: bool, all_ray: bool, dry_run: bool, workers_only: bool, **common: Any) -> Outcome:
+@click.option(
+    "--hosts",
+    multiple=True,
+    metavar="HOSTS",
+    help="Take out only these workers: names or ranges, with commas.",
+)
+@_draining
+def down(
+    yes: bool,
+    all_ray: bool,
+    dry_run: bool,
+    workers_only: bool,
+    hosts: tuple[str, ...],
+    no_drain: bool,
+    **common: Any,
+) -> Outcome:
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
+    from sshcluster.cli.loading import named_workers
     from sshcluster.cli.run import on_cluster
     from sshcluster.cluster import down as work
 
-    options = work.DownOptions(yes, workers_only, all_ray, dry_run)
-    return on_cluster("down", lambda session: work.down(session, options), **common)
+    def command(session: Any) -> Outcome:
+        named = named_workers(session.spec, hosts)
+        return work.down(
+            session, work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
+        )
+
+    return on_cluster("down", command, **common)
 
 
-@sshcluster.command(epilog="Example: sshcluster status lab.yaml --json")
+@sshcluster.command(epilog="Example: sshcluster restart lab.yaml pc05 'gpu[01-04]'")
+@click.argument("words", metavar="[FILE] HOST...", nargs=-1, required=True)
+@_naming
+@_reporting
+@_waiving
+@_draining
+def restart(words: tuple[str, ...], no_drain: bool, **common: Any) -> Outcome:
+    """Drain, stop and rejoin these workers, and leave the others alone."""
+    from sshcluster.cli.loading import named_workers
+    from sshcluster.cli.run import on_cluster
+    from sshcluster.cluster.restart import restart as work
+
+    has_file = os.path.isfile(words[0]) or "/" in words[0] or words[0].endswith((".yaml", ".yml"))
+    if not (hosts := words[has_file:]):
+        raise click.UsageError("Name the workers to restart.")
+
+    def command(session: Any) -> Outcome:
+        return work(session, named_workers(session.spec, hosts), not no_drain)
+
+    return on_cluster("restart", command, words[0] if has_file else None, **common)
+
+
+@sshcluster.command(epilog="Example: sshcluster status lab.yaml --watch")
 @_cluster
 @_counts
-def status(**common: Any) -> Outcome:
-    """Compare the file with what Ray and the hosts say."""
+@_flag("--watch", "live", help="Look again every few seconds.")
+def status(live: bool, **common: Any) -> Outcome:
+    """Compare the file with what Ray and the hosts say, and show what is in use."""
+    from sshcluster.cli.live_status import live_status
     from sshcluster.cli.run import on_cluster
     from sshcluster.cluster.status import status as work
 
-    return on_cluster("status", work, **common)
+    return live_status(**common) if live else on_cluster("status", work, **common)
+
+
+@sshcluster.command(epilog="Example: sshcluster watch lab.yaml --on-event ./notify.sh")
+@_cluster
+@_flag("--restart-head", help="Restart the whole cluster when the head dies.")
+@click.option(
+    "--on-event", metavar="COMMAND", help="Run this for each event, with $SSHCLUSTER_EVENT set."
+)
+@_flag("--print-unit", help="Print a systemd user unit that runs this watch.")
+def watch(**arguments: Any) -> Outcome:
+    """Rejoin workers that die, and keep logs within budget, until `down`."""
+    from sshcluster.cli.watch import watch as work
+
+    return work(**arguments)
+
+
+@sshcluster.command(epilog="Example: sshcluster clean lab.yaml --budget 0 --dry-run")
+@_cluster
+@click.option(
+    "--budget",
+    type=click.IntRange(0),
+    metavar="MB",
+    help="Keep this much on each node, in place of the file's log_budget_mb.",
+)
+@_flag("--dry-run", help="Say what would be removed.")
+def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
+    """Remove this cluster's oldest Ray logs, down to a budget."""
+    from sshcluster.cli.run import on_cluster
+    from sshcluster.cluster.clean import clean as work
+
+    def command(session: Any) -> Outcome:
+        return work(
+            session, session.spec.log_budget if budget is None else budget * 1_000_000, dry_run
+        )
+
+    return on_cluster("clean", command, **common)
 
 
 @sshcluster.command(epilog="Example: sshcluster verify lab.yaml")

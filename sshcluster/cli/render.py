@@ -8,16 +8,10 @@ from typing import Any
 import click
 
 from sshcluster import quoting
-from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
+from sshcluster.cli.tables import node_table
+from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
-_COLOURS = {
-    State.JOINED: "green",
-    State.READY: "green",
-    State.FAILED: "red",
-    State.UNKNOWN: "yellow",
-    "error": "red",
-    "warning": "yellow",
-}
+_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 def host_list(hosts: Sequence[str], most: int = 12) -> str:
@@ -60,7 +54,7 @@ def show_report(
     if as_json:
         show_json(report, logs=logs)
     else:
-        _show_table(report)
+        click.echo(node_table(report))
         _show_folded(
             "Set on {}: {}", [(n.name, note) for n in report.nodes for note in n.adjustments]
         )
@@ -69,7 +63,11 @@ def show_report(
         for node in report.nodes:
             for line in node.plan:
                 click.echo(f"{node.name}: {_printable(line)}")
-        for job in report.jobs if any(node.plan for node in report.nodes) else ():
+            if node.death_reason:
+                click.echo(f"{node.name}: dead, says Ray: {_printable(node.death_reason)}")
+        for job in (
+            report.jobs if command == "status" or any(node.plan for node in report.nodes) else ()
+        ):
             click.echo(f"running job: {_printable(job)}")
         if summary := _summary(command, spec, report):
             click.echo(f"\n{summary}")
@@ -86,38 +84,10 @@ def _show_folded(template: str, notes: Iterable[tuple[str, str]]) -> None:
         click.echo(template.format(host_list(alike), note))
 
 
-def _row(node: NodeReport, interrupted: bool) -> dict[str, str]:
-    return {
-        "HOST": node.name,
-        "ROLE": node.role,
-        "STATE": node.state.value,
-        "LAST STEP": node.step if interrupted else "",
-        "CPUS": "" if node.cpus is None else f"{node.cpus:g}",
-        "GPUS": "" if node.gpus is None else f"{node.gpus:g}",
-        "MEMORY": "" if node.memory is None else f"{node.memory / 2**30:.1f} GiB",
-        "ATTEMPTS": str(node.attempts),
-        "TIME": "" if node.seconds is None else f"{node.seconds:.1f} s",
-    }
-
-
-def _show_table(report: Report) -> None:
-    rows = [_row(node, report.outcome is Outcome.INTERRUPTED) for node in report.nodes]
-    widths = {
-        name: max(len(name), *(len(row[name]) for row in rows))
-        for name in rows[0]
-        if any(row[name] for row in rows)
-    }
-    click.secho("  ".join(name.ljust(width) for name, width in widths.items()).rstrip(), bold=True)
-    for node, row in zip(report.nodes, rows, strict=True):
-        cells = {name: (row[name] or "-").ljust(width) for name, width in widths.items()}
-        cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(node.state))
-        click.echo("  ".join(cells.values()).rstrip())
-
-
 def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
     if report.outcome is Outcome.INTERRUPTED:
         return "Interrupted. `sshcluster up` and `sshcluster down` both work from here."
-    if any(node.plan for node in report.nodes):
+    if command != "clean" and any(node.plan for node in report.nodes):
         return "Dry run: nothing was changed."
     if report.address:
         joined = sum(node.state is State.JOINED for node in report.nodes)
@@ -125,6 +95,8 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
             f"{joined} of {1 + spec.max_workers} nodes ran a task. "
             f"Ray {report.ray_version} is at {report.address}."
         )
+        if command == "status":
+            return head
         hint = 'Run a script that calls ray.init(address="auto") with:'
         return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"
     if report.outcome is Outcome.OK:

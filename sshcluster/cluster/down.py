@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from sshcluster.cluster import ownership, roster
+from sshcluster.cluster import intent, ownership, roster
+from sshcluster.cluster.drain import drain
+from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.status import learn_port
 from sshcluster.cluster.stop import plan_stop, stop_ray
-from sshcluster.errors import AbortError
 from sshcluster.model import Finding, Outcome
 
 # A host that is off should not keep the user waiting as long as `up` would wait for it.
@@ -22,27 +23,37 @@ class DownOptions:
     workers_only: bool = False
     all_ray: bool = False
     dry_run: bool = False
+    hosts: tuple[str, ...] = ()  # only these workers
+    drain: bool = True
 
 
 def down(session: Session, options: DownOptions) -> Outcome:
     head, policy = session.head, session.spec.retry
     briefly = replace(policy, deadline=min(policy.deadline, _PATIENCE_SECONDS))
+    head_stays = options.workers_only or bool(options.hosts)
+    if options.hosts:
+        session.focus(options.hosts)
     session.connect(session.nodes, briefly)
     learn_port(session)
     if head.facts:
         lock = ClusterLock(session, "down")
-        if not options.dry_run and not session.step("lock", [head], lambda _: lock.hold()):
-            raise AbortError
-        if not options.yes:
+        if not options.dry_run:
+            session.on_head("lock", lock.hold)
+        if not (options.yes or options.hosts):
             confirm_losing_jobs(session, "Stop the cluster", options.dry_run)
-        roster.connect_removed(session)
+        if not options.hosts:
+            roster.connect_removed(session)
+    if not options.dry_run:
+        _note_intent(session, head_stays)
 
     def stop(node: Node) -> None:
         if options.dry_run:
             plan_stop(session, node, options.all_ray)
             return
+        if options.hosts and options.drain and head.facts:
+            drain(session, node)
         node.say("stopping Ray")
-        snapshot = stop_ray(session, node, options.workers_only, options.all_ray)
+        snapshot = stop_ray(session, node, head_stays, options.all_ray)
         node.runtime.shut_down()
         for other in ownership.other_clusters(snapshot, session.claim(node)):
             message = f"another Ray cluster ({other}) is still running here"
@@ -51,11 +62,24 @@ def down(session: Session, options: DownOptions) -> Outcome:
         node.say("stopped")
 
     # The head first: an autoscaler left by `ray up` would start the workers again.
-    session.step("stop", [head] if head.facts and not options.workers_only else [], stop)
+    session.step("stop", [head] if head.facts and not head_stays else [], stop)
     session.step("stop", [node for node in session.nodes[1:] if node.facts], stop)
-    if head.facts and not head.failed and not options.dry_run:
-        roster.remember(session, [], options.workers_only)
+    if head.facts and not (head.failed or head_stays or options.dry_run):
+        roster.forget(session)
     asked = [
         node for node in session.nodes if node.facts or node.is_head or node in session.workers
     ]
     return Outcome.FAILED if any(node.failed for node in asked) else Outcome.OK
+
+
+def _note_intent(session: Session, head_stays: bool) -> None:
+    def note(node: Node) -> None:
+        with session.tolerating(node):
+            before = intent.read(session, node)
+            out = before.out.union(worker.name for worker in session.workers)
+            intent.write(
+                session, node, Intent(before.down, out) if head_stays else Intent(down=True)
+            )
+
+    reached = [node for node in session.nodes if node.facts]
+    session.step("stop", reached[:1] if session.head.facts else reached, note)

@@ -13,7 +13,7 @@ def running_jobs(session: Session) -> list[str]:
             raise
         return []  # with no working head, no job is getting anywhere
     try:
-        return prover.jobs()
+        return [job.description for job in prover.jobs()]
     except TransientError as error:
         if error.check != "ray":
             raise

@@ -7,11 +7,11 @@ from sshcluster.checks import network
 from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
-from sshcluster.errors import HostError, TransientError
+from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.probes.host import OPEN, reach
 from sshcluster.probes.processes import Process, Snapshot
-from sshcluster.probes.prover import PROCESS_NAME, RayNode
+from sshcluster.probes.prover import PROCESS_NAME, NoAnswerError, RayNode
 from sshcluster.remote.fanout import Deadline
 
 _POLL_SECONDS = 0.5
@@ -61,6 +61,23 @@ def prove(
         memory=int(resources.get("memory", 0)),
     )
     node.say("joined")
+
+
+def find_healthy(session: Session, nodes: Sequence[Node]) -> list[Node]:
+    """Those that are joined as they are. One that cannot be judged fails: unknown is not dead."""
+
+    def look(node: Node) -> None:
+        try:
+            prove(session, node, settled=True)
+        except (LinkLostError, UnreachableError):
+            raise
+        except HostError as error:
+            if isinstance(error, NoAnswerError) and not node.is_head:
+                raise
+            node.log(f"needs a restart: {error.message}")
+
+    session.step("status", nodes, look)
+    return [node for node in nodes if node.report.state is State.JOINED]
 
 
 def _wait_until_listed(

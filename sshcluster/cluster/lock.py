@@ -14,6 +14,8 @@ from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.fanout import Deadline
 
 LEASE_SECONDS = 15
+_REPAIR_SECONDS = 600
+_WATCH = "`watch`"
 
 
 class ClusterLock:
@@ -33,9 +35,21 @@ class ClusterLock:
         return self._held is not None and not self._held.ended.is_set()
 
     def hold(self) -> None:
-        """Take the lock, or take it again if it was lost with the link."""
-        if self.is_held:
-            return
+        """Take the lock, or take it again if it was lost with the link.
+
+        A repair by `watch` ends by itself, so it is waited for.
+        """
+        patience = Deadline(0 if self._holder.startswith(_WATCH) else _REPAIR_SECONDS)
+        while not self.is_held:
+            if (holder := self._try()) is None:
+                return
+            if patience.passed or not holder.startswith(_WATCH):
+                fix = "Wait for that to finish. The lock frees itself if its holder dies."
+                raise HostError("lock", f"the cluster is locked: {holder}", fix)
+            self._head.say("waiting for a repair by `watch` to end")
+
+    def _try(self) -> str | None:
+        """None once we have it; otherwise who has."""
         said: queue.SimpleQueue[str] = queue.SimpleQueue()
         script = source.bash("lock.sh", self._name, self._holder, LEASE_SECONDS)
         self._held = conversation = Conversation(self._head.host, script, said.put)
@@ -46,12 +60,10 @@ class ClusterLock:
             except queue.Empty:
                 continue
             if lines[-1] == "acquired":
-                return
+                return None
         self._release()
         if lines and lines[-1].startswith("held-by "):
-            message = f"the cluster is locked: {lines[-1].removeprefix('held-by ')}"
-            fix = "Wait for that to finish. The lock frees itself if its holder dies."
-            raise HostError("lock", message, fix)
+            return lines[-1].removeprefix("held-by ")
         if not lines:
             raise conversation.lost or LinkLostError("no answer about the lock")
         raise HostError(

@@ -85,6 +85,10 @@ class Node:
             self.other_threads,
         )
 
+    def forget(self) -> None:
+        self.report = NodeReport(self.report.host, self.name, self.spec.role)
+        self.failed, self._began = False, time.monotonic()
+
     def update(self, **changes: Any) -> None:
         self.report = replace(
             self.report, seconds=round(time.monotonic() - self._began, 1), **changes

@@ -64,6 +64,18 @@ def raylets(processes: Iterable[Process]) -> list[Process]:
     return [process for process in processes if process.name == "raylet" and process.argv]
 
 
+def doing_work(processes: Iterable[Process]) -> list[Process]:
+    """Tasks, actors and their children, as opposed to Ray's own machinery."""
+    return [p for p in processes if not (_is_daemon(p) or _is_machinery(p))]
+
+
+def _is_machinery(process: Process) -> bool:
+    title = "".join(process.argv[:1])
+    return (
+        title.startswith("ray-dashboard") or title.endswith("Agent") or PROCESS_NAME in process.argv
+    )
+
+
 def sessions(processes: Iterable[Process]) -> set[str]:
     """The session folders that these processes were given, or write their output to."""
     found = set()

@@ -39,7 +39,7 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
     files = _files_digest(session)
     synced: list[Mount] = []
 
-    def sound(among: Sequence[Node]) -> list[Node]:
+    def viable(among: Sequence[Node]) -> list[Node]:
         return [node for node in among if not node.failed and not head.failed]
 
     def initialize(node: Node) -> None:
@@ -61,17 +61,17 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
     workers = [node for node in nodes if node is not head]
     session.step("initialization", nodes, initialize)
     # The head goes first: on a shared home, the workers then find nothing left to write.
-    for group in ([head], workers):
-        session.step("files", sound(group), lambda node: _send(session, node, session.spec.mounts))
+    for group in ([head] * (head in nodes), workers):
+        session.step("files", viable(group), lambda node: _send(session, node, session.spec.mounts))
     if not session.spec.synced_files:
-        session.step("setup", sound(nodes), set_up)
+        session.step("setup", viable(nodes), set_up)
         return
-    session.step("setup", sound([head]), set_up)
+    session.step("setup", viable([head] * (head in nodes)), set_up)
     with tempfile.TemporaryDirectory(prefix="sshcluster-") as folder:
         session.step(
-            "files", sound([head]), lambda _: synced.extend(_fetch_synced(session, folder))
+            "files", viable([head]), lambda _: synced.extend(_fetch_synced(session, folder))
         )
-        session.step("setup", sound(workers), set_up)
+        session.step("setup", viable(workers), set_up)
 
 
 def _filter(spec: ClusterSpec) -> FileFilter:

@@ -2,14 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable
 from dataclasses import replace
 
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.records import Record
 from sshcluster.cluster.session import Session
 from sshcluster.config import hosts
-from sshcluster.errors import HostError
 from sshcluster.model import Login, NodeSpec, State
 
 
@@ -24,8 +22,9 @@ def connect_removed(session: Session) -> list[Node]:
     Such a host may be gone for good, so failing to reach it is only worth a warning.
     """
     lines: list[str] = []
-    _try_on_head(session, lambda: lines.extend(_record(session).read()))
-    listed = {node.name for node in session.nodes}
+    with session.tolerating(session.head):
+        lines = _record(session).read()
+    listed = {node.name for node in session.spec.nodes}
     specs = filter(None, (_parse(session, line) for line in lines))
     removed = [session.add_node(spec) for spec in specs if spec.name not in listed]
     with session.optional(removed):
@@ -33,22 +32,17 @@ def connect_removed(session: Session) -> list[Node]:
     return removed
 
 
-def remember(session: Session, starting: list[Node], head_stays: bool) -> None:
+def remember(session: Session, head_stays: bool) -> None:
     """Note each worker that may be running. A raylet does not outlive its head for long."""
-    idle = (State.STOPPED, State.SPARE)
-    running = [
-        n for n in session.nodes[1:] if n in starting or (head_stays and n.report.state not in idle)
-    ]
-    lines = [_line(node.spec) for node in running]
-    _try_on_head(session, lambda: _record(session).write(lines))
+    removed = [node for node in session.nodes[1:] if node not in session.workers]
+    left = [node.spec for node in removed if head_stays and node.report.state is not State.STOPPED]
+    with session.tolerating(session.head):
+        _record(session).write([_line(spec) for spec in (*session.spec.workers, *left)])
 
 
-def _try_on_head(session: Session, work: Callable[[], None]) -> None:
-    """The note is a convenience: a full or read-only home must not cost the cluster."""
-    try:
-        work()
-    except HostError as error:
-        session.note(replace(error.finding(session.head.name, "stop"), severity="warning"))
+def forget(session: Session) -> None:
+    with session.tolerating(session.head):
+        _record(session).write([])
 
 
 def _line(node: NodeSpec) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,6 +39,10 @@ from sshcluster.remote.retry import with_retries
 ONCE = RetryPolicy(attempts=1)
 
 
+def sound(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if not node.failed]
+
+
 class Session:
     def __init__(self, spec: ClusterSpec, operator: Operator) -> None:
         self.spec = spec
@@ -67,19 +71,36 @@ class Session:
 
     def conclude(self, command: Callable[["Session"], Outcome]) -> Report:
         """Run a command to its report, however it ends."""
+        outcome = Outcome.FAILED
         try:
-            outcome = command(self)
-        except AbortError:
-            outcome = Outcome.FAILED
+            with contextlib.suppress(AbortError):
+                outcome = command(self)
         except KeyboardInterrupt:
             outcome = Outcome.INTERRUPTED
         finally:
             # Closing wakes the threads, which would record failures that we caused ourselves.
-            nodes, findings = tuple(node.report for node in self.nodes), self._in_order()
+            report = self.report(outcome)
             self._closed = True
             with contextlib.suppress(TimeoutError, KeyboardInterrupt):
                 fanout.within(1.5, self._close)
-        return Report(outcome, self.spec.name, self.ray_port, nodes, findings, **self._details)
+        return report
+
+    def report(self, outcome: Outcome) -> Report:
+        nodes = tuple(node.report for node in self.nodes)
+        return Report(
+            outcome, self.spec.name, self.ray_port, nodes, self._in_order(), **self._details
+        )
+
+    def start_afresh(self) -> None:
+        """Forget what was seen, and keep the connections."""
+        self._findings, self._details = list(self.spec.warnings), {}
+        for node in self.nodes:
+            node.forget()
+
+    def focus(self, hosts: Sequence[str]) -> None:
+        """Leave out every worker but these."""
+        self.workers = [node for node in self.workers if node.name in hosts]
+        self.nodes = [self.head, *self.workers]
 
     def _in_order(self) -> tuple[Finding, ...]:
         """Threads finish in any order; the report follows the file's."""
@@ -173,16 +194,30 @@ class Session:
         fanout.each(nodes, run)
         return [node for node in nodes if node in passed]
 
+    def on_head(self, step: str, work: Callable[[], object]) -> None:
+        """A step without which nothing can go on."""
+        if not self.step(step, [self.head], lambda _: work()):
+            raise AbortError
+
+    @contextlib.contextmanager
+    def tolerating(self, node: Node) -> Iterator[None]:
+        """For extras, such as our notes on a node: a full home must not cost the cluster."""
+        try:
+            yield
+        except HostError as error:
+            self.note(replace(error.finding(node.name, node.report.step), severity="warning"))
+
     def connect(self, nodes: Iterable[Node], retry: RetryPolicy | None = None) -> list[Node]:
-        def greet(node: Node) -> None:
+        return self.step("connect", nodes, self.greet, retry)
+
+    def greet(self, node: Node) -> None:
+        if node.facts is None:
             node.say("connecting")
             facts = read_host(node.host, self.spec.head_name, node.timeouts.probe)
             if facts.system != "Linux":
                 raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")
             node.facts = facts
-            node.update(state=State.UNTOUCHED)
-
-        return self.step("connect", nodes, greet, retry)
+        node.update(state=State.UNTOUCHED)
 
     def head_addresses(self, node: Node) -> set[str]:
         """Everything that means the head, and only the head, when this node says it."""
@@ -198,7 +233,7 @@ class Session:
         return ownership.Claim(
             self.spec.identity,
             node.name,
-            frozenset(other.name for other in self.nodes if other is not node),
+            frozenset(other.name for other in self.spec.nodes) - {node.name},
             frozenset(self.head_addresses(node)),
             self.ray_port,
             node.is_head,

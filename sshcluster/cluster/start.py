@@ -1,5 +1,7 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
+import contextlib
+
 from sshcluster.checks import host, signatures
 from sshcluster.cluster import launch, ownership
 from sshcluster.cluster.join import prove
@@ -7,10 +9,28 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.stop import stop_ray
 from sshcluster.config import commands
-from sshcluster.errors import LinkLostError, TransientError, UnreachableError
+from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.probes import source
+from sshcluster.probes.session_files import mark_script
+from sshcluster.remote import fanout
 from sshcluster.remote.shell import Shell, clean_lines
+
+
+def start_workers(session: Session, workers: list[Node]) -> None:
+    session.step("start", workers, lambda node: attempt(session, node))
+    clear_failed(session, workers)
+
+
+def clear_failed(session: Session, nodes: list[Node]) -> None:
+    """A half-joined node would be handed tasks that never finish."""
+
+    def clear(node: Node) -> None:
+        with contextlib.suppress(HostError):
+            stop_ray(session, node, head_stays=not node.is_head)
+        node.update(state=State.FAILED)
+
+    fanout.each([node for node in nodes if node.report.state is State.FAILED], clear)
 
 
 def attempt(session: Session, node: Node) -> None:
@@ -28,6 +48,8 @@ def attempt(session: Session, node: Node) -> None:
         output = _run_start_commands(session, node, shell)
         call = commands.start_call(node.spec.start)
         prove(session, node, may_be_starting=call is None or call.command.background)
+        folders = ownership.sessions(ownership.raylets(session.observe(node)[1]))
+        shell.run(mark_script(folders, session.spec.identity), node.timeouts.probe)
         if node.subject:
             session.check(node, host.check_joined_gpus(node.subject, node.report.gpus or 0))
     except (LinkLostError, UnreachableError):

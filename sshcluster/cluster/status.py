@@ -3,15 +3,17 @@
 import contextlib
 
 from sshcluster.checks import auth
-from sshcluster.cluster import ownership
+from sshcluster.cluster import intent, ownership
+from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.join import NotRunningError, prove
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import ONCE, Session
+from sshcluster.cluster.usage import measure_usage
 from sshcluster.config.hosts import split_address
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Finding, Outcome, State
-from sshcluster.probes.prover import NoAnswerError, python_of
+from sshcluster.probes.prover import Driver, NoAnswerError, RayNode, python_of
 
 _REPAIR = "`sshcluster up --no-restart` starts what is missing."
 
@@ -20,6 +22,13 @@ def status(session: Session) -> Outcome:
     reached = session.connect(session.nodes, ONCE)
     learn_port(session)
     errors: dict[Node, HostError] = {}
+    noted: list[Intent] = []
+    session.step(
+        "status",
+        [node for node in reached if node.is_head],
+        lambda node: noted.append(intent.read(session, node)),
+        ONCE,
+    )
 
     def look(node: Node) -> None:
         node.say("looking")
@@ -33,7 +42,11 @@ def status(session: Session) -> Outcome:
                 raise HostError("join", message, _REPAIR, [*map(str, leftovers)][:6]) from None
             node.update(state=State.STOPPED)
             node.say("stopped")
-            errors[node] = HostError("not-running", "Ray is not running", _REPAIR)
+            taken_out = any(node.name in each.out for each in noted)
+            fix = f"`sshcluster restart {node.name}` brings it back." if taken_out else _REPAIR
+            errors[node] = HostError(
+                "not-running", "it was taken out" if taken_out else "Ray is not running", fix
+            )
 
     session.step("status", [node for node in reached if node.is_head], look, ONCE)
     session.step("status", [node for node in reached if not node.is_head], look, ONCE)
@@ -43,8 +56,26 @@ def status(session: Session) -> Outcome:
             node.update(state=State.SPARE)
         else:
             session.note(error.finding(node.name, "status"))
-    if session.head.report.state is State.JOINED:
-        session.step("status", [session.head], lambda _: describe_cluster(session), ONCE)
+    listing: list[RayNode] = []
+    drivers: list[Driver] = []
+
+    def ask_ray(_: Node) -> None:
+        describe_cluster(session)
+        listing.extend(session.prover().nodes(with_use=True))
+        drivers.extend(session.prover().jobs())
+        session.describe(jobs=tuple(driver.description for driver in drivers))
+
+    session.step(
+        "status", [session.head] * (session.head.report.state is State.JOINED), ask_ray, ONCE
+    )
+    for node in reached:
+        own = [each for each in listing if node.facts and each.address in node.facts.addresses]
+        if own and not any(each.alive for each in own):
+            node.update(
+                death_reason=max(own, key=lambda each: each.generation).death_reason
+                or "Ray gives no reason"
+            )
+    measure_usage(session, [node for node in reached if node.facts], listing, drivers)
     return outcome(session)
 
 

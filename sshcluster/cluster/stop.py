@@ -9,6 +9,7 @@ from sshcluster.cluster.session import Session
 from sshcluster.errors import TransientError
 from sshcluster.model import State
 from sshcluster.probes.processes import Listener, Process, Snapshot, send_signal
+from sshcluster.probes.session_files import mark_script
 from sshcluster.remote.fanout import Deadline
 
 _GOODBYE_SECONDS = 3
@@ -59,20 +60,35 @@ def stop_ray(session: Session, node: Node, head_stays: bool, all_ray: bool = Fal
         sessions |= ownership.sessions(processes)
         ports.update(snapshot.listeners_of(processes))
         send_signal(shell, "KILL", processes, 5)
-    _forget_address(session, node, snapshot, sessions, all_ray)
+    _close_sessions(session, node, snapshot, sessions, all_ray)
     node.update(state=State.STOPPED, node_id=None, address=None, cpus=None, gpus=None, memory=None)
     return snapshot
 
 
-def _forget_address(
+def retire(session: Session, nodes: list[Node], head_stays: bool, all_ray: bool = False) -> None:
+    """Stop workers that the cluster goes on without."""
+
+    def stop(node: Node) -> None:
+        node.say("stopping Ray")
+        stop_ray(session, node, head_stays, all_ray)
+        node.runtime.shut_down()
+        listed = node in session.workers
+        node.update(state=State.FAILED if node.failed else State.SPARE if listed else State.STOPPED)
+
+    with session.optional(nodes):
+        session.step("stop", [node for node in nodes if node.facts], stop)
+
+
+def _close_sessions(
     session: Session, node: Node, snapshot: Snapshot, sessions: set[str], all_ray: bool
 ) -> None:
-    """A note that points at a dead cluster makes ray.init(address="auto") hang."""
+    """Mark its sessions for `clean`, and drop the note that would make address="auto" hang."""
     claim = session.claim(node)
     in_use = ownership.sessions(ownership.all_ray(snapshot))
+    marks = "" if all_ray else mark_script(sessions, session.spec.identity)
     if (all_ray or claim.is_head_address(snapshot.last_address)) and snapshot.last_address:
         sessions = sessions | {snapshot.last_session}
-    script = "".join(
+    script = marks + "".join(
         f"cd {quoting.quote(dirname(folder))} && [ session_latest -ef {quoting.quote(folder)} ]"
         " && rm -f ray_current_cluster\n"
         for folder in sessions - in_use

@@ -7,9 +7,19 @@ from sshcluster.config import commands, hosts
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import local_path, parsed, read_nodes
 from sshcluster.errors import ConfigError
-from sshcluster.model import ClusterSpec, Mount, NodeSpec, RetryPolicy, SshOptions, Timeouts, fold
+from sshcluster.model import (
+    ClusterSpec,
+    Mount,
+    NodeSpec,
+    RetryPolicy,
+    SshOptions,
+    Timeouts,
+    WatchPolicy,
+    fold,
+)
 
 DEFAULT_PORT = 6379
+DEFAULT_LOG_BUDGET_MB = 2000
 MIN_PINNED_PORTS = 20
 
 
@@ -73,6 +83,8 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
         ),
         retry=RetryPolicy(**own.get("retry", {})),
         timeouts=Timeouts(**own.get("timeouts", {})),
+        watch=WatchPolicy(**own.get("watch", {})),
+        log_budget=own.get("log_budget_mb", DEFAULT_LOG_BUDGET_MB) * 1_000_000,
         warnings=fold(document.findings),
     )
 

@@ -22,6 +22,8 @@ class Process:
     started: int = 0  # with the pid, this names one process for good
     frozen: bool = False
     threads: int = 1
+    cpu_seconds: float = 0  # with those of the children it has reaped
+    ready_seconds: float = 0  # that its main thread ran, or waited for a CPU
     env: Mapping[str, str] = field(default_factory=dict)  # only the variables that mark it
     outputs: tuple[str, ...] = ()  # where its stdout and stderr go
     sockets: frozenset[int] = frozenset()
@@ -52,6 +54,7 @@ class Snapshot:
     own_pid: int = 0
     uid: int = 0
     now: int = 0
+    uptime: float = 0
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
 
@@ -87,6 +90,7 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
         own_pid=int(other["self"]),
         uid=int(other["uid"]),
         now=int(other["now"]),
+        uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
         last_session=other["last-session"],
     )
@@ -106,6 +110,8 @@ def _process(pid: int, files: dict[str, list[str]]) -> Process | None:
         parent=int(parent),
         session=int(session),
         started=int(fields[15]),
+        cpu_seconds=sum(map(int, fields[7:11])) / 100,
+        ready_seconds=sum(map(int, "".join(files["schedstat"]).split()[:2])) / 1e9,
         threads=int(fields[13]),
         frozen=state in "Tt",
         env=dict(variable.partition("=")[::2] for variable in files["environ"]),

@@ -32,6 +32,27 @@ class RayNode:
     address: str
     port: int
     resources: Mapping[str, float]
+    free: Mapping[str, float] | None
+    death_reason: str
+    socket: str
+
+    @property
+    def generation(self) -> int:
+        """Each raylet of a session on one host gets the next socket: raylet, raylet.1, ..."""
+        suffix = self.socket.rpartition(".")[2]
+        return int(suffix) if suffix.isdecimal() else 0
+
+    def reserved(self, resource: str) -> float | None:
+        if self.free is None:
+            return None
+        return max(0.0, self.resources.get(resource, 0) - self.free.get(resource, 0))
+
+
+@dataclass(frozen=True)
+class Driver:
+    description: str
+    pid: int | None = None
+    address: str | None = None
 
 
 def python_of(raylet: Process) -> str:
@@ -71,23 +92,17 @@ class Prover:
         answer = self._ask("about")
         return answer["version"], answer["checks_tokens"]
 
-    def nodes(self) -> list[RayNode]:
-        return [
-            RayNode(
-                n["NodeID"],
-                n["Alive"],
-                n["NodeManagerAddress"],
-                n["NodeManagerPort"],
-                n["Resources"],
-            )
-            for n in self._ask("nodes")
-        ]
+    def nodes(self, with_use: bool = False) -> list[RayNode]:
+        return [RayNode(**node) for node in self._ask("nodes", with_use)]
+
+    def drain(self, node_id: str) -> bool:
+        return bool(self._ask("drain", node_id))
 
     def runs_task(self, node_id: str, seconds: float) -> bool:
         return bool(self._ask("task", node_id, seconds, extra=seconds))
 
-    def jobs(self) -> list[str]:
-        return list(self._ask("jobs"))
+    def jobs(self) -> list[Driver]:
+        return [Driver(**job) for job in self._ask("jobs")]
 
     def _hear(self, line: str) -> None:
         if reply := source.answer([line]):

@@ -10,31 +10,25 @@ from tests.lab.terminal import Terminal
 ROOT = Path(__file__).parents[2]
 
 
-def node_ids(cluster):
-    return {name: node["NodeID"] for name, node in cluster.judge().items()}
-
-
 def test_status_and_repair(lab):
     cluster = Cluster(lab, workers=2)
     assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
     partial = cluster.run("up", "--max-workers", "1")
     assert partial.by_host("state") == {"head": "joined", "w1": "joined", "w2": "spare"}
-    before = node_ids(cluster)
+    before = cluster.node_ids()
     assert list(before) == ["head", "w1"]
-    cluster.run("status", "--max-workers", "1")
     cluster.run("status", "--min-workers", "1", code=3)
     assert cluster.run("status", code=1).findings() == {"not-running": ["w2"]}
 
     cluster.run("up", "--no-restart")
-    whole = node_ids(cluster)
+    whole = cluster.node_ids()
     assert list(whole) == cluster.names
     assert before.items() <= whole.items()
-    cluster.run("status")
 
     lab["w1"].sh(f"kill -KILL {lab['w1'].pids('raylet')[0]}")
     assert cluster.run("status", code=1).by_host("state")["w1"] != "joined"
     cluster.run("up", "--no-restart")
-    assert [name for name, new in node_ids(cluster).items() if new != whole[name]] == ["w1"]
+    assert [name for name, new in cluster.node_ids().items() if new != whole[name]] == ["w1"]
 
     raylets = cluster.raylets()
     plan = cluster.run("up", "--dry-run").by_host("plan")
@@ -49,7 +43,7 @@ def test_status_and_repair(lab):
     assert cluster.raylets() == raylets
 
     cluster.run("down", "--workers-only")
-    assert node_ids(cluster) == {"head": whole["head"]}
+    assert cluster.node_ids() == {"head": whole["head"]}
     assert leftovers(lab["w1"]) == leftovers(lab["w2"]) == {}
 
 

@@ -57,6 +57,24 @@ class Run:
 
         poll(seen, repr(text), 180)
 
+    def events(self):
+        """What `watch --json` has said so far, as (event, host)."""
+        lines = self.stdout.splitlines()[: self.stdout.count("\n")]
+        return [(each["event"], each["host"]) for each in map(json.loads, lines)]
+
+    def wait_for_event(self, event, host=None, count=1):
+        def seen():
+            ended = self.process.poll() is not None
+            enough = self.events().count((event, host)) >= count
+            assert enough or not ended, f"ended without {event} {host}:\n{self.stdout}{self.stderr}"
+            return enough
+
+        try:
+            poll(seen, f"{event} {host}", 180)
+        except AssertionError:
+            print(*(line[line.find('"time"') :] for line in self.stdout.splitlines()), sep="\n")
+            raise
+
     def signal(self, number):
         os.kill(first_child(self.process.pid), number)
 
@@ -157,6 +175,9 @@ class Cluster:
         nodes = self.judge(**how)
         assert list(nodes) == sorted(self.names)
         return nodes
+
+    def node_ids(self):
+        return {name: node["NodeID"] for name, node in self.judge().items()}
 
     def raylets(self):
         return {host.name: host.pids("raylet", self.user) for host in self.hosts}

@@ -38,6 +38,7 @@ def fault(severity, check, hosts, says, stand_in=False):
         FAULTS.append(
             Fault(plant.__name__, severity, check, tuple(hosts.split()), says, plant, stand_in)
         )
+        return plant
 
     return register
 
@@ -279,6 +280,12 @@ def temp_dir_is_shared(cluster):
 @fault("warning", "shm", "w1", "/dev/shm has 67 MB, and the object store is 80 MB")
 def shm_is_small(cluster):
     as_root(cluster, "w1", "mount -o remount,size=64m /dev/shm")
+
+
+@fault("error", "shm", "w1", "/dev/shm has 67 MB, and the object store is 10.1 GB")
+def shm_is_far_too_small(cluster):
+    shm_is_small(cluster)
+    add_flags(cluster, "w1", "--object-store-memory=10100000000")
 
 
 # Host

@@ -49,11 +49,39 @@ def about() -> dict[str, Any]:
     return {"version": ray.__version__, "checks_tokens": is_token_auth_enabled()}
 
 
-def nodes() -> list[dict[str, Any]]:
+def nodes(with_use: bool) -> list[dict[str, Any]]:
     import ray
 
-    keys = ("NodeID", "Alive", "NodeManagerAddress", "NodeManagerPort", "Resources")
-    return [{key: node[key] for key in keys} for node in ray.nodes()]
+    state = ray._private.state.state
+    free_now = (
+        getattr(state, "available_resources_per_node", None) or state._available_resources_per_node
+    )
+    free = free_now() if with_use else {}
+    return [
+        {
+            "node_id": node["NodeID"],
+            "alive": node["Alive"],
+            "address": node["NodeManagerAddress"],
+            "port": node["NodeManagerPort"],
+            "resources": node["Resources"],
+            "free": free.get(node["NodeID"]),
+            "death_reason": node.get("DeathReasonMessage") or "",
+            "socket": node["RayletSocketName"],
+        }
+        for node in ray.nodes()
+    ]
+
+
+def drain(node_id: str) -> bool:
+    import ray
+    from ray.core.generated import autoscaler_pb2
+
+    request = (node_id, autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION, "stopped by sshcluster")
+    client = ray._private.worker.global_worker.gcs_client
+    try:
+        return bool(client.drain_node(*request, 0)[0])
+    except TypeError:  # older releases take no deadline
+        return bool(client.drain_node(*request))
 
 
 def task(node_id: str, seconds: float) -> bool:
@@ -77,29 +105,36 @@ def task(node_id: str, seconds: float) -> bool:
     return bool(where == node_id and len(payload) == RESULT_BYTES)
 
 
-def jobs() -> list[str]:
+def jobs() -> list[dict[str, Any]]:
     import ray
 
-    found = []
+    found = {}
     for job in ray._private.state.jobs():
         config = job.get("Config") or {}
         ours = NAMESPACE in job["Entrypoint"]
         rays_own = re.search(r"^ray::|^ray-dashboard|/ray/dashboard/", job["Entrypoint"])
-        submitted = "job_submission_id" in (config.get("metadata") or {})
-        if not (job["IsDead"] or ours or rays_own or submitted):
+        submission = (config.get("metadata") or {}).get("job_submission_id")
+        if not (job["IsDead"] or ours or rays_own):
             where = f"pid {job['DriverPid']} on {job['DriverIPAddress']}"
-            found.append(f"{job['Entrypoint'][:200] or 'a driver'} ({where})")
+            name = (
+                f"submitted job {submission}"
+                if submission
+                else job["Entrypoint"][:200] or "a driver"
+            )
+            about = {"pid": job["DriverPid"], "address": job["DriverIPAddress"]}
+            found[submission or job["JobID"]] = {"description": f"{name} ({where})", **about}
     # A submitted job that has not called ray.init has no driver, only its supervisor.
     for actor in ray.util.list_named_actors(all_namespaces=True):
         if actor["name"].startswith(SUPERVISOR):
-            found.append(f"submitted job {actor['name'][len(SUPERVISOR) :]}")
+            submission = actor["name"][len(SUPERVISOR) :]
+            found.setdefault(submission, {"description": f"submitted job {submission}"})
         elif actor["name"] == "SERVE_CONTROLLER_ACTOR":
-            found.append("Ray Serve")
-    return found
+            found["serve"] = {"description": "Ray Serve"}
+    return list(found.values())
 
 
 def serve(request: dict[str, Any]) -> None:
-    handlers: dict[str, Any] = {"about": about, "nodes": nodes, "task": task, "jobs": jobs}
+    handlers: dict[str, Any] = {each.__name__: each for each in (about, nodes, drain, task, jobs)}
     try:
         reply = {"value": handlers[request["what"]](*request["arguments"])}
     except Exception as error:

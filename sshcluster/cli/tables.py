@@ -1,0 +1,81 @@
+"""The table of nodes."""
+
+import click
+
+from sshcluster.model import NodeReport, Outcome, Report, State, Usage
+
+_COLOURS = {
+    State.JOINED: "green",
+    State.READY: "green",
+    State.FAILED: "red",
+    State.UNKNOWN: "yellow",
+}
+_LEGEND = (
+    "CPUS and GPUS: in use / reserved / there. FILES: the daemon that is nearest to its limit."
+)
+
+
+def node_table(report: Report) -> str:
+    """A column that would be empty is left out."""
+    detailed = any(node.usage for node in report.nodes)
+    rows = []
+    for node in report.nodes:
+        row = {"HOST": node.name, "ROLE": node.role, "STATE": node.state.value}
+        row["LAST STEP"] = node.step if report.outcome is Outcome.INTERRUPTED else ""
+        rows.append(row | (_usage_cells(node, node.usage) if detailed else _cells(node)))
+    names = [
+        name
+        for name in dict.fromkeys(n for row in rows for n in row)
+        if any(row.get(name) for row in rows)
+    ]
+    widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in names}
+    lines = [click.style("  ".join(name.ljust(widths[name]) for name in names).rstrip(), bold=True)]
+    for node, row in zip(report.nodes, rows, strict=True):
+        cells = {name: (row.get(name) or "-").ljust(widths[name]) for name in names}
+        cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(node.state))
+        lines.append("  ".join(cells.values()).rstrip())
+    return "\n".join(lines + [_LEGEND] * detailed)
+
+
+def _cells(node: NodeReport) -> dict[str, str]:
+    return {
+        "CPUS": "" if node.cpus is None else f"{node.cpus:g}",
+        "GPUS": "" if node.gpus is None else f"{node.gpus:g}",
+        "MEMORY": "" if node.memory is None else f"{node.memory / 2**30:.1f} GiB",
+        "ATTEMPTS": str(node.attempts),
+        "TIME": "" if node.seconds is None else f"{node.seconds:.1f} s",
+    }
+
+
+def _usage_cells(node: NodeReport, usage: Usage | None) -> dict[str, str]:
+    if usage is None:
+        return {}
+    fullest = max(usage.open_files.values(), key=lambda pair: pair[0] / pair[1], default=None)
+    has_gpus = node.gpus or usage.gpus_used is not None
+    return {
+        "UP": _duration(usage.uptime),
+        "CPUS": _counts(usage.cpus_used, usage.cpus_reserved, node.cpus),
+        "GPUS": _counts(usage.gpus_used, usage.gpus_reserved, node.gpus) if has_gpus else "",
+        "MEMORY": f"{_bytes(usage.memory_used)}/{_bytes(usage.memory_total)}",
+        "STORE": f"{_bytes(usage.store_used or 0)}/{_bytes(usage.store_total)}"
+        if usage.store_total
+        else "",
+        "TEMP FREE": _bytes(usage.temp_free),
+        "LOGS": _bytes(usage.log_bytes),
+        "FILES": f"{fullest[0]}/{fullest[1]}" if fullest else "",
+    }
+
+
+def _counts(*values: float | None) -> str:
+    return "/".join("?" if value is None else f"{round(value, 1):g}" for value in values)
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 2**30:.1f}G" if count >= 2**30 else f"{count / 2**20:.0f}M"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds:.0f}s"

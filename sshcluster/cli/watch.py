@@ -1,0 +1,160 @@
+"""`watch`: one line for each event, the user's hook, and a systemd unit."""
+
+import contextlib
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import click
+
+from sshcluster import quoting
+from sshcluster.cli import render
+from sshcluster.cli.loading import find_file, load_spec
+from sshcluster.cli.logs import RunLog
+from sshcluster.cluster.session import Session
+from sshcluster.cluster.watch import Surroundings, Watcher
+from sshcluster.config.cluster_file import Overrides, load
+from sshcluster.events import Event, Notice, Operator
+from sshcluster.model import ClusterSpec, Outcome, Report
+from sshcluster.remote import fanout
+
+HOOK_SECONDS = 60
+_UNIT = """\
+# Save as ~/.config/systemd/user/sshcluster-watch.service, then run:
+#   systemctl --user enable --now sshcluster-watch && loginctl enable-linger
+# `sshcluster down` ends it; start it again after the next `up`. It needs a key with no passphrase.
+[Unit]
+Description=Keep a Ray cluster whole
+
+[Service]
+WorkingDirectory={folder}
+ExecStart={command}
+Restart=on-failure
+RestartSec=30
+RestartPreventExitStatus=2
+SuccessExitStatus=130
+# Ray may have been started on this very machine, and has to outlive the watch.
+KillMode=process
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def watch(
+    file: str | None,
+    as_json: bool,
+    verbose: int,
+    restart_head: bool,
+    on_event: str | None,
+    print_unit: bool,
+    **overriding: str | None,
+) -> Outcome:
+    path, overrides = os.path.abspath(find_file(file)), Overrides(overriding["cluster_name"])
+    stamp = _stamp(path)
+    first = load_spec(path, as_json, overrides)
+    if first is None:
+        return Outcome.BAD_INPUT
+    if print_unit:
+        flags = ["--json"] * as_json + ["--restart-head"] * restart_head
+        named = {"--on-event": on_event, "--cluster-name": overrides.cluster_name}
+        flags += [f"{flag}={value}" for flag, value in named.items() if value]
+        command = quoting.for_systemd([sys.executable, "-m", "sshcluster", "watch", path, *flags])
+        click.echo(_UNIT.format(folder=os.getcwd().replace("%", "%%"), command=command), nl=False)
+        return Outcome.OK
+    render.show_findings(first.warnings)
+    announcer = _Announcer(as_json)
+
+    def with_flags(spec: ClusterSpec) -> ClusterSpec:
+        announcer.hook = on_event or spec.watch.on_event
+        return replace(
+            spec, watch=replace(spec.watch, restart_head=restart_head or spec.watch.restart_head)
+        )
+
+    def reload() -> ClusterSpec | None:
+        nonlocal stamp
+        before, stamp = stamp, _stamp(path)
+        return None if stamp == before else with_flags(load(path, overrides))
+
+    def run(spec: ClusterSpec, command: Callable[[Session], Outcome]) -> Report:
+        log = RunLog("repair")
+
+        def emit(event: Event) -> None:
+            log.write(event)
+            if verbose:
+                click.echo(f"{event.host}  {event.text}", err=True)
+
+        report = Session(spec, Operator(emit)).conclude(command)
+        log.write_findings(report.findings)
+        return report
+
+    outcome = Watcher(with_flags(first), Surroundings(reload, run, announcer.announce)).run()
+    if outcome is Outcome.OK:
+        announcer.finish()
+    return outcome
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        about = os.stat(path)
+        return about.st_mtime_ns, about.st_size
+    return None
+
+
+class _Announcer:
+    """The hook runs in order and off the watch's own path: a stuck mail server delays no repair."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.hook: str | None = None
+        self._as_json = as_json
+        self._printing = threading.Lock()
+        self._waiting: queue.Queue[tuple[str, Notice]] = queue.Queue(maxsize=1000)
+        fanout.background(self._call_hooks)
+
+    def announce(self, notice: Notice) -> None:
+        now, message = time.strftime("%Y-%m-%dT%H:%M:%S%z"), " ".join(notice.message.split())
+        with self._printing, contextlib.suppress(OSError):
+            if self._as_json:
+                render.show_json(
+                    notice.report, time=now, event=notice.event, host=notice.host, message=message
+                )
+            else:
+                click.echo(
+                    f"{now} {notice.event} {f'{notice.host}: ' if notice.host else ''}{message}"
+                )
+        if self.hook:
+            with contextlib.suppress(queue.Full):
+                self._waiting.put_nowait((self.hook, notice))
+
+    def finish(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            fanout.within(HOOK_SECONDS, self._waiting.join)
+
+    def _call_hooks(self) -> None:
+        while True:
+            hook, notice = self._waiting.get()
+            variables = {
+                "SSHCLUSTER_EVENT": notice.event,
+                "SSHCLUSTER_EVENT_CLUSTER": notice.report.cluster or "",
+                "SSHCLUSTER_EVENT_HOST": notice.host or "",
+                "SSHCLUSTER_EVENT_MESSAGE": notice.message,
+            }
+            try:
+                subprocess.run(
+                    hook,
+                    shell=True,
+                    env=os.environ | variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=sys.stderr,
+                    timeout=HOOK_SECONDS,
+                    check=True,
+                )
+            except (subprocess.SubprocessError, OSError) as error:
+                with contextlib.suppress(OSError):
+                    click.echo(f"warning: the --on-event command failed: {error}", err=True)
+            self._waiting.task_done()

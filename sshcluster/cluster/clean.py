@@ -1,0 +1,94 @@
+"""`clean`: keep this cluster's Ray logs on each node within a budget, oldest first."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from posixpath import dirname
+
+from sshcluster.checks.subject import size
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.rehearse import read_environment
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.model import Outcome
+from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
+
+# In a running session: a log that is named after a process, or one that Ray has moved on from.
+_OF_A_PROCESS = re.compile(
+    r"(?:.*/)?(?:worker-|python-core-|io-worker-|event_CORE_WORKER).*?[-_](\d+)(?:\.\d+)?\.\w+(?:\.\d+)?"
+)
+_SUPERSEDED = re.compile(r"old/.*|.*\.\d+|.*\.\d+\.(?:out|err|log)")
+_SETTLED_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Tidied:
+    files: int
+    freed: int
+    left: int
+
+    def describe(self, verb: str) -> str:
+        return f"{verb} {self.files} log files ({size(self.freed)}), leaving {size(self.left)}"
+
+
+def clean(session: Session, budget: int, dry_run: bool) -> Outcome:
+    reached = session.connect(session.nodes, ONCE)
+    # The start commands may name a temp dir, and with Ray down nothing else says so.
+    session.step("clean", reached, lambda node: read_environment(session, node, True), ONCE)
+    temp_dirs = {node.environment.temp_dir for node in reached if node.environment}
+
+    def work(node: Node) -> None:
+        result = tidy(session, node, budget, dry_run, temp_dirs)
+        node.update(plan=(result.describe("would remove" if dry_run else "removed"),))
+
+    session.step("clean", reached, work, ONCE)
+    return Outcome.FAILED if any(node.failed for node in session.nodes) else Outcome.OK
+
+
+def tidy(
+    session: Session,
+    node: Node,
+    budget: int,
+    dry_run: bool = False,
+    temp_dirs: Collection[str] = (),
+) -> Tidied:
+    shell = node.runtime.current()
+    if shell is None:
+        return Tidied(0, 0, 0)
+    snapshot, ours = session.observe(node)
+    running = ownership.sessions(ours)
+    found = list_sessions(shell, {*temp_dirs, *map(dirname, running)}, node.timeouts.probe)
+    folders = [folder for folder in found if folder.owner == session.spec.identity]
+    doomed = over_budget(folders, {process.pid for process in snapshot.processes}, budget)
+    for folder in folders if not dry_run else ():
+        if names := [log.name for path, log in doomed if path == folder.path]:
+            remove_logs(shell, folder, names, node.timeouts.probe)
+    freed = sum(log.size for _, log in doomed)
+    return Tidied(len(doomed), freed, sum(log.size for f in folders for log in f.logs) - freed)
+
+
+def over_budget(
+    folders: Sequence[SessionFolder], pids: Collection[int], budget: int
+) -> list[tuple[str, LogFile]]:
+    """The oldest logs that may go, as many as it takes."""
+    excess = sum(log.size for folder in folders for log in folder.logs) - budget
+    candidates = [(f.path, log) for f in folders for log in f.logs if _may_go(log, f.in_use, pids)]
+    doomed = []
+    for path, log in sorted(candidates, key=lambda pair: -pair[1].age):
+        if excess <= 0:
+            break
+        doomed.append((path, log))
+        excess -= log.size
+    return doomed
+
+
+def _may_go(log: LogFile, session_in_use: bool, pids: Collection[int]) -> bool:
+    if log.is_open or log.name.startswith("job-driver-"):  # what a submitted job printed
+        return False
+    if not session_in_use:
+        return True
+    if log.age < _SETTLED_SECONDS:
+        return False
+    if process := _OF_A_PROCESS.fullmatch(log.name):
+        return int(process[1]) not in pids
+    return bool(_SUPERSEDED.fullmatch(log.name))

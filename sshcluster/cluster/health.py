@@ -1,0 +1,62 @@
+"""A quick look at a running node for `watch`. It runs no task, so a busy node never looks dead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sshcluster.cluster import intent, ownership
+from sshcluster.cluster.intent import Intent
+from sshcluster.cluster.join import match_listing
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.errors import HostError
+from sshcluster.probes.prover import RayNode
+
+Kind = Literal["healthy", "suspect", "dead", "unknown", "out", "down"]
+
+
+@dataclass(frozen=True)
+class Health:
+    kind: Kind  # "suspect" becomes "dead" when it is seen twice running
+    reason: str = ""
+    node_id: str | None = None
+    listing: Sequence[RayNode] = ()  # the head's answer
+    intent: Intent = Intent()  # noqa: RUF009 - frozen
+
+
+def look_at_head(session: Session) -> Health:
+    head = session.head
+    try:
+        session.greet(head)
+        wanted = intent.read(session, head)
+        if wanted.down:
+            return Health("down")
+        daemons = {process.name: process for process in session.observe(head)[1]}
+        for name in ("gcs_server", "raylet"):
+            if name not in daemons or daemons[name].frozen:
+                session.drop_prover()
+                state = "frozen" if name in daemons else "not running"
+                return Health("suspect", f"its {name} is {state}", intent=wanted)
+        return Health("healthy", listing=session.prover().nodes(), intent=wanted)
+    except HostError as error:
+        return Health("unknown", error.message)
+
+
+def look_at_worker(session: Session, node: Node, head: Health) -> Health:
+    try:
+        if head.intent.excludes(node):
+            return Health("out")
+        session.greet(node)
+        snapshot, ours = session.observe(node)
+        raylets = ownership.raylets(ours)
+        if not raylets and (own := intent.read(session, node)).excludes(node):
+            return Health("down" if own.down else "out")
+    except HostError as error:
+        return Health("unknown", error.message)
+    if not raylets:
+        return Health("dead", "its raylet is not running")
+    if raylets[0].frozen:
+        return Health("suspect", "its raylet is frozen")
+    if listed := match_listing(snapshot, raylets[0], head.listing)[0]:
+        return Health("healthy", node_id=listed[0].node_id)
+    return Health("suspect", "Ray does not list it as alive")

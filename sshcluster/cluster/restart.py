@@ -1,0 +1,78 @@
+"""`restart`: stop and rejoin some workers, and leave the others alone. `watch` repairs with it."""
+
+from collections.abc import Sequence
+
+from sshcluster.cluster import intent, roster
+from sshcluster.cluster.drain import drain
+from sshcluster.cluster.intent import Intent
+from sshcluster.cluster.join import find_healthy, prove
+from sshcluster.cluster.lock import ClusterLock
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.preflight import preflight
+from sshcluster.cluster.provision import Provisioning, provision
+from sshcluster.cluster.session import Session, sound
+from sshcluster.cluster.start import start_workers
+from sshcluster.cluster.status import learn_port
+from sshcluster.cluster.stop import retire
+from sshcluster.cluster.tokens import share_token
+from sshcluster.errors import AbortError
+from sshcluster.model import Outcome, State
+
+
+def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcome:
+    workers, lock = _take_hold(session, hosts, "restart")
+    wanted = intent.read(session, session.head)
+    intent.write(session, session.head, Intent(out=wanted.out - {node.name for node in workers}))
+    session.step("lock", workers, lambda node: intent.write(session, node, Intent()))
+    _rejoin(session, workers, lock, drain_first)
+    return _outcome(session)
+
+
+def repair(session: Session, hosts: Sequence[str]) -> Outcome:
+    """Everything is looked at again under the lock: a person may have acted meanwhile."""
+    workers, lock = _take_hold(session, hosts, "watch")
+    wanted = intent.read(session, session.head)
+    retire(session, roster.connect_removed(session), head_stays=True)
+    allowed: list[Node] = []
+
+    def consult(node: Node) -> None:
+        if not (wanted.excludes(node) or intent.read(session, node).excludes(node)):
+            allowed.append(node)
+
+    session.step("status", workers, consult)
+    find_healthy(session, allowed)
+    _rejoin(session, [n for n in sound(allowed) if n.report.state is not State.JOINED], lock, False)
+    return _outcome(session)
+
+
+def _take_hold(
+    session: Session, hosts: Sequence[str], command: str
+) -> tuple[list[Node], ClusterLock]:
+    head = session.head
+    session.focus(hosts)
+    reached = session.connect(session.nodes)
+    if head not in reached:
+        raise AbortError
+    lock = ClusterLock(session, command)
+    session.on_head("lock", lock.hold)
+    learn_port(session)
+    session.on_head("status", lambda: prove(session, head, settled=True))
+    session.head_address = head.report.address
+    return reached[1:], lock
+
+
+def _rejoin(session: Session, workers: list[Node], lock: ClusterLock, drain_first: bool) -> None:
+    if workers:
+        provision(session, workers, Provisioning())
+        # The head is at work: it is measured for comparison, and its own faults only warn.
+        with session.optional([session.head]):
+            preflight(session, [session.head, *sound(workers)], setup_has_run=True)
+        share_token(session, sound(workers))
+        session.on_head("lock", lock.hold)
+    roster.remember(session, head_stays=True)
+    session.step("drain", sound(workers) if drain_first else [], lambda node: drain(session, node))
+    start_workers(session, sound(workers))
+
+
+def _outcome(session: Session) -> Outcome:
+    return Outcome.FAILED if any(node.failed for node in session.workers) else Outcome.OK

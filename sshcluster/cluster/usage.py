@@ -1,0 +1,100 @@
+"""What each node's Ray has reserved, against what it really uses."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sshcluster.checks import insight
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.model import Usage
+from sshcluster.probes import source
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.prover import Driver, RayNode
+from sshcluster.remote import fanout
+
+SAMPLE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Sample:
+    before: Snapshot
+    after: Snapshot
+
+    def load(self, process: Process) -> float:
+        """CPUs' worth of time that it ran, or was ready to: a crowded host hides no demand."""
+        earlier = next(
+            (
+                p
+                for p in self.before.processes
+                if (p.pid, p.started) == (process.pid, process.started)
+            ),
+            None,
+        )
+        ran, ready = (earlier.cpu_seconds, earlier.ready_seconds) if earlier else (0, 0)
+        seconds = max(process.cpu_seconds - ran, process.ready_seconds - ready)
+        return seconds / max(0.01, self.after.uptime - self.before.uptime)
+
+
+def measure_usage(
+    session: Session, nodes: Sequence[Node], listing: Sequence[RayNode], drivers: Sequence[Driver]
+) -> None:
+    by_id = {listed.node_id: listed for listed in listing}
+    driver_loads: list[tuple[Node, Driver, float]] = []
+
+    def measure(node: Node) -> None:
+        before, running = session.observe(node)
+        if not ownership.raylets(running):
+            return
+        time.sleep(SAMPLE_SECONDS)
+        after, ours = session.observe(node)
+        sample = _Sample(before, after)
+        node.update(usage=_usage(node, sample, ours, by_id.get(node.report.node_id or "")))
+        here = {driver.pid: driver for driver in drivers if driver.address == node.report.address}
+        driver_loads.extend(
+            (node, here[p.pid], sample.load(p)) for p in after.processes if p.pid in here
+        )
+
+    def try_to_measure(node: Node) -> None:
+        with session.tolerating(node):
+            measure(node)
+
+    fanout.each(nodes, try_to_measure)
+    reports = [node.report for node in nodes]
+    busiest = [(node.name, driver.description, load) for node, driver, load in driver_loads]
+    for finding in insight.conclusions(reports, busiest, session.spec.log_budget):
+        session.note(finding)
+
+
+def _usage(
+    node: Node, sample: _Sample, ours: list[Process], listed: RayNode | None
+) -> Usage | None:
+    shell, raylets = node.runtime.current(), ownership.raylets(ours)
+    if not (shell and raylets):
+        return None
+    daemons = [process.pid for process in ours if process.name in ("raylet", "gcs_server")]
+    script = source.bash("usage.sh", min(ownership.sessions(raylets), default=""), *daemons)
+    records = source.records(shell.run(script, node.timeouts.probe).output)
+    numbers = {key: [int(n) for n in re.findall(r"\d+", value)] for key, value in records}
+    total, available = (1024 * n for n in numbers["memory"])
+    files = (value.split() for key, value in records if key == "files")
+    return Usage(
+        uptime=round(sample.after.uptime - raylets[0].started / 100),
+        cpus_used=round(sum(map(sample.load, ownership.doing_work(ours))), 2),
+        gpus_used=sum(numbers["gpus"]) / 100
+        if re.fullmatch(r"[\d\s]+", dict(records)["gpus"])
+        else None,
+        memory_used=total - available,
+        memory_total=total,
+        temp_free=sum(numbers["free"]),
+        log_bytes=sum(numbers["logs"]),
+        open_files={
+            name: (int(count), int(limit)) for name, count, limit in files if limit.isdecimal()
+        },
+        cpus_reserved=listed.reserved("CPU") if listed else None,
+        gpus_reserved=listed.reserved("GPU") if listed else None,
+        store_used=listed.reserved("object_store_memory") if listed else None,
+        store_total=listed.resources.get("object_store_memory") if listed else None,
+    )

@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# remove_logs.sh SESSION running|ended LOG...
+# Of a session that has ended, Ray's own small files go too, and the folder if that empties it.
+cd -- "$1" || exit
+session=$1 state=$2
+shift 2
+(($# == 0)) || printf 'logs/%s\0' "$@" | xargs -0 rm -f -- || exit
+[[ $state == ended && -z $(find logs -type f ! -name 'job-driver-*' -print -quit) ]] || exit 0
+rm -rf sockets metrics ./*.json ./*.lock ./*_port_*
+find . -mindepth 1 -type d -empty -delete
+if [[ $(ls -A) == sshcluster ]]; then rm sshcluster && rmdir -- "$session"; fi

@@ -1,0 +1,66 @@
+"""The log files in Ray's session folders on a node."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sshcluster import quoting
+from sshcluster.errors import HostError
+from sshcluster.probes import source
+from sshcluster.remote.shell import Shell
+
+MARK = "sshcluster"  # a file in the session's folder that names its cluster
+
+
+@dataclass(frozen=True)
+class LogFile:
+    name: str  # under logs/
+    age: float
+    size: int
+    is_open: bool
+
+
+@dataclass
+class SessionFolder:
+    path: str
+    owner: str = ""
+    in_use: bool = False
+    logs: list[LogFile] = field(default_factory=list)
+
+
+def mark_script(folders: Iterable[str], identity: str) -> str:
+    return "".join(
+        f"printf %s {quoting.quote(identity)} >{quoting.quote(f'{f}/{MARK}')}\n" for f in folders
+    )
+
+
+def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> list[SessionFolder]:
+    records = source.records(shell.run(source.bash("session_files.sh", *temp_dirs), timeout).output)
+    open_files = {value for key, value in records if key == "open"}
+    now = next((int(value) for key, value in records if key == "now"), None)
+    if now is None:
+        raise HostError("clean", "its log folders could not be listed", "Run this again.")
+    folders: list[SessionFolder] = []
+    for key, value in records:
+        if key == "session":
+            folders.append(
+                SessionFolder(value, in_use=any(f.startswith(value + "/") for f in open_files))
+            )
+        elif key == "owner":
+            folders[-1].owner = value
+        elif key == "file":
+            changed, blocks, name = value.split(" ", 2)
+            is_open = f"{folders[-1].path}/logs/{name}" in open_files
+            # An empty file still costs an inode, and Ray's log monitor a look.
+            folders[-1].logs.append(
+                LogFile(name, now - float(changed), max(4096, 512 * int(blocks)), is_open)
+            )
+    return folders
+
+
+def remove_logs(shell: Shell, folder: SessionFolder, names: Iterable[str], timeout: float) -> None:
+    state = "running" if folder.in_use else "ended"
+    result = shell.run(source.bash("remove_logs.sh", folder.path, state, *names), timeout)
+    if result.status:
+        raise HostError(
+            "clean", "old logs could not be removed", "Check their permissions.", result.lines[:3]
+        )
