@@ -22,11 +22,15 @@ def lacks_ray(output: list[str]) -> bool:
 
 
 def not_rehearsed(host: str) -> Finding:
-    message = (
-        "its start command takes a branch without `ray start`, so its environment was not checked"
-    )
-    fix = "Call `ray start` unconditionally: sshcluster has always stopped the old Ray by then."
+    message = "its environment was not checked: a wrapper, a branch or an install stands before Ray"
+    fix = "Install in setup_commands, and call the environment's own `ray start` unconditionally."
     return Finding("environment", "warning", (host,), message, fix)
+
+
+def hijacked_shell(host: str) -> Finding:
+    message = "`bash --login -i -c COMMAND` ends without running the command"
+    fix = 'In ~/.bashrc and ~/.profile, guard `exec` and `exit`: [ -z "$BASH_EXECUTION_STRING" ].'
+    return Finding("environment", "error", (host,), message, fix)
 
 
 def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -> Finding:

@@ -1,6 +1,6 @@
 """GPUs, logind and the clock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sshcluster.checks.subject import Subject, is_true
 from sshcluster.model import Finding
@@ -59,3 +59,19 @@ def check_clock(node: Subject, head: Subject) -> Iterator[Finding]:
             "timelines in order"
         )
         yield node.warning("clock", message, "Run `sudo timedatectl set-ntp true` on both.")
+
+
+def check_neighbours(
+    host: str, others: Sequence[str], name: str, is_replaced: bool
+) -> Iterator[Finding]:
+    """`others` are the Ray clusters that run where this one's would, and are not this one."""
+    for other in others:
+        if is_replaced:
+            message = f"another Ray cluster ({other}) runs in the container that would be replaced"
+            yield Finding(
+                "other-cluster", "error", (host,), message, "Choose another container_name."
+            )
+        elif other.rpartition("@")[0] == name:
+            message = f"a cluster of the same name, with another head or port, runs here ({other})"
+            fix = "If that is this cluster before an edit, pass --all-ray. If not, rename one."
+            yield Finding("other-cluster", "warning", (host,), message, fix)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sshcluster.cluster import intent, ownership, roster
+from sshcluster.cluster import intent, roster
 from sshcluster.cluster.drain import drain
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.jobs import confirm_losing_jobs
@@ -10,8 +10,8 @@ from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.status import learn_port
-from sshcluster.cluster.stop import plan_stop, stop_ray
-from sshcluster.model import Finding, Outcome
+from sshcluster.cluster.stop import plan_stop, shut_down
+from sshcluster.model import Outcome
 
 # A host that is off should not keep the user waiting as long as `up` would wait for it.
 _PATIENCE_SECONDS = 10
@@ -52,13 +52,7 @@ def down(session: Session, options: DownOptions) -> Outcome:
             return
         if options.hosts and options.drain and head.facts:
             drain(session, node)
-        node.say("stopping Ray")
-        snapshot = stop_ray(session, node, head_stays, options.all_ray)
-        node.runtime.shut_down()
-        for other in ownership.other_clusters(snapshot, session.claim(node)):
-            message = f"another Ray cluster ({other}) is still running here"
-            fix = "If it should go too, use its own file or name, or pass --all-ray."
-            session.note(Finding("other-cluster", "warning", (node.name,), message, fix, "stop"))
+        shut_down(session, node, head_stays, options.all_ray)
         node.say("stopped")
 
     # The head first: an autoscaler left by `ray up` would start the workers again.

@@ -72,7 +72,9 @@ def doing_work(processes: Iterable[Process]) -> list[Process]:
 def _is_machinery(process: Process) -> bool:
     title = "".join(process.argv[:1])
     return (
-        title.startswith("ray-dashboard") or title.endswith("Agent") or PROCESS_NAME in process.argv
+        title.startswith(("ray-dashboard", "ray::IDLE"))
+        or title.endswith("Agent")
+        or PROCESS_NAME in process.argv
     )
 
 
@@ -142,7 +144,15 @@ def _belongs_elsewhere(process: Process, claim: Claim) -> bool:
         return False
     # The head may be spelt another way than when it was started; a different name is deliberate.
     renamed = identity.rpartition("@")[0] != claim.identity.rpartition("@")[0]
-    return renamed or (identity == claim.identity and host in claim.other_hosts)
+    # Where a variable sets the port, two clusters can share a marker.
+    port = process.option("--gcs_server_port") or split_address(_gcs_address(process))[1]
+    other_port = _is_daemon(process) and port and claim.port and str(port) != str(claim.port)
+    variable_port = not claim.identity.rpartition(":")[2].isdecimal()
+    return (
+        renamed
+        or bool(variable_port and other_port)
+        or (identity == claim.identity and host in claim.other_hosts)
+    )
 
 
 def _is_ours(process: Process, claim: Claim) -> bool:
@@ -159,7 +169,7 @@ def _is_ours(process: Process, claim: Claim) -> bool:
 
 def _is_other_cluster(process: Process, claim: Claim) -> bool:
     if _marks(process)[0] == claim.identity:
-        return False
+        return _marks(process)[1] not in claim.other_hosts and _belongs_elsewhere(process, claim)
     return _belongs_elsewhere(process, claim) or (
         process.name in _DAEMONS and not _is_ours(process, claim)
     )

@@ -78,7 +78,11 @@ def _measure(session: Session, node: Node, setup_has_run: bool) -> None:
     node.ray_threads = sum(process.threads for process in ours)
     node.other_threads = sum(process.threads for process in snapshot.processes) - node.ray_threads
     node.own_ports = {listener.port for listener in snapshot.listeners_of(ours)}
-    if node.runtime.current() is not node.host:
+    current = node.runtime.current()
+    others = ownership.other_clusters(snapshot, session.claim(node))
+    replaced = current is not node.runtime.upcoming()
+    findings += host.check_neighbours(node.name, others, session.spec.name, replaced)
+    if current is not node.host:
         snapshot = take_snapshot(node.host, node.timeouts.probe)
     node.taken_ports = {listener.port for listener in snapshot.listeners}
     if node.spec.interface and not node.address:

@@ -178,7 +178,12 @@ def _run_once(
         which = f"{kind} command {index + 1} of {len(entries)}"
         node.say(which)
         try:
-            result = node.run_entry(shell, entries[index], node.timeouts.setup, {})
+            result = node.run_entry(
+                shell,
+                entries[index],
+                node.timeouts.setup,
+                {"RAY_HEAD_IP": session.likely_head_address},
+            )
             if result.status == 0:
                 record.write(marks[: index + 1] + [_FINISHED] * (index + 1 == len(entries)))
         except (LinkLostError, CommandTimeoutError) as error:

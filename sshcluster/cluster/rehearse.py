@@ -1,10 +1,14 @@
 """Runs the start command with a probe in Ray's place, to see what Ray would see."""
 
-from sshcluster.checks import environment, head_address
+from dataclasses import replace
+
+from sshcluster.checks import environment
 from sshcluster.cluster import launch
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.config import commands
+from sshcluster.config.cluster_file import DEFAULT_PORT
+from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.errors import HostError
 from sshcluster.model import Finding
 from sshcluster.probes import source
@@ -23,23 +27,27 @@ def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[
         fix = "`sshcluster up` checks it before it stops anything."
         return [Finding("environment", "warning", (node.name,), message, fix)]
     findings = []
-    if rehearsal := commands.rehearsal(node.spec.start, probe_command()):
-        node.environment, result = _probe(session, node, shell, rehearsal)
+    if command := rehearsal(node.spec.start, probe_command()):
+        node.environment, result = _probe(session, node, shell, command)
         if node.environment:
             _learn_port(session, node, node.environment)
-            return []
-        if result.status or environment.lacks_ray(result.lines):
+            return [] if node.environment.is_rays else [environment.not_rehearsed(node.name)]
+        failed = result.status or environment.lacks_ray(result.lines)
+        if failed and not builds_own_environment(node.spec.start):
             findings.append(environment.activation_failure(node.spec, result.lines, setup_has_run))
         else:
             findings.append(environment.not_rehearsed(node.name))
-    plain, _ = _probe(session, node, shell, f"{probe_command()} ''")
-    node.environment = plain and plain.without_ray()
+    node.environment, result = _probe(session, node, shell, f"{probe_command()} ''")
+    if not (node.environment or result.status):
+        return [environment.hijacked_shell(node.name)]
+    if node.environment:
+        node.environment = replace(node.environment, is_rays=False, ray_version=None)
     return findings
 
 
 def _learn_port(session: Session, node: Node, found: Environment) -> None:
     if node.is_head and session.ray_port is None:
-        port = found.flags.get("--port", "")
+        port = found.flags.get("--port", str(DEFAULT_PORT))
         if not port.isdecimal() or not int(port):
             raise HostError(
                 "head-port", f"--port comes out as {port!r}", "Set that variable on the head."
@@ -50,7 +58,7 @@ def _learn_port(session: Session, node: Node, found: Environment) -> None:
 def _probe(
     session: Session, node: Node, shell: Shell, command: str
 ) -> tuple[Environment | None, Result]:
-    variables = launch.variables(session.spec, node.spec, _likely_head_address(session))
+    variables = launch.variables(session.spec, node.spec, session.likely_head_address)
     script = in_login_shell(
         commands.activated(node.spec, command), {**variables, **node.spec.env}, _PRELUDE
     )
@@ -61,11 +69,7 @@ def _probe(
     for line in result.lines:
         if source.ANSWER not in line:
             node.log(line)
-    node.log(f"found: {found}")
+    if found:  # its flags and variables may hold passwords
+        node.log(f"Ray {found.ray_version}, Python {found.python_version} at {found.python}")
+        node.log(str(found.machine))
     return found, result
-
-
-def _likely_head_address(session: Session) -> str:
-    facts = session.head.facts
-    found = head_address.candidates(facts, [session.spec.head_name]) if facts else []
-    return session.spec.head.address or next(iter(found), session.spec.head_name)

@@ -29,6 +29,14 @@ def connect_removed(session: Session) -> list[Node]:
     removed = [session.add_node(spec) for spec in specs if spec.name not in listed]
     with session.optional(removed):
         session.connect(removed)
+    # One that is still listed, under another spelling, has not left.
+    others = [node for node in session.listed if removed and node not in session.nodes]
+    with session.optional(others):
+        session.connect(others)
+    machines = {node.facts.network for node in session.listed if node.facts}
+    for node in [node for node in removed if node.facts and node.facts.network in machines]:
+        removed.remove(node)
+        session.nodes.remove(node)
     return removed
 
 

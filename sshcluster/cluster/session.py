@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from sshcluster import quoting
+from sshcluster.checks.head_address import candidates
 from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.errors import (
@@ -32,6 +33,7 @@ from sshcluster.model import (
 from sshcluster.probes.host import is_loopback, read_host
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import NoAnswerError, Prover
+from sshcluster.probes.source import ANSWER
 from sshcluster.remote import fanout
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.retry import with_retries
@@ -59,7 +61,8 @@ class Session:
         self._optional: set[Node] = set()
         self._closed = False
         self.nodes: list[Node] = []
-        self.head, *self.workers = [self.add_node(node) for node in spec.nodes]
+        self.listed = [self.add_node(node) for node in spec.nodes]
+        self.head, *self.workers = self.listed
 
     def add_node(self, spec: NodeSpec) -> Node:
         through = None if spec.role == "head" else self.spec.head.login
@@ -130,7 +133,8 @@ class Session:
         self._details |= details
 
     def note(self, finding: Finding) -> None:
-        hidden = tuple(map(self._hide, finding.output))
+        # A probe that was cut off may have answered, with a token that we have not learnt yet.
+        hidden = tuple(self._hide(line) for line in finding.output if ANSWER not in line)
         self._findings.append(replace(finding, message=self._hide(finding.message), output=hidden))
 
     def check(self, node: Node, findings: Iterable[Finding]) -> None:
@@ -177,7 +181,7 @@ class Session:
 
         def run(node: Node) -> None:
             def again(error: TransientError, pause: float) -> None:
-                for line in error.output:
+                for line in (line for line in error.output if ANSWER not in line):
                     node.log(line)
                 node.say(f"{error.message}; trying again in {pause:.0f} s")
                 node.update(attempts=node.report.attempts + 1)
@@ -218,6 +222,12 @@ class Session:
                 raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")
             node.facts = facts
         node.update(state=State.UNTOUCHED)
+
+    @property
+    def likely_head_address(self) -> str:
+        """For commands that run before pre-flight has chosen one."""
+        found = candidates(self.head.facts, [self.spec.head_name]) if self.head.facts else []
+        return self.head_address or self.spec.head.address or next(iter(found), self.spec.head_name)
 
     def head_addresses(self, node: Node) -> set[str]:
         """Everything that means the head, and only the head, when this node says it."""

@@ -7,7 +7,7 @@ from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import TransientError
-from sshcluster.model import State
+from sshcluster.model import Finding, State
 from sshcluster.probes.processes import Listener, Process, Snapshot, send_signal
 from sshcluster.probes.session_files import mark_script
 from sshcluster.remote.fanout import Deadline
@@ -65,13 +65,27 @@ def stop_ray(session: Session, node: Node, head_stays: bool, all_ray: bool = Fal
     return snapshot
 
 
+def shut_down(session: Session, node: Node, head_stays: bool, all_ray: bool) -> None:
+    """Stop Ray and what it ran in, and name what goes on running."""
+    node.say("stopping Ray")
+    snapshot = stop_ray(session, node, head_stays, all_ray)
+    others = ownership.other_clusters(snapshot, session.claim(node))
+    left = [f"another Ray cluster ({other}) is still running here" for other in others]
+    fix = "If it should go too, use its own file or name, or pass --all-ray."
+    if not others:
+        node.runtime.shut_down()
+        if node.is_head and any(each.port == session.ray_port for each in snapshot.listeners):
+            left = [f"port {session.ray_port} is held by something that is not this cluster"]
+            fix = "`sshcluster verify` names its holder. Another user's Ray is theirs to stop."
+    for message in left:
+        session.note(Finding("other-cluster", "warning", (node.name,), message, fix, "stop"))
+
+
 def retire(session: Session, nodes: list[Node], head_stays: bool, all_ray: bool = False) -> None:
     """Stop workers that the cluster goes on without."""
 
     def stop(node: Node) -> None:
-        node.say("stopping Ray")
-        stop_ray(session, node, head_stays, all_ray)
-        node.runtime.shut_down()
+        shut_down(session, node, head_stays, all_ray)
         listed = node in session.workers
         node.update(state=State.FAILED if node.failed else State.SPARE if listed else State.STOPPED)
 

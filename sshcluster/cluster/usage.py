@@ -51,8 +51,9 @@ def measure_usage(
         time.sleep(SAMPLE_SECONDS)
         after, ours = session.observe(node)
         sample = _Sample(before, after)
-        node.update(usage=_usage(node, sample, ours, by_id.get(node.report.node_id or "")))
         here = {driver.pid: driver for driver in drivers if driver.address == node.report.address}
+        ours = [process for process in ours if process.pid not in here]  # a submitted job's driver
+        node.update(usage=_usage(node, sample, ours, by_id.get(node.report.node_id or "")))
         driver_loads.extend(
             (node, here[p.pid], sample.load(p)) for p in after.processes if p.pid in here
         )

@@ -114,7 +114,7 @@ def _pinned_ports(document: Document) -> range | None:
 def _port_as_written(head: NodeSpec, workers: list[NodeSpec], setting: int | None) -> str:
     if call := commands.start_call(head.start):
         port = call.option("--port", "--redis-port")
-        return port.value if port else str(DEFAULT_PORT)
+        return port.value if port else "$" if call.has_hidden_flags else str(DEFAULT_PORT)
     joining = commands.start_call(workers[0].start) if workers else None
     address = joining.option("--address") if joining else None
     return str(setting or (address and hosts.split_address(address.value)[1]) or DEFAULT_PORT)
@@ -140,6 +140,11 @@ def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tup
 def _check_syntax(document: Document) -> None:
     for name, entries in document.data.items():
         for index, entry in enumerate(entries if name.endswith("_commands") else ()):
+            if commands.hides_a_stop(entry):
+                message = "this `ray stop` cannot be replaced, and will kill every Ray of this user"
+                document.warn(
+                    (name, index), message, "Remove it: sshcluster stops the old Ray itself."
+                )
             if not commands.is_well_formed(entry):
                 fix = "Check its quotes and brackets. It is run as written."
                 document.warn((name, index), "does not parse as a bash command", fix)
@@ -156,6 +161,12 @@ def _check_start_commands(document: Document, node: NodeSpec) -> None:
             "To have them, activate the environment and call `ray start` in this file.",
         )
         return
+    if sum(bool(commands.start_calls(entry)) for entry in node.start) > 1:
+        document.warn(
+            key,
+            "starts Ray more than once, and a node with two raylets counts as failed",
+            "Keep one `ray start`.",
+        )
     for flag in call.flags:
         if flag in commands.RETIRED_FLAGS:
             document.warn(

@@ -24,11 +24,7 @@ RETIRED_FLAGS = {
     "--webui-host": "Use --dashboard-host.",
     "--include-webui": "Use --include-dashboard.",
 }
-# These answer a question and change nothing, so a rehearsal may branch on them.
-_READ_ONLY = {"which", "grep", "hostname", "uname", "id", "nvidia-smi", "true", "false"}
-# Builtins and shell functions that act on the world rather than on the shell.
-_ACTS = {"kill", "wait", "exec", "trap", "command"}
-_INSTALLERS = {"conda", "mamba", "micromamba", "spack", "pyenv"}
+INSTALLERS = {"conda", "mamba", "micromamba", "spack", "pyenv"}
 _ACTIVATING_VERBS = {"activate", "deactivate", "load", "unload", "shell"}
 
 
@@ -52,12 +48,22 @@ class RayCall:
         return found
 
     @property
+    def has_hidden_flags(self) -> bool:
+        """Whether a variable stands where a flag could, as in `ray start --head $OPTIONS`."""
+        before = ["--head", *(word.value for word in self.arguments)]
+        return any(
+            not (word.literal or word.value.startswith("--"))
+            and (flag in ("--head", "--block") or "=" in flag or not flag.startswith("--"))
+            for flag, word in zip(before, self.arguments, strict=False)
+        )
+
+    @property
     def flags(self) -> list[str]:
         return [w.value.partition("=")[0] for w in self.arguments if w.value.startswith("--")]
 
 
 @cache
-def _read(entry: str) -> tuple[Script, tuple[RayCall, ...]]:
+def read(entry: str) -> tuple[Script, tuple[RayCall, ...]]:
     script = parse(entry)
     return script, tuple(call for command in script.commands if (call := _ray_call(command)))
 
@@ -72,24 +78,35 @@ def _ray_call(command: Command) -> RayCall | None:
             while verb < len(values) and values[verb].startswith("--logging-"):
                 verb += 1 if "=" in values[verb] else 2
             if values[verb : verb + 1] in (["start"], ["stop"]):
-                program = words[index - 2 if as_module else index]
+                as_script = index >= 1 and basename(values[index - 1]).startswith("python")
+                program = words[index - 2 * as_module - as_script]
                 return RayCall(values[verb], command, program, words[verb + 1 :])
         if not _RUNNER.fullmatch(basename(values[0])):
             break
     return None
 
 
-def _start_calls(entry: str) -> list[RayCall]:
-    return [call for call in _read(entry)[1] if call.verb == "start"]
+def start_calls(entry: str) -> list[RayCall]:
+    return [call for call in read(entry)[1] if call.verb == "start"]
 
 
 def start_call(entries: Sequence[str]) -> RayCall | None:
     """The first `ray start` in a list of commands; None when a wrapper hides it."""
-    return next((call for entry in entries for call in _start_calls(entry)), None)
+    return next((call for entry in entries for call in start_calls(entry)), None)
+
+
+def hides_a_stop(entry: str) -> bool:
+    """A `ray stop` in a string, as for `bash -c` or `tmux`, is out of our reach."""
+    speaking = (
+        c for c in read(entry)[0].commands if c.words and c.words[0].value not in ("echo", "printf")
+    )
+    return any(
+        re.search(r"\bray stop\b", word.value) for command in speaking for word in command.words
+    )
 
 
 def is_well_formed(entry: str) -> bool:
-    return _read(entry)[0].well_formed
+    return read(entry)[0].well_formed
 
 
 def final_commands(entries: Sequence[str], extra_flags: Sequence[str] = ()) -> list[str]:
@@ -107,13 +124,13 @@ def start_commands(node: NodeSpec, added: Mapping[str, str]) -> list[str]:
 
 
 def _only_stops(entry: str) -> bool:
-    script, calls = _read(entry)
+    script, calls = read(entry)
     stops = [call.command for call in calls if call.verb == "stop"]
-    return bool(stops) and all(c in stops or _activates(c) for c in script.commands)
+    return bool(stops) and all(c in stops or activates(c) for c in script.commands)
 
 
 def _final(entry: str, extra_flags: Sequence[str]) -> str:
-    script, calls = _read(entry)
+    script, calls = read(entry)
     edits: list[Edit] = []
     for call in calls:
         if call.verb == "stop":
@@ -129,9 +146,9 @@ def _final(entry: str, extra_flags: Sequence[str]) -> str:
     return script.edited(edits)
 
 
-def _activates(command: Command) -> bool:
+def activates(command: Command) -> bool:
     name, *arguments = [word.value for word in command.words] or [""]
-    if name in _INSTALLERS:
+    if name in INSTALLERS:
         return bool(_ACTIVATING_VERBS.intersection(arguments[:2]))
     return name in ("source", ".", "workon", "module", "ml", "cd")
 
@@ -140,61 +157,7 @@ def activation(entries: Sequence[str]) -> str | None:
     """The last command in these entries that activates an environment, as it was written."""
     found = None
     for entry in entries:
-        for command in _read(entry)[0].commands:
-            if _activates(command) and command.words[0].value != "cd":
+        for command in read(entry)[0].commands:
+            if activates(command) and command.words[0].value != "cd":
                 found = " ".join(word.text for word in command.words)
     return found
-
-
-def rehearsal(entries: Sequence[str], probe: str) -> str | None:
-    """The command that starts Ray, turned into one that runs `probe` in Ray's place.
-
-    The probe is given the `ray` program and the expanded arguments of `ray start`. What shapes
-    the shell is kept; whatever could change the host (`rm`, `pkill`, `> log`) is left out. It exits
-    with 0 and no answer only where it takes a branch that does not start Ray.
-    """
-    entry = next((entry for entry in entries if _start_calls(entry)), None)
-    if entry is None:
-        return None
-    script, calls = _read(entry)
-    by_command = {call.command: call for call in calls}
-    last_start = _start_calls(entry)[-1].command.start
-    edits: list[Edit] = [(start, end, "/dev/null") for start, end in script.file_writes]
-    # A loop ahead of the start is waiting for something, such as the head, that will not come.
-    edits += [(start, end, "true") for start, end in script.loops if end <= last_start]
-    skipped = False
-    for command in script.commands:
-        call = by_command.get(command)
-        if call and call.verb == "start":
-            runner = entry.encode()[command.start : call.program.start].decode()
-            words = " ".join(word.text for word in (call.program, *call.arguments))
-            edits.append((command.start, command.end, f"{{ {runner}{probe} {words} >&8 2>&8; }}"))
-        elif command.start > last_start and (call or not command.substituted):
-            edits.append((command.start, command.end, "(exit $?)"))
-        elif call:
-            edits.append((command.start, command.end, "true"))
-        elif (stand_in := _rehearsed(command, entry, skipped)) is not None:
-            edits.append((command.start, command.end, stand_in))
-            skipped = True
-    # Descriptor 8 carries the answer past the user's own redirections and pipes.
-    ending = "wait $!" if _start_calls(entry)[-1].command.background else ""
-    return f"exec 8>&1\n{script.edited(edits)}\n{ending}"
-
-
-def _rehearsed(command: Command, entry: str, after_a_skip: bool) -> str | None:
-    """What stands in for a command ahead of `ray start`; None keeps it."""
-    if not command.words or command.substituted:
-        return None
-    name = command.words[0]
-    text = entry.encode()[command.start : command.end].decode()
-    if name.value == "cd" and after_a_skip:
-        return f"{{ {text} || true; }}"  # a skipped command may be what makes the folder
-    if name.value in _READ_ONLY or name.value in ("echo", "test", "[") or _activates(command):
-        return None
-    if [word.value for word in command.words[:2]] == ["command", "-v"]:
-        return None
-    if name.value in _ACTS | _INSTALLERS or command.piped or command.background:
-        return "true"
-    # Only a builtin, a function or an alias can change the shell; a program cannot.
-    skip = "false" if command.condition else "true"
-    return f"case $(type -t {name.text}) in file) {skip};; *) {text};; esac"

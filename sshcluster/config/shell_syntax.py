@@ -32,6 +32,7 @@ class Command:
     substituted: bool  # inside $(...)
     piped: bool
     condition: bool  # decides an `if` or a `while`
+    in_branch: bool  # of an `if`
     background: bool
 
 
@@ -42,6 +43,9 @@ class Script:
     file_writes: tuple[tuple[int, int], ...]  # where redirections name a file to write
     loops: tuple[tuple[int, int], ...]  # `while` and `until`
     well_formed: bool
+
+    def between(self, start: int, end: int) -> str:
+        return self.text.encode()[start:end].decode()
 
     def edited(self, edits: Iterable[Edit]) -> str:
         """Apply edits; one that lies inside an earlier one is dropped with the text it was in."""
@@ -82,6 +86,15 @@ def _command(node: Node) -> Command:
     lineage = [node]
     while lineage[-1].parent:
         lineage.append(lineage[-1].parent)
+    # The grammar files the words after a redirection under that redirection.
+    for outer in lineage:
+        body = outer.child_by_field_name("body") if outer.type == "redirected_statement" else None
+        for redirect in (
+            outer.children_by_field_name("redirect")
+            if body and body.end_byte == node.end_byte
+            else ()
+        ):
+            parts += redirect.children_by_field_name("destination")[1:]
     return Command(
         node.start_byte,
         node.end_byte,
@@ -89,6 +102,7 @@ def _command(node: Node) -> Command:
         substituted=any(outer.type in _SUBSTITUTIONS for outer in lineage),
         piped=any(outer.type == "pipeline" for outer in lineage),
         condition=any(_is_condition(outer) for outer in lineage),
+        in_branch=any(outer.type == "if_statement" for outer in lineage),
         background=any(outer.next_sibling and outer.next_sibling.type == "&" for outer in lineage),
     )
 

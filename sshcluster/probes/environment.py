@@ -1,7 +1,7 @@
 """What Ray would find where the start commands run it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from sshcluster import quoting
 from sshcluster.probes import source
@@ -34,7 +34,7 @@ class Environment:
     python_version: str
     ray_version: str | None
     machine: Machine
-    is_rays: bool = True
+    is_rays: bool = True  # false for some other Python, where a wrapper hides Ray's
     knows_tokens: bool = False
     has_dashboard: bool = True
     token: str | None = field(default=None, repr=False)
@@ -43,10 +43,6 @@ class Environment:
     resolved: Mapping[str, list[str]] = field(default_factory=dict)  # the names in those flags
     variables: Mapping[str, str] = field(default_factory=dict)
     tls: Mapping[str, str | None] = field(default_factory=dict)  # variable -> its file's fault
-
-    def without_ray(self) -> "Environment":
-        """For a login shell's Python, which need not be the one that a wrapper script gives Ray."""
-        return replace(self, is_rays=False, ray_version=None)
 
     @property
     def address(self) -> str | None:

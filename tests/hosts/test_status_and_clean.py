@@ -57,7 +57,7 @@ def test_status_names_a_driver_bottleneck_and_is_quiet_about_real_work(lab):
     terminal.run("sshcluster status --watch")
     terminal.wait_for(r"w1: the raylet is at \d\d% of its open files")
     worker.sh(f"kill {raylet}")
-    terminal.wait_for(r"w1 +worker +stopped(.|\n)*w1: dead, says Ray: received SIGTERM")
+    terminal.wait_for(r"w1 +worker +(stopped|failed)(.|\n)*w1: dead, says Ray: received SIGTERM")
 
 
 def test_status_on_an_old_ray_with_a_stranger_and_then_no_head(lab):

@@ -241,6 +241,7 @@ def test_the_files_in_the_docs_are_clean(read, page):
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
     files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/cluster/preflight.py"]
+    files.remove(ROOT / "sshcluster/checks/insight.py")  # what `status` concludes stops nothing
     source = "".join(path.read_text() for path in files)
     made = set(
         re.findall(r'(?:\.error|\.warning|report|Finding|warning\))\(\s*"([a-z-]+)"', source)
@@ -262,3 +263,22 @@ def test_the_manual_covers_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
     every = [*keys(SCHEMA), *keys(SCHEMA["definitions"]["host"])]
     assert [key for key in every if not re.search(rf"[`.]{key}`", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("entries", "warning"),
+    [
+        (["bash -c 'ray stop'", "ray start --head"], "cannot be replaced"),
+        (["ray start --head", "ray start --address=auto"], "more than once"),
+    ],
+)
+def test_start_commands_that_will_do_harm(read, entries, warning):
+    [found] = read(f"head_start_ray_commands: {json.dumps(entries)}").warnings
+    assert warning in found.message
+
+
+@pytest.mark.parametrize(
+    ("flags", "port"), [("$OPTIONS", None), ("--num-cpus $N", 6379), ("> log --port=7000", 7000)]
+)
+def test_a_port_that_may_be_hidden_is_not_guessed(read, flags, port):
+    assert read(f"head_start_ray_commands: [ray start --head {flags}]").ray_port == port

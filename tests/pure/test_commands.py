@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sshcluster import quoting
 from sshcluster.config import commands, hosts
+from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.model import Login
 
 AUTOSCALING = "--autoscaling-config=~/ray_bootstrap_config.yaml"
@@ -92,11 +93,39 @@ def test_any_text_survives_quoting(value):
         ("mkdir made && cd made && env A=1 ./bin/ray start", "./bin/ray"),
         ("until nc -z head 1; do sleep 1; done; ray start a", "ray a"),
         ("source missing && ray start", ""),
+        ("$SUDO touch made; ray start a", "ray a"),
+        ("ray start > made --port=5 2>&1 --head", "ray --port=5 --head"),
+        ("for n in 1 2; do ray start $n && break; done", "ray 1"),
+        ("if ! nc -z head 1; then exit 1; fi; ray start a", "ray a"),
+        ("python3 /v/bin/ray start a", "python3 a"),
     ],
 )
 def test_a_rehearsal_expands_like_the_real_thing_and_changes_nothing(tmp_path, entry, seen):
-    assert bash(commands.rehearsal(["touch made", entry], "echo"), cwd=tmp_path).strip() == seen
+    assert bash(rehearsal(["touch made", entry], "echo"), cwd=tmp_path).strip() == seen
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_rehearsal_disarms_aliases_and_sourced_scripts(tmp_path):
+    (tmp_path / "keep").touch()
+    (tmp_path / "prepare.sh").write_text("ray stop; rm keep; P=6")
+    (tmp_path / "ray").write_text("#!/bin/sh\nrm keep")
+    (tmp_path / "ray").chmod(0o755)
+    entry = rehearsal(["wipe; source prepare.sh; ray start $P"], "echo")
+    script = f"PATH=.:$PATH; shopt -s expand_aliases; alias wipe='unlink keep'\n{entry}"
+    assert bash(script, cwd=tmp_path) == "ray 6\n"
+    assert (tmp_path / "keep").exists()
+
+
+@pytest.mark.parametrize(
+    ("entry", "builds"),
+    [
+        ("python3 -m venv v && . v/bin/activate && ray start", True),
+        ("conda shell.bash hook > hook.sh; source hook.sh; ray start", True),
+        ("source venv/bin/activate && ray start > log", False),
+    ],
+)
+def test_an_environment_that_the_start_command_makes(entry, builds):
+    assert builds_own_environment([entry]) is builds
 
 
 @pytest.mark.parametrize(
@@ -110,7 +139,7 @@ def test_a_rehearsal_expands_like_the_real_thing_and_changes_nothing(tmp_path, e
     ],
 )
 def test_a_rehearsal_tells_a_failure_from_another_branch(entry, fails):
-    done = subprocess.run(["bash", "-c", commands.rehearsal([entry], "echo")], capture_output=True)
+    done = subprocess.run(["bash", "-c", rehearsal([entry], "echo")], capture_output=True)
     assert (bool(done.returncode), done.stdout) == (fails, b"")
 
 

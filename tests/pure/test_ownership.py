@@ -66,6 +66,13 @@ def test_a_stale_note_does_not_hand_us_another_clusters_session():
     assert pids(raylet("10.0.0.9:6379"), last_address="10.0.0.1:6379", last_session=SESSION) == []
 
 
+def test_two_clusters_whose_port_is_a_variable_share_a_marker_and_no_processes():
+    claim = replace(CLAIM, identity="lab@pc1:$PORT")
+    for address, expected in (("10.0.0.1:6379", 1), ("10.0.0.1:6380", 0)):
+        snapshot = Snapshot((raylet(address, env=marks(claim.identity)),))
+        assert len(owned(snapshot, claim)) == expected
+
+
 def test_we_never_kill_our_own_ancestors():
     probe = Process(20, "bash", ("bash",), parent=10)
     assert pids(raylet(), probe, replace(probe, pid=21), own_pid=20) == []

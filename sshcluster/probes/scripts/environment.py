@@ -103,6 +103,7 @@ def main() -> None:
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
     answer = {
         "python": sys.executable,
+        "is_rays": bool(folder) or "SSHCLUSTER_GUESSED" not in os.environ,
         "python_version": platform.python_version(),
         "ray_version": folder and ray_version(folder),
         "knows_tokens": bool(folder and os.path.isdir(folder + "/_private/authentication")),

@@ -14,8 +14,10 @@ if [[ -n $program ]]; then
         python=$path
     elif [[ $shebang == '#!'*/python* ]]; then
         python=${shebang#'#!'}
-    elif [[ -x ${path%/*}/python ]]; then
+    else
+        # A shim or a wrapper: the Python beside it, or on the PATH, may be the one.
+        export SSHCLUSTER_GUESSED=yes
         # shellcheck disable=SC2034
-        python=${path%/*}/python
+        [[ ! -x ${path%/*}/python ]] || python=${path%/*}/python
     fi
 fi

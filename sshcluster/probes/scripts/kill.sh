@@ -7,7 +7,8 @@ shift 2
 is_running() {
     local stat fields
     IFS= read -r -d '' stat <"/proc/${1%:*}/stat"
-    read -r -a fields <<<"${stat##*) }"
+    # shellcheck disable=SC2206 # a here-string would need room in /tmp
+    fields=(${stat##*) })
     # A zombie is gone once its last thread is.
     [[ ${fields[19]} == "${1#*:}" && (${fields[0]} != Z || ${fields[17]} -gt 1) ]]
 } 2>/dev/null

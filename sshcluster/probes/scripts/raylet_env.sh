@@ -3,4 +3,4 @@
 while IFS= read -r -d '' variable; do
     [[ $variable =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] && export "${variable?}" 2>/dev/null
 done <"/proc/$1/environ"
-cd /
+cd "/proc/$1/cwd" 2>/dev/null || cd / || exit
