@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sshcluster.model import Finding
+from sshcluster.model import Finding, Report
 
 
 class HostError(Exception):
@@ -44,6 +44,16 @@ class ConfigError(Exception):
     def __init__(self, findings: Sequence[Finding]) -> None:
         super().__init__("; ".join(finding.message for finding in findings))
         self.findings = tuple(findings)
+
+
+class ClusterError(Exception):
+    """`Cluster.running` could not start or stop the cluster; carries the report."""
+
+    def __init__(self, report: Report) -> None:
+        errors = (finding for finding in report.findings if finding.severity == "error")
+        lines = (f"{', '.join(f.hosts) or report.cluster}: {f.message}. {f.fix}" for f in errors)
+        super().__init__("\n".join(lines))
+        self.report = report
 
 
 class AbortError(Exception):

@@ -119,6 +119,7 @@ class WatchPolicy:
 class SshOptions:
     transport: Literal["auto", "paramiko", "openssh"] = "auto"
     config_file: str | None = None
+    for_terminal: bool = False  # only the system's ssh gives one
 
 
 @dataclass(frozen=True)
@@ -219,3 +220,7 @@ class Report:
     python: str | None = None  # on the head; what a job should be run with
     ray_version: str | None = None
     jobs: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.OK

@@ -58,4 +58,6 @@ def is_true(text: str) -> bool:
 
 
 def size(count: float) -> str:
+    if 0 < count < 1e6:
+        return f"{max(1, count / 1e3):.0f} kB"
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

@@ -14,7 +14,6 @@ from sshcluster.cli.run import watched
 from sshcluster.cluster.discover import discover
 from sshcluster.cluster.verify import verify
 from sshcluster.config import hosts
-from sshcluster.config.cluster_file import Overrides
 from sshcluster.model import Outcome
 
 _TEMPLATE = """\
@@ -70,15 +69,13 @@ def write_cluster_file(
 
     with tempfile.TemporaryDirectory() as folder:
         _write(draft := os.path.join(folder, "arguments"), text({}))
-        if (spec := load_spec(draft, as_json, Overrides())) is None:
-            return Outcome.BAD_INPUT
+        spec = load_spec(draft)
     found: dict[str, str] = {}
     report, logs = watched("init", lambda session: discover(session, found), spec, verbose)
     if report.outcome is Outcome.OK:
         _write(output, text({node.login.host: found[node.name] for node in spec.nodes}))
         click.echo(f"Wrote {output}", err=True)
-        spec = load_spec(output, as_json, Overrides())
-        assert spec is not None
+        spec = load_spec(output)
         report, logs = watched("verify", verify, spec, verbose)
     render.show_report("verify", spec, report, logs, as_json)
     return report.outcome

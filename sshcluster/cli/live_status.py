@@ -11,7 +11,6 @@ from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.status import status
-from sshcluster.config.cluster_file import Overrides
 from sshcluster.events import Operator
 from sshcluster.model import Outcome
 
@@ -19,9 +18,7 @@ PAUSE_SECONDS = 1
 
 
 def live_status(file: str | None, as_json: bool, verbose: int, **overrides: Any) -> Outcome:
-    spec = load_spec(file, as_json, Overrides(**overrides))
-    if spec is None:
-        return Outcome.BAD_INPUT
+    spec = load_spec(file, **overrides)
 
     ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None
 

@@ -1,16 +1,16 @@
-"""FILE and the overriding flags -> ClusterSpec, or a printed refusal."""
+"""FILE and the overriding flags -> ClusterSpec."""
 
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import click
 
 from sshcluster.cli import render
 from sshcluster.config import hosts
 from sshcluster.config.cluster_file import Overrides, load
-from sshcluster.errors import ConfigError
-from sshcluster.model import ClusterSpec, Outcome, Report
+from sshcluster.model import ClusterSpec
 
 _DEFAULT_FILE = "cluster.yaml"
 
@@ -24,34 +24,39 @@ def find_file(file: str | None) -> str:
     return file or _DEFAULT_FILE
 
 
-def load_spec(file: str | None, as_json: bool, overrides: Overrides) -> ClusterSpec | None:
-    try:
-        return load(find_file(file), overrides)
-    except ConfigError as error:
-        render.show_failure(Report(Outcome.BAD_INPUT, findings=error.findings), as_json)
-        return None
+def load_spec(file: str | None, **overrides: Any) -> ClusterSpec:
+    return load(find_file(file), Overrides(**overrides))
 
 
-def named_workers(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
-    """Names, ranges and comma lists -> the workers that they mean."""
+def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
+    """Names, ranges and comma lists -> the nodes that they mean."""
     found: list[str] = []
     for entry in entries:
         try:
-            names = [
-                name for part in re.split(r",(?![^\[]*\])", entry) for name in hosts.expand(part)
-            ]
+            parts = re.split(r",(?![^\[]*\])", entry)
+            names = [name for part in parts for name in hosts.expand(part)]
         except ValueError as error:
             raise click.UsageError(f"{error}.") from error
         for name in names:
-            meant = [w.name for w in spec.workers if name in (w.name, w.login.host, str(w.login))]
-            if not meant and name in (spec.head.name, spec.head_name):
-                raise click.UsageError(
-                    f"{name} is the head: use `up` or `down` for the whole cluster."
-                )
-            if not meant:
-                known = render.host_list([worker.name for worker in spec.workers]) or "none"
-                raise click.UsageError(
-                    f"{name!r} is not a worker in the file (those are: {known})."
-                )
-            found += meant
-    return tuple(found)
+            meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
+            if not meant and name != spec.head_name:
+                known = render.host_list([node.name for node in spec.nodes])
+                raise click.UsageError(f"{name!r} is not a host in the file (those are: {known}).")
+            found += meant or [spec.head.name]
+    return tuple(dict.fromkeys(found))
+
+
+def named_workers(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
+    if spec.head.name in (names := named_nodes(spec, entries)):
+        fix = "use `up` or `down` for the whole cluster"
+        raise click.UsageError(f"{spec.head.name} is the head: {fix}.")
+    return names
+
+
+def chosen_nodes(spec: ClusterSpec, all_nodes: bool, entries: Iterable[str]) -> tuple[str, ...]:
+    """What --all-nodes and --hosts mean; with neither, the head."""
+    if all_nodes and entries:
+        raise click.UsageError("Choose one of --all-nodes and --hosts.")
+    if all_nodes:
+        return tuple(node.name for node in spec.nodes)
+    return named_nodes(spec, entries) or (spec.head.name,)

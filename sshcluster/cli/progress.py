@@ -21,7 +21,8 @@ _AT_REST = {"joined": "green", "ready": "green", "stopped": "green", "failed": "
 
 
 class Display:
-    def __init__(self, hosts: Sequence[str], verbose: bool) -> None:
+    def __init__(self, hosts: Sequence[str], verbose: bool, quiet: bool) -> None:
+        self._quiet = quiet
         self._verbose = verbose
         self._doing = dict.fromkeys(hosts, "waiting")
         self._width = max(map(len, hosts))
@@ -29,7 +30,9 @@ class Display:
         self._printing = threading.RLock()
         self._console = Console(stderr=True)
         self._live: Live | None = None
-        self._is_live = sys.stderr.isatty() and not self._console.is_dumb_terminal and not verbose
+        self._is_live = sys.stderr.isatty() and not (
+            self._console.is_dumb_terminal or verbose or quiet
+        )
         self.can_ask = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
         self._terminal_mode = termios.tcgetattr(sys.stdin) if self.can_ask else None
 
@@ -49,7 +52,7 @@ class Display:
         is_progress = isinstance(event, Progress)
         if is_progress:
             self._doing[event.host] = event.text
-        if not self._is_live and (is_progress or self._verbose):
+        if not self._is_live and ((is_progress and not self._quiet) or self._verbose):
             # A reader that has gone away must not cut a change short.
             with self._printing, contextlib.suppress(OSError):
                 for line in event.text.splitlines():

@@ -19,7 +19,7 @@ def host_list(hosts: Sequence[str], most: int = 12) -> str:
     return ", ".join(hosts[:most]) + more
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -31,18 +31,16 @@ def show_findings(findings: Iterable[Finding]) -> None:
         tags = ", ".join(dict.fromkeys(filter(None, [finding.step, finding.check])))
         lines = [f"{where}{finding.message}" + (f" [{tags}]" if finding.hosts else "")]
         lines += [f"  | {line[:400]}" for line in finding.output]
-        click.echo(
-            f"{label}: " + _printable("\n".join([*lines, f"  fix: {finding.fix}"])), err=True
-        )
+        click.echo(f"{label}: " + printable("\n".join([*lines, f"  fix: {finding.fix}"])), err=True)
 
 
 def show_json(report: Report, **extra: Any) -> None:
     fields = asdict(report)
     del fields["outcome"]
-    click.echo(json.dumps({"ok": report.outcome is Outcome.OK, **fields, **extra}))
+    click.echo(json.dumps({"ok": report.ok, **fields, **extra}))
 
 
-def show_failure(report: Report, as_json: bool) -> None:
+def show_outcome(report: Report, as_json: bool) -> None:
     show_findings(report.findings)
     if as_json:
         show_json(report)
@@ -62,13 +60,13 @@ def show_report(
         _show_folded("TCP ports to open on {}, to the other nodes: {}", firewall)
         for node in report.nodes:
             for line in node.plan:
-                click.echo(f"{node.name}: {_printable(line)}")
+                click.echo(f"{node.name}: {printable(line)}")
             if node.death_reason:
-                click.echo(f"{node.name}: dead, says Ray: {_printable(node.death_reason)}")
+                click.echo(f"{node.name}: dead, says Ray: {printable(node.death_reason)}")
         for job in (
             report.jobs if command == "status" or any(node.plan for node in report.nodes) else ()
         ):
-            click.echo(f"running job: {_printable(job)}")
+            click.echo(f"running job: {printable(job)}")
         if summary := _summary(command, spec, report):
             click.echo(f"\n{summary}")
     show_findings(report.findings)

@@ -1,6 +1,7 @@
 """Runs a command on a cluster, with progress, logs and a result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sshcluster.cli import render
@@ -8,7 +9,6 @@ from sshcluster.cli.loading import load_spec
 from sshcluster.cli.logs import RunLog
 from sshcluster.cli.progress import Display
 from sshcluster.cluster.session import Session
-from sshcluster.config.cluster_file import Overrides
 from sshcluster.events import Event, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
 
@@ -18,20 +18,18 @@ Command = Callable[[Session], Outcome]
 def on_cluster(
     name: str, command: Command, file: str | None, as_json: bool, verbose: int, **overrides: Any
 ) -> Outcome:
-    spec = load_spec(file, as_json, Overrides(**overrides))
-    if spec is None:
-        return Outcome.BAD_INPUT
+    spec = load_spec(file, **overrides)
     report, logs = watched(name, command, spec, verbose)
     render.show_report(name, spec, report, logs, as_json)
     return report.outcome
 
 
 def watched(
-    name: str, command: Command, spec: ClusterSpec, verbose: int
+    name: str, command: Command, spec: ClusterSpec, verbose: int, quiet: bool = False
 ) -> tuple[Report, str | None]:
     """The command's report, and the folder with its logs."""
     log = RunLog(name)
-    with Display([node.name for node in spec.nodes], bool(verbose)) as display:
+    with Display([node.name for node in spec.nodes], bool(verbose), quiet) as display:
 
         def emit(event: Event) -> None:
             log.write(event)
@@ -41,3 +39,27 @@ def watched(
         report = Session(spec, Operator(emit, *asking)).conclude(command)
     log.write_findings(report.findings)
     return report, log.folder
+
+
+def quietly(
+    name: str,
+    work: Callable[[Session], int | None],
+    spec: ClusterSpec,
+    verbose: int,
+    as_json: bool = False,
+    fields: Mapping[str, Any] | None = None,
+) -> int:
+    """For work whose own output is the result. It may add to `fields`, and give an exit code."""
+    code = 0
+
+    def command(session: Session) -> Outcome:
+        nonlocal code
+        code = work(session) or 0
+        failed = any(each.severity == "error" for each in session.report(Outcome.OK).findings)
+        return Outcome.FAILED if code or failed else Outcome.OK
+
+    report, logs = watched(name, command, replace(spec, warnings=()), verbose, quiet=True)
+    render.show_findings(report.findings)
+    if as_json:
+        render.show_json(report, logs=logs, **(fields or {}))
+    return code or report.outcome

@@ -9,7 +9,6 @@ from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.config import commands
-from sshcluster.config.cluster_file import Overrides
 from sshcluster.config.document import SCHEMA_FILE
 from sshcluster.model import ClusterSpec, NodeSpec, Outcome, Report
 
@@ -20,9 +19,7 @@ def show_schema() -> Outcome:
 
 
 def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
-    spec = load_spec(file, as_json, Overrides(**overrides))
-    if spec is None:
-        return Outcome.BAD_INPUT
+    spec = load_spec(file, **overrides)
     nodes = [_describe(spec, index, node) for index, node in enumerate(spec.nodes)]
     cluster = {
         "min_workers": spec.min_workers,

@@ -14,7 +14,7 @@ import click
 
 from sshcluster import quoting
 from sshcluster.cli import render
-from sshcluster.cli.loading import find_file, load_spec
+from sshcluster.cli.loading import find_file
 from sshcluster.cli.logs import RunLog
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.watch import Surroundings, Watcher
@@ -57,9 +57,7 @@ def watch(
 ) -> Outcome:
     path, overrides = os.path.abspath(find_file(file)), Overrides(overriding["cluster_name"])
     stamp = _stamp(path)
-    first = load_spec(path, as_json, overrides)
-    if first is None:
-        return Outcome.BAD_INPUT
+    first = load(path, overrides)
     if print_unit:
         flags = ["--json"] * as_json + ["--restart-head"] * restart_head
         named = {"--on-event": on_event, "--cluster-name": overrides.cluster_name}

@@ -4,7 +4,7 @@ A process must first look like Ray; a marker or an address then says whose Ray i
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -175,6 +175,14 @@ def _is_other_cluster(process: Process, claim: Claim) -> bool:
     )
 
 
+def _log_pipes(processes: Collection[Process]) -> set[str]:
+    """Where logs rotate, a worker prints into a pipe of its own, and so do its children."""
+    own = {out for p in processes if _has_ray_title(p) for out in p.outputs}
+    inherited = {out for p in processes if _is_daemon(p) for out in p.outputs}
+    has_raylet = bool(raylets(processes))  # without it, we cannot tell what was inherited
+    return {out for out in own - inherited if has_raylet and out.startswith("pipe:")}
+
+
 def _with_dependants(
     snapshot: Snapshot,
     seeds: Iterable[Process],
@@ -191,7 +199,7 @@ def _with_dependants(
     found = {process.pid: process for process in seeds if process.pid not in untouchable}
     while True:
         logs = {*folders, *sessions(found.values())} if by_session else set()
-        parents = set(map(str, found))
+        parents, pipes = set(map(str, found)), _log_pipes(found.values())
         more = {
             process.pid: process
             for process in snapshot.processes
@@ -201,6 +209,7 @@ def _with_dependants(
                 process.parent in found
                 or process.session in found
                 or process.env.get("RAY_RAYLET_PID") in parents
+                or not pipes.isdisjoint(process.outputs)
                 or bool(logs and sessions([process]) & logs)
             )
         }

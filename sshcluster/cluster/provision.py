@@ -53,7 +53,7 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
         shell = node.runtime.upcoming()
         assert shell is not None
         for mount in synced:
-            _transfer(session, node, shell).send(mount.source, mount.target)
+            transfer_to(session, node, shell).send(mount.source, mount.target)
         # A new container is empty, so it is set up even under --restart-only, as in Ray.
         if not how.skip_setup or shell is not node.runtime.current():
             _run_once(session, node, shell, "setup", node.spec.setup, files, how)
@@ -62,7 +62,7 @@ def provision(session: Session, nodes: Sequence[Node], how: Provisioning) -> Non
     session.step("initialization", nodes, initialize)
     # The head goes first: on a shared home, the workers then find nothing left to write.
     for group in ([head] * (head in nodes), workers):
-        session.step("files", viable(group), lambda node: _send(session, node, session.spec.mounts))
+        session.step("files", viable(group), lambda node: send_mounts(session, node))
     if not session.spec.synced_files:
         session.step("setup", viable(nodes), set_up)
         return
@@ -78,7 +78,7 @@ def _filter(spec: ClusterSpec) -> FileFilter:
     return FileFilter(spec.rsync_exclude, spec.rsync_filter)
 
 
-def _transfer(session: Session, node: Node, shell: Shell) -> Transfer:
+def transfer_to(session: Session, node: Node, shell: Shell) -> Transfer:
     copied = 0
 
     def on_file(name: str) -> None:
@@ -91,9 +91,9 @@ def _transfer(session: Session, node: Node, shell: Shell) -> Transfer:
     return Transfer(shell, _filter(session.spec), node.timeouts.setup, on_file)
 
 
-def _send(session: Session, node: Node, mounts: Sequence[Mount]) -> None:
-    transfer = _transfer(session, node, node.host)
-    for mount in mounts:
+def send_mounts(session: Session, node: Node) -> None:
+    transfer = transfer_to(session, node, node.host)
+    for mount in session.spec.mounts:
         landing = node.runtime.landing_path(mount)
         # A single file that is bound into a container has to keep its inode.
         transfer.send(
@@ -110,7 +110,7 @@ def _fetch_synced(session: Session, folder: str) -> list[Mount]:
         Mount(f"{here}/{index}", path) for index, path in enumerate(session.spec.synced_files)
     ]
     return [
-        copy for copy in copies if _transfer(session, head, shell).fetch(copy.target, copy.source)
+        copy for copy in copies if transfer_to(session, head, shell).fetch(copy.target, copy.source)
     ]
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sshcluster import quoting
 from sshcluster.checks.head_address import candidates
@@ -37,6 +37,8 @@ from sshcluster.probes.source import ANSWER
 from sshcluster.remote import fanout
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.retry import with_retries
+
+T = TypeVar("T")
 
 ONCE = RetryPolicy(attempts=1)
 
@@ -105,6 +107,11 @@ class Session:
         self.workers = [node for node in self.workers if node.name in hosts]
         self.nodes = [self.head, *self.workers]
 
+    def only(self, hosts: Sequence[str]) -> list[Node]:
+        """Report on these nodes alone, and return them."""
+        self.nodes = [node for node in self.listed if node.name in hosts]
+        return self.nodes
+
     def _in_order(self) -> tuple[Finding, ...]:
         """Threads finish in any order; the report follows the file's."""
         rank = {node.name: index for index, node in enumerate(self.nodes)}
@@ -114,7 +121,7 @@ class Session:
     def _close(self) -> None:
         self.drop_prover()
         self.cleanup.close()
-        for node in self.nodes:
+        for node in {*self.listed, *self.nodes}:
             node.host.close()
         self._connector.close()
 
@@ -198,10 +205,12 @@ class Session:
         fanout.each(nodes, run)
         return [node for node in nodes if node in passed]
 
-    def on_head(self, step: str, work: Callable[[], object]) -> None:
+    def on_head(self, step: str, work: Callable[[], T], retry: RetryPolicy | None = None) -> T:
         """A step without which nothing can go on."""
-        if not self.step(step, [self.head], lambda _: work()):
+        results: list[T] = []
+        if not self.step(step, [self.head], lambda _: results.append(work()), retry):
             raise AbortError
+        return results[-1]
 
     @contextlib.contextmanager
     def tolerating(self, node: Node) -> Iterator[None]:

@@ -44,7 +44,7 @@ def up(session: Session, options: UpOptions) -> Outcome:
         session.on_head("lock", lock.hold)
     if options.unattended:
         wanted = _respect_intent(session, wanted)
-    if options.no_restart:
+    if options.no_restart or (session.spec.no_restart and not options.restart_only):
         learn_port(session)
         if find_healthy(session, [head]):
             session.head_address = head.report.address

@@ -85,7 +85,7 @@ class Connector:
         config = self._options.config_file
         if ssh_settings.has_openssh():
             options = ssh_settings.ask_openssh(login, config)
-        elif self._options.transport == "openssh":
+        elif self._options.transport == "openssh" or self._options.for_terminal:
             raise HostError(
                 "ssh-config", "there is no `ssh` on this machine", "Install OpenSSH's client."
             )
@@ -139,7 +139,8 @@ class Connector:
     ) -> SshLink:
         settings, transport = route.settings, self._options.transport
         may_switch = transport == "auto" and ssh_settings.has_openssh()
-        if not (openssh or transport == "openssh" or (may_switch and _needs_openssh(settings))):
+        openssh = openssh or transport == "openssh" or self._options.for_terminal
+        if not (openssh or (may_switch and _needs_openssh(settings))):
             try:
                 with self._socket(route) as sock:
                     reached.set()

@@ -47,15 +47,25 @@ class ContainerLink:
     def __init__(self, host: Shell, engine: str, container: str) -> None:
         self._host = host
         self._link = host.link()
-        self._enter = f"{engine} exec -i {quoting.join([container, *quoting.BOOTSTRAP])}"
+        self._exec = f"exec {engine} exec"
+        self._container = quoting.quote(container)
 
     def spawn(self) -> Pipe:
         pipe = self._link.spawn()
-        pipe.write(f"exec {self._enter}\0".encode())
+        pipe.write(
+            f"{self._exec} -i {self._container} {quoting.join(quoting.BOOTSTRAP)}\0".encode()
+        )
         return pipe
 
     def spawn_sftp(self) -> Pipe:
-        raise OSError("a container has no SFTP server")
+        raise OSError("a container has no SFTP server, so its image needs rsync")
+
+    def dial(self, host: str, port: int) -> Pipe:
+        return self._link.dial(host, port)  # it shares the host's network
+
+    def terminal(self, script: str) -> list[str]:
+        inside = quoting.armoured(script)
+        return self._link.terminal(f'{self._exec} -it -e "TERM=$TERM" {self._container} {inside}')
 
     def close(self) -> None:
         self._host.forget(self._link)

@@ -17,7 +17,7 @@ class Conversation:
         self,
         shell: Shell,
         script: str,
-        on_line: Callable[[str], None],
+        on_line: Callable[[str], object],
         silence: float | None = None,
     ) -> None:
         self._stream = shell.open(f"exec 2>&1\n{script}", silence)

@@ -12,10 +12,12 @@ _WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "[^/]"}
 class FileFilter:
     excludes: Sequence[str] = ()
     ignore_files: Sequence[str] = ()
+    prunes: bool = False  # rsync leaves out folders that end up empty
 
     @property
     def rsync_options(self) -> list[str]:
         return [
+            *["--prune-empty-dirs"] * self.prunes,
             *(f"--exclude={pattern}" for pattern in self.excludes),
             *(f"--filter=dir-merge,- {name}" for name in self.ignore_files),
         ]

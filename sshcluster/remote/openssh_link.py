@@ -114,6 +114,12 @@ class OpenSshLink:
     def spawn_sftp(self) -> ProcessPipe:
         return ProcessPipe([*self._client, "-s", *self._settings.destination, "sftp"])
 
+    def dial(self, host: str, port: int) -> ProcessPipe:
+        return ProcessPipe(quoting.split(self.tunnel_command(host, port)))
+
+    def terminal(self, script: str) -> list[str]:
+        return [*self._client, "-qtt", *self._settings.destination, quoting.armoured(script)]
+
     def tunnel_command(self, host: str, port: int) -> str:
         return quoting.join([*self._client, "-W", f"[{host}]:{port}", *self._settings.destination])
 

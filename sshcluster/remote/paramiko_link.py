@@ -7,7 +7,7 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import fabric
@@ -62,6 +62,13 @@ class ChannelPipe:
             # What a process that has ended left behind explains more than this.
             if not self._channel.closed:
                 raise
+
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        self._channel.settimeout(None)
+        with _as_os_error():
+            for chunk in chunks:
+                self._channel.sendall(chunk)
+            self._channel.shutdown_write()
 
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
         channel = self._channel
@@ -127,6 +134,12 @@ class ParamikoLink:
 
     def spawn_sftp(self) -> Pipe:
         return self._session(lambda channel: channel.invoke_subsystem("sftp"))
+
+    def dial(self, host: str, port: int) -> Pipe:
+        return ChannelPipe(self.tunnel(host, port))
+
+    def terminal(self, script: str) -> list[str]:
+        raise OSError("a terminal needs the system's ssh")
 
     def _session(self, start: Callable[[paramiko.Channel], None]) -> Pipe:
         with _as_os_error():

@@ -7,7 +7,7 @@ import selectors
 import socket
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sshcluster import quoting
 from sshcluster.remote import fanout
@@ -48,6 +48,12 @@ class ProcessPipe:
         # What a process that has ended left behind explains more than a broken pipe.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._input.sendall(data)
+
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        self._input.settimeout(None)
+        for chunk in chunks:
+            self._input.sendall(chunk)
+        self._input.shutdown(socket.SHUT_WR)
 
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
         with self._reading:
@@ -100,6 +106,15 @@ class LocalLink:
 
     def spawn_sftp(self) -> ProcessPipe:
         raise OSError("there is no SFTP to this machine itself")
+
+    def dial(self, host: str, port: int) -> ProcessPipe:
+        relay = 'exec 3<>"/dev/tcp/$0/$1" 4<&0; cat <&4 >&3 2>&- & exec cat <&3'
+        return ProcessPipe(["bash", "-c", relay, host, str(port)])
+
+    def terminal(self, script: str) -> list[str]:
+        kept = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+        variables = (f"{name}={value}" for name, value in (self._env | kept).items())
+        return ["env", "-i", *variables, "bash", "--norc", "-c", script]
 
     def close(self) -> None:
         """There is no connection: each command ends when its pipe closes."""

@@ -4,7 +4,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sshcluster import quoting
@@ -60,7 +60,14 @@ class CommandTimeoutError(TransientError):
 class Stream:
     """A running script, from the point where the dotfiles' chatter has ended."""
 
-    def __init__(self, pipe: Pipe, silence: float, on_loss: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        pipe: Pipe,
+        silence: float,
+        on_loss: Callable[[], None],
+        on_stderr: Callable[[bytes], object],
+    ) -> None:
+        self._on_stderr = on_stderr
         self._pipe = pipe
         self._silence = silence
         self._on_loss = on_loss
@@ -74,6 +81,9 @@ class Stream:
         except OSError as error:
             raise self.lost(str(error)) from error
 
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        self._pipe.feed(chunks)
+
     def read(self) -> bytes | None:
         """What has come on stdout, after a short wait at most; None at its end."""
         if self.unread:
@@ -86,8 +96,9 @@ class Stream:
         if received is None:
             return None
         if any(received):
-            self._heard = time.monotonic()
             self.stderr = (self.stderr + received[1])[-4000:]
+            self._on_stderr(received[1])
+            self._heard = time.monotonic()
         elif time.monotonic() - self._heard > self._silence:
             raise self.lost(f"no sign of life for {self._silence:g} s")
         return received[0]
@@ -128,7 +139,9 @@ class Shell:
             self._link = None
         link.close()
 
-    def open(self, script: str, silence: float | None = None) -> Stream:
+    def open(
+        self, script: str, silence: float | None = None, on_stderr: Callable[[bytes], object] = len
+    ) -> Stream:
         """Start a script that has stdin and stdout to itself."""
         link = self.link()
         try:
@@ -136,7 +149,7 @@ class Shell:
         except OSError as error:
             self.forget(link)
             raise LinkLostError(str(error) or "it had closed") from error
-        stream = Stream(pipe, silence or self.silence, lambda: self.forget(link))
+        stream = Stream(pipe, silence or self.silence, lambda: self.forget(link), on_stderr)
         mark = secrets.token_hex(8)
         try:
             stream.write(f"printf %s {mark}\n{script}\0".encode())

@@ -54,8 +54,11 @@ class Transfer:
                     self.on_file(name or os.path.basename(source))
 
     def fetch(self, source: str, target: str) -> bool:
-        """Copy a node's file or folder to the new path `target`; False if it has none."""
+        """Copy a node's file or folder to the path `target`; False if it has none."""
         found = self._look(_locate(source), f"{source} cannot be read")
+        target = os.path.abspath(target)
+        with contextlib.suppress(OSError):  # the copy then fails, and says why
+            os.makedirs(os.path.dirname(target) if found.exists else "/", exist_ok=True)
         if found.exists and found.has_rsync:
             slash = "/" * found.is_folder
             self._rsync(["node:.", target + slash], source + slash)
@@ -204,11 +207,13 @@ def _upload(sftp: Any, source: str, target: str, in_place: bool) -> bool:
 
 def _download(sftp: Any, source: str, target: str, remote: Any) -> None:
     if stat.S_ISDIR(remote.st_mode):
-        os.mkdir(target)
+        os.makedirs(target, exist_ok=True)
         for entry in sftp.listdir_attr(source):
             if "/" not in entry.filename:
                 _download(sftp, f"{source}/{entry.filename}", f"{target}/{entry.filename}", entry)
     elif stat.S_ISLNK(remote.st_mode):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(target)
         os.symlink(sftp.readlink(source), target)
     elif stat.S_ISREG(remote.st_mode):
         sftp.get(source, target, prefetch=False)

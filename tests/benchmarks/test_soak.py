@@ -6,7 +6,7 @@ scripts/test tests/benchmarks/test_soak.py -n 0 -s
 import statistics
 import time
 
-from tests.lab.cluster import Cluster
+from tests.lab.cluster import NEW_RAY, Cluster
 from tests.lab.soak import BUDGET_MB, soak, strike
 
 
@@ -19,7 +19,7 @@ def test_a_hundred_kills(lab):
 
 
 def test_time_to_repair(lab):
-    cluster = Cluster(lab, workers=2)
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
     cluster.settings["watch"] = {"backoff": 0, "restarts": 100}
     cluster.run("up")
     watch = cluster.start("watch", "--json")

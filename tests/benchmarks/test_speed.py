@@ -7,7 +7,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.lab.cluster import ACTIVATE, Cluster
+from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
 
 ROUNDS = 5
 HEAD = f"{ACTIVATE} && ray start --head --port=6379"
@@ -53,7 +53,7 @@ def test_verify(lab):
 
 def test_up_against_a_hand_made_script(lab):
     cluster = Cluster(
-        lab, workers=3, head_start_ray_commands=[HEAD], worker_start_ray_commands=[WORKER]
+        lab, 3, NEW_RAY, head_start_ray_commands=[HEAD], worker_start_ray_commands=[WORKER]
     )
 
     def ssh(names, command):

@@ -3,12 +3,19 @@
 import pytest
 
 from tests.lab import containers
-from tests.lab.cluster import HEAD_START, NEW_RAY, WORKER_START, Cluster
+from tests.lab.cluster import BARE_RAY, HEAD_START, NEW_RAY, WORKER_START, Cluster
+from tests.lab.terminal import Terminal
+
+JOB = """
+import ray
+open("seen", "w").write(ray.get(ray.remote(lambda: open("/made-on-head").read()).remote()))
+"""
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_up_again_changed_and_down(lab, image_archive, engine):
     cluster = Cluster(lab, ray=None)
+    ray = NEW_RAY if engine == "docker" else BARE_RAY
     head, worker = cluster.hosts
     containers.start_registry(lab["gate"])
     for host in cluster.hosts:
@@ -16,13 +23,14 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
     containers.import_image(head, engine, image_archive)
     head.sh([engine, "push", containers.IMAGE])
     lab.laptop.write("ada", "code/main.py", "one", 0o644)
-    lab.laptop.write("ada", "vars.sh", f"source {NEW_RAY}/bin/activate", 0o644)
+    lab.laptop.write("ada", "vars.sh", f"source {ray}/bin/activate", 0o644)
+    dashboard = f"--include-dashboard={engine == 'docker'}"
     cluster.config |= {
         "docker": {
             "image": containers.IMAGE,
             "container_name": "box",
             "use_podman": engine == "podman",
-            "run_options": [f"-v {NEW_RAY}:{NEW_RAY}:ro"],
+            "run_options": [f"-v {ray}:{ray}:ro"],
             "worker_run_options": ["--shm-size 200m", "-e WHO=$USER"],
         },
         "file_mounts": {"~/code": "code", "/etc/vars.sh": "vars.sh"},
@@ -30,7 +38,7 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
         "initialization_commands": ["echo x >> on-the-host"],
         "setup_commands": ["mkdir /only-once"],
         "head_setup_commands": ["echo built > /made-on-head"],
-        "head_start_ray_commands": [f"source /etc/vars.sh; ray stop; {HEAD_START}"],
+        "head_start_ray_commands": [f"source /etc/vars.sh; ray stop; {HEAD_START} {dashboard}"],
         "worker_start_ray_commands": [f"source /etc/vars.sh; {WORKER_START}"],
     }
 
@@ -43,7 +51,7 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
         ]
 
     def assert_whole():
-        cluster.assert_whole(python=f"{engine} exec -i box {NEW_RAY}/bin/python")
+        cluster.assert_whole(python=f"{engine} exec -i box {ray}/bin/python")
 
     cluster.run("up")
     assert_whole()
@@ -53,6 +61,18 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
     assert inside(worker, "df -m --output=size /dev/shm").split()[-1] == "200"
     assert int(inside(head, "df -m --output=size /dev/shm").split()[-1]) > 200
     assert (worker.home() / "on-the-host").read_text() == "x\n"
+
+    said = cluster.start("exec", "-A", "--fold", "cat /made-on-head; type -P ray").finish(0).stdout
+    assert said == f"--- head, w1 ---\nbuilt\n{ray}/bin/ray\n"
+    assert cluster.start("exec", "--run-env=host", "cat on-the-host").finish(0).stdout == "x\n"
+    if engine == "docker":
+        terminal = Terminal(lab)
+        terminal.run("sshcluster attach")
+        terminal.answer("#", "cat /made-on-head; exit 3")
+        assert "built" in terminal.finish(3)
+        lab.laptop.write("ada", "job.py", JOB)
+        job = cluster.run("submit", "job.py", "--fetch").json["fetched"]
+        assert lab.laptop.sh(["cat", f"{job}/work/seen"], "ada") == "built\n"
 
     cluster.config["docker"]["image"] += "-typo"
     assert cluster.run("up", "-y", code=1).findings()["container"] == ["head"]

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests.lab.cluster import NEW_RAY, OLD_RAY, Cluster, leftovers
+from tests.lab.cluster import Cluster, leftovers
 from tests.lab.hosts import poll
 from tests.lab.terminal import Terminal
 
@@ -48,7 +48,7 @@ def test_status_and_repair(lab):
 
 
 def test_running_jobs_are_listed_and_asked_about(lab):
-    cluster = Cluster(lab, ray=OLD_RAY)
+    cluster = Cluster(lab)
     cluster.run("up")
     job = "import ray, time; ray.init(address='auto'); open('running', 'w'); time.sleep(1000)"
     cluster.head.write("lab", "train.py", job)
@@ -114,7 +114,7 @@ def test_installed_from_a_git_url_with_tokens_disabled(lab, install, tmp_path):
         check=True,
     )
     program = install("from-git", f"git+file://{tmp_path}") / "bin/sshcluster"
-    cluster = Cluster(lab, ray=NEW_RAY, auth_mode="disabled")
+    cluster = Cluster(lab, auth_mode="disabled")
 
     run = cluster.start("up", program=program).finish(0)
     assert "warning" not in run.stderr

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.cluster import HEAD_START, JUDGE, NEW_RAY, Run, leftovers, verdict
+from tests.lab.cluster import BARE_RAY, HEAD_START, JUDGE, Run, leftovers, verdict
 
 
 @pytest.fixture
@@ -15,15 +15,15 @@ def demo(lab):
     laptop = lab.laptop
     shutil.copytree(Path(__file__).parents[2] / "scripts", laptop.home("ada") / "scripts")
     # Test hosts reach no package index, so the demo is handed a ready environment.
-    laptop.write("ada", "venv/bin/activate", f"source {NEW_RAY}/bin/activate")
-    laptop.write("ada", "venv/bin/python", f'#!/bin/sh\nexec {NEW_RAY}/bin/python "$@"', 0o755)
+    laptop.write("ada", "venv/bin/activate", f"source {BARE_RAY}/bin/activate")
+    laptop.write("ada", "venv/bin/python", f'#!/bin/sh\nexec {BARE_RAY}/bin/python "$@"', 0o755)
     (laptop.home("ada") / "venv/bin/sshcluster").symlink_to(lab.product / "bin/sshcluster")
     return lambda: Run(laptop, ["scripts/demo"], "ada", {"DEMO_VENV": "/home/ada/venv"})
 
 
 def test_the_demo_runs_a_job_on_each_node_and_leaves_the_rest_alone(lab, demo):
     laptop, no_auth = lab.laptop, {"RAY_AUTH_MODE": "disabled"}
-    laptop.sh(f"{NEW_RAY}/bin/{HEAD_START}", "ada", no_auth)
+    laptop.sh(f"{BARE_RAY}/bin/{HEAD_START}", "ada", no_auth)
     raylets = laptop.pids("raylet", "ada")
     home = laptop.sh("ls -AR", "ada")
 
@@ -38,7 +38,7 @@ def test_the_demo_runs_a_job_on_each_node_and_leaves_the_rest_alone(lab, demo):
     assert "ray-demo" not in str(laptop.processes("ada")) + laptop.sh("ls /tmp", "ada")
     assert laptop.sh("ls -AR", "ada") == home
     assert list(
-        verdict(laptop.sh([NEW_RAY / "bin/python", "-c", JUDGE, "auto"], "ada", no_auth))
+        verdict(laptop.sh([BARE_RAY / "bin/python", "-c", JUDGE, "auto"], "ada", no_auth))
     ) == ["laptop"]
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.lab.cluster import (
     ACTIVATE,
+    BARE_RAY,
     HEAD_START,
-    NEW_RAY,
     OLD_RAY,
     SMALL,
     WORKER_START,
@@ -44,7 +44,7 @@ def start_by_hand(host, command, user="lab", env=None):
 
 
 @pytest.mark.parametrize(
-    ("ray", "by_hand"), [(NEW_RAY, False), (OLD_RAY, True)], ids=["ours", "by-hand"]
+    ("ray", "by_hand"), [(BARE_RAY, False), (OLD_RAY, True)], ids=["ours", "by-hand"]
 )
 def test_a_busy_cluster_goes_and_the_bystanders_stay(lab, ray, by_hand):
     cluster = Cluster(lab, ray=ray)

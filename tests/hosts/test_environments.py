@@ -6,8 +6,8 @@ import yaml
 
 from tests.lab.cluster import (
     ACTIVATE,
+    BARE_RAY,
     HEAD_START,
-    NEW_RAY,
     OLD_RAY,
     WORKER_START,
     Cluster,
@@ -29,11 +29,11 @@ def test_tcsh_and_fish_users_with_ray_below_the_interactive_guard(lab):
     ]
     cluster.config["worker_start_ray_commands"] = [f"nohup {WORKER_START} --block > ray.log 2>&1 &"]
     for host, user in ((lab["head"], "tess"), (lab["w1"], "finn")):
-        host.write(user, ".bashrc", f"{GUARD}echo Good morning; PATH={NEW_RAY}/bin:$PATH")
+        host.write(user, ".bashrc", f"{GUARD}echo Good morning; PATH={BARE_RAY}/bin:$PATH")
 
     cluster.run("up")
 
-    assert cluster.assert_whole(python=NEW_RAY / "bin/python")["head"]["Resources"]["a b"] == 1
+    assert cluster.assert_whole(python=BARE_RAY / "bin/python")["head"]["Resources"]["a b"] == 1
     cluster.run("down")
     assert leftovers(lab["head"], "tess") == leftovers(lab["w1"], "finn") == {}
 
@@ -74,7 +74,7 @@ def test_a_wrapper_script_that_hides_ray(lab):
 
 def test_two_clusters_side_by_side(lab):
     """Both are called `test`; the second takes its port from a variable on the head."""
-    first, second = Cluster(lab, ray=OLD_RAY), Cluster(lab, ray=OLD_RAY, file="second.yaml")
+    first, second = Cluster(lab), Cluster(lab, file="second.yaml")
     ports = "--min-worker-port=21000 --max-worker-port=22000"
     second.config["head_start_ray_commands"] = [
         f"{ACTIVATE} && {HEAD_START} {ports}".replace("6379", "${PORT:-6400}")
@@ -96,7 +96,7 @@ def test_two_clusters_side_by_side(lab):
 
 
 def test_the_mixed_lab_example_and_a_worker_that_leaves_the_file(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_RAY)
+    cluster = Cluster(lab, workers=2)
     cluster.config = yaml.safe_load((CONFIGS / "mixed-lab.yaml").read_text())
     cluster.config["head_start_ray_commands"] = [HEAD_START]
     cluster.config["worker_start_ray_commands"] = [WORKER_START]
@@ -137,8 +137,8 @@ def test_init_finds_ray_and_writes_a_file_that_passes_verify(lab):
 
     lab["w2"].start_sshd()
     (lab["head"].home() / "a-old").symlink_to(OLD_RAY)
-    (lab["head"].home() / "my env").symlink_to(NEW_RAY)
-    lab["w1"].write("lab", ".bashrc", f"PATH={NEW_RAY}/bin:$PATH")
+    (lab["head"].home() / "my env").symlink_to(BARE_RAY)
+    lab["w1"].write("lab", ".bashrc", f"PATH={BARE_RAY}/bin:$PATH")
     assert "no environment with Ray" in init("lab@head", "w[1-2]", code=1).stderr
     assert not (lab.laptop.home("ada") / "cluster.yaml").exists()
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.lab.cluster import ACTIVATE, Cluster
+from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
 from tests.lab.hosts import CACHE
 from tests.lab.plant import add_flags, confine, export, fake_nvidia_smi, hold_port, limit
 
@@ -31,7 +31,7 @@ def test_what_the_user_left_open_is_sized_to_the_limits(lab):
 
 
 def test_the_flags_named_under_a_low_thread_limit_work(lab):
-    cluster = Cluster(lab, workers=0)
+    cluster = Cluster(lab, workers=0, ray=NEW_RAY)
     cluster.config["head_start_ray_commands"] = [f"{ACTIVATE} && ray start --head --num-cpus 256"]
     limit(cluster, "head", "--nproc=400")
 
@@ -52,7 +52,7 @@ print("answers", sum(ray.get([actor.ping.remote() for actor in actors], timeout=
 
 
 def test_behind_a_firewall_that_opens_only_ssh_and_the_printed_ports(lab):
-    cluster = Cluster(lab, workers=2)
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
     add_flags(cluster, "head", "--include-dashboard=true --dashboard-host=0.0.0.0")
     cluster.settings["ports"] = "20000-20099"
     shown = cluster.start("verify").finish(0).stdout

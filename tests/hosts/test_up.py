@@ -2,10 +2,8 @@
 
 import pytest
 
-from tests.lab.cluster import ACTIVATE, NEW_RAY, OLD_RAY, Cluster
+from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_RAY, Cluster
 from tests.lab.hosts import poll
-
-both_rays = pytest.mark.parametrize("ray", [NEW_RAY, OLD_RAY], ids=["newest", "2.9.0"])
 
 
 def up_anew(cluster):
@@ -21,7 +19,7 @@ def up_anew(cluster):
     return run
 
 
-@both_rays
+@pytest.mark.parametrize("ray", [BARE_RAY, OLD_RAY], ids=["newest", "2.9.0"])
 def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
     cluster = Cluster(lab, workers=3, ray=ray)
     fresh = up_anew(cluster)
@@ -44,7 +42,7 @@ def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
     up_anew(cluster)
 
 
-@both_rays
+@pytest.mark.parametrize("ray", [NEW_RAY, OLD_RAY], ids=["newest", "2.9.0"])
 def test_over_a_cluster_that_ray_up_made(lab, ray):
     cluster = Cluster(lab, workers=3, ray=ray)
     config = cluster.config
@@ -74,7 +72,7 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
 
 
 def test_a_labs_file_unedited_with_the_dashboard(lab):
-    cluster = Cluster(lab, workers=2, user="DOM+lab")
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY, user="DOM+lab")
     cluster.config |= {
         "head_setup_commands": [ACTIVATE],
         "worker_setup_commands": [ACTIVATE],

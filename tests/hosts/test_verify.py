@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.lab.cluster import ACTIVATE, HEAD_START, OLD_RAY, WORKER_START, Cluster
+from tests.lab.cluster import ACTIVATE, HEAD_START, NEW_RAY, OLD_RAY, WORKER_START, Cluster
 from tests.lab.faults import FAULTS
 from tests.lab.plant import limit
 
@@ -33,7 +33,7 @@ def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_planted_fault_is_named_with_its_host_and_nothing_else(lab, fault):
-    cluster = Cluster(lab, workers=2)
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
     fault.plant(cluster)
 
     run = cluster.run("verify", code=1 if fault.severity == "error" else 0)

@@ -3,8 +3,6 @@
 import signal
 import time
 
-import yaml
-
 from tests.lab.cluster import ACTIVATE, OLD_RAY, WORKER_START, Cluster
 from tests.lab.hosts import poll
 from tests.lab.soak import soak, strike
@@ -54,7 +52,7 @@ def test_killed_frozen_and_rebooted_workers_rejoin_under_a_job(lab):
 
 
 def test_unknown_is_not_dead_and_down_ends_a_repair(lab):
-    cluster = Cluster(lab, ray=OLD_RAY)
+    cluster = Cluster(lab)
     gate = "while [ -e hold ]; do touch held; sleep 0.1; done"
     cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {gate}; {WORKER_START}"]
     cluster.run("up")
@@ -84,7 +82,7 @@ def test_unknown_is_not_dead_and_down_ends_a_repair(lab):
 
 
 def test_late_hosts_edits_and_nodes_that_were_taken_out(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_RAY, min_workers=0)
+    cluster = Cluster(lab, workers=2, min_workers=0)
     cluster.config["provider"]["worker_ips"] = ["w1"]
     cluster.settings.update(retry={"attempts": 1}, watch={"interval": 0.5})
     lab["w1"].stop_sshd()
@@ -100,7 +98,7 @@ def test_late_hosts_edits_and_nodes_that_were_taken_out(lab):
     cluster.run("down", "--hosts", "w1")
     watch.wait_for_event("taken-out", "w1")
     cluster.config["provider"]["worker_ips"] = ["w1", "w2"]
-    lab.laptop.write("ada", cluster.file, yaml.safe_dump(cluster.config))
+    cluster.write()
     watch.wait_for_event("joined", "w2")
     before = cluster.node_ids()
     assert list(before) == ["head", "w2"]
@@ -109,13 +107,13 @@ def test_late_hosts_edits_and_nodes_that_were_taken_out(lab):
     assert before.items() < cluster.node_ids().items()
 
     cluster.config["provider"]["worker_ips"] = ["w1"]
-    lab.laptop.write("ada", cluster.file, yaml.safe_dump(cluster.config))
+    cluster.write()
     watch.wait_for_event("removed", "w2")
     assert lab["w2"].pids("raylet") == []
 
 
 def test_the_restart_budget_and_the_opt_in_for_the_head(lab):
-    cluster = Cluster(lab, ray=OLD_RAY)
+    cluster = Cluster(lab)
     cluster.settings["watch"] = {"interval": 0.5, "backoff": 0, "restarts": 2}
     cluster.config["worker_start_ray_commands"].insert(0, "echo >> starts; test ! -e broken")
     cluster.run("up")

@@ -12,6 +12,8 @@ import yaml
 from tests.lab.hosts import CACHE, first_child, poll
 
 NEW_RAY, OLD_RAY = CACHE / "ray-new", CACHE / "ray-old"
+# The newest Ray without its extras starts in two thirds of the time, so most tests take that.
+BARE_RAY = CACHE / "ray-bare"
 ACTIVATE = "source ~/env/bin/activate"
 # Two cores have to carry every node.
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
@@ -115,7 +117,7 @@ class Run:
 class Cluster:
     """A cluster file on the laptop, and hosts with Ray in ~/env."""
 
-    def __init__(self, lab, workers=1, ray=NEW_RAY, user="lab", file="cluster.yaml", **keys):
+    def __init__(self, lab, workers=1, ray=BARE_RAY, user="lab", file="cluster.yaml", **keys):
         self.lab, self.user, self.file = lab, user, file
         self.names = ["head", *(f"w{number + 1}" for number in range(workers))]
         self.hosts = [lab[name] for name in self.names]
@@ -143,9 +145,12 @@ class Cluster:
     def settings(self):
         return self.config["provider"].setdefault("sshcluster", {})
 
+    def write(self, host=None, user="ada"):
+        (host or self.lab.laptop).write(user, self.file, yaml.safe_dump(self.config))
+
     def start(self, *arguments, env=None, host=None, user="ada", program=None):
         host = host or self.lab.laptop
-        host.write(user, self.file, yaml.safe_dump(self.config))
+        self.write(host, user)
         argv = [
             program or self.lab.product / "bin/sshcluster",
             arguments[0],

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.lab.cluster import OLD_RAY
+from tests.lab.cluster import BARE_RAY, OLD_RAY
 from tests.lab.hosts import ADDRESSES, CACHE
 from tests.lab.plant import (
     add_flags,
@@ -69,7 +69,7 @@ def another_python(cluster):
 
 @fault("error", "dashboard", "head", "its packages are not installed")
 def dashboard_without_its_packages(cluster):
-    cluster.install(cluster.head, CACHE / "ray-bare")
+    cluster.install(cluster.head, BARE_RAY)
     add_flags(cluster, "head", "--include-dashboard=true")
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from tests.lab.cluster import ACTIVATE, HEAD_START, Cluster
+from tests.lab.cluster import ACTIVATE, HEAD_START, NEW_RAY, Cluster
 from tests.lab.hosts import first_child, poll
 
 BUDGET_MB = 3
@@ -62,7 +62,7 @@ def footprint(proc):
 def soak(lab, kills, workers, at_once):
     """Returns the footprints of `watch` and the GCS after each wave, and each node's log size."""
     cluster = Cluster(
-        lab, workers, head_start_ray_commands=[f"{ACTIVATE} && {HEAD_START} --num-cpus=0"]
+        lab, workers, NEW_RAY, head_start_ray_commands=[f"{ACTIVATE} && {HEAD_START} --num-cpus=0"]
     )
     cluster.settings.update(watch={"restarts": 1000, "backoff": 0}, log_budget_mb=BUDGET_MB)
     (shared := lab.folder / "shared").mkdir()

@@ -16,6 +16,9 @@ class Terminal:
     def screen(self):
         return self._tmux("capture-pane", "-p")
 
+    def resize(self, columns, rows):
+        self._tmux("resize-window", "-x", str(columns), "-y", str(rows))
+
     def type(self, line):
         self._tmux("send-keys", "-l", line + "\n")
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.cluster import Cluster
+from tests.lab.cluster import NEW_RAY, Cluster
 from tests.lab.faults import FAULTS
 
 PATIENCE = 75
@@ -59,14 +59,14 @@ def first_failure(cluster):
 
 
 def test_with_no_fault_plain_ray_works(lab):
-    assert first_failure(Cluster(lab, workers=2)) is None
+    assert first_failure(Cluster(lab, workers=2, ray=NEW_RAY)) is None
 
 
 @pytest.mark.parametrize(
     "fault", [f for f in FAULTS if f.severity == "error" and not f.stand_in], ids=lambda f: f.name
 )
 def test_plain_ray_fails(lab, fault):
-    cluster = Cluster(lab, workers=2)
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
     fault.plant(cluster)
     failure = first_failure(cluster)
     print(failure)

@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 
+import click
 import pytest
+
+from sshcluster.cli.main import sshcluster as group
 
 FILE = """
 provider:
@@ -66,6 +69,10 @@ def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
         (["up", "--min-workers=-1"], "--min-workers"),
         (["up", "--no-restart", "--restart-only"], "cannot be used with"),
         (["verify", "--waive=threads,thread"], "'thread' is not one of"),
+        (["exec", "c.yaml", "ls", "x"], "Give one CMD in quotes"),
+        (["submit", "job.py", "--detach", "--stop"], "has to wait"),
+        (["rsync-up", "c.yaml", "a", "b", "c"], "both SOURCE and TARGET"),
+        (["jobs", "--fetch", "../x"], "is not the id of a job"),
         (["init", "pc1", "pc2;id"], "is not a host name"),
     ],
 )
@@ -83,3 +90,8 @@ def test_completion_and_the_schema(sshcluster):
         sshcluster(_SSHCLUSTER_COMPLETE="bash_complete", **words).stdout == "plain,--no-restart\n"
     )
     assert "provider" in json.loads(sshcluster("config", "--schema").stdout)["properties"]
+
+
+def test_each_help_has_an_example():
+    for name, command in group.commands.items():
+        assert f"Example: sshcluster {name} " in command.get_help(click.Context(command))

@@ -62,6 +62,13 @@ def test_orphans_are_found_but_the_shell_that_started_ray_is_not():
     assert pids(agent, last_address="10.0.0.1:6379", last_session=SESSION) == [11]
 
 
+def test_a_workers_own_log_pipe_gives_its_orphan_away_and_a_shared_one_does_not():
+    worker = Process(11, "ray::A", ("ray::A",), parent=10, outputs=("pipe:[1]", "pipe:[2]"))
+    orphan = Process(12, "sleep", ("sleep",), outputs=("pipe:[1]",))
+    shell = Process(13, "bash", ("bash",), outputs=("pipe:[2]",))
+    assert pids(raylet(outputs=("pipe:[2]",)), worker, orphan, shell) == [10, 11, 12]
+
+
 def test_a_stale_note_does_not_hand_us_another_clusters_session():
     assert pids(raylet("10.0.0.9:6379"), last_address="10.0.0.1:6379", last_session=SESSION) == []
 

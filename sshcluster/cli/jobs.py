@@ -1,0 +1,152 @@
+"""`submit` and `jobs`."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sshcluster.checks.subject import size
+from sshcluster.cli.loading import load_spec
+from sshcluster.cli.render import host_list, printable
+from sshcluster.cli.run import quietly
+from sshcluster.cli.start_stop import around
+from sshcluster.cli.streams import write_all
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.work import jobs
+from sshcluster.work.execute import forward
+from sshcluster.work.project import find_project
+
+Fields = dict[str, Any]
+
+
+def _tell(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def submit_job(
+    file: str | None,
+    script: str,
+    arguments: Sequence[str],
+    cluster_name: str | None,
+    as_json: bool,
+    verbose: int,
+    working_dir: str | None,
+    detach: bool,
+    fetch: bool,
+    to: str,
+    ports: Sequence[int],
+    start: bool,
+    stop: bool,
+    yes: bool,
+) -> int:
+    if detach and (stop or fetch):
+        raise click.UsageError(f"--{'stop' if stop else 'fetch'} has to wait for the job to end.")
+    spec, project = load_spec(file, cluster_name=cluster_name), find_project(script, working_dir)
+    fields: Fields = {}
+
+    def work(session: Session) -> int:
+        job = session.on_head("ship", lambda: jobs.ship(session, project), ONCE)
+        _tell(f"Shipped {len(project.files)} files ({size(project.size)}) from {project.folder}.")
+        if apart := jobs.hosts_without_its_folder(session, job):
+            _tell(
+                f"No shared home on {host_list(apart, 3)}: Tune's and Train's checkpoints "
+                "need a storage_path that every node has."
+            )
+        session.on_head("submit", lambda: forward(session, session.head, ports), ONCE)
+        fields["job"] = {"id": job}
+        session.on_head("submit", lambda: jobs.start(session, job, project, arguments), ONCE)
+        _tell(f"Job {job} works in {session.head.name}:{jobs.folder_of(job)}.")
+        if detach:
+            _tell(f"`sshcluster jobs --follow {job}` shows its output.")
+            if not as_json:
+                click.echo(job)
+            return 0
+        code = _follow(session, job, as_json, fields)
+        # `down` removes a container, and all that is in it.
+        if fetch or (stop and spec.head.container):
+            _fetch(session, job, to, fields)
+        else:
+            _tell(f"`sshcluster jobs --fetch {job}` brings its outputs here.")
+        return code
+
+    def may_stop() -> bool:
+        """Not while the job may be running, or its outputs exist in a container alone."""
+        is_over = "job" not in fields or "status" in fields["job"]
+        return is_over and ("fetched" in fields or not (spec.head.container and "job" in fields))
+
+    run = partial(quietly, "submit", work, spec, verbose, as_json, fields)
+    return around(run, spec, verbose, as_json, start, stop, yes, may_stop)
+
+
+def manage_jobs(
+    file: str | None,
+    cluster_name: str | None,
+    as_json: bool,
+    verbose: int,
+    stop: str | None,
+    follow: str | None,
+    fetch: str | None,
+    to: str,
+) -> int:
+    if fetch and not re.fullmatch(r"\w[\w.-]*", fetch):
+        raise click.UsageError(f"{fetch!r} is not the id of a job that `submit` made.")
+    fields: Fields = {}
+
+    def work(session: Session) -> int:
+        def resolved(job: str) -> str:
+            return session.on_head("jobs", lambda: jobs.resolve(session, job), ONCE)
+
+        if stop:
+            stopped = session.on_head("stop", partial(jobs.stop, session, resolved(stop)), ONCE)
+            fields["job"] = asdict(stopped)
+            _tell(f"Job {stopped.id} is {stopped.status.lower()}.")
+        code = _follow(session, resolved(follow), as_json, fields) if follow else 0
+        if fetch:
+            _fetch(session, resolved(fetch), to, fields)
+        if not (stop or follow or fetch):
+            listed = session.on_head("jobs", lambda: jobs.every(session), ONCE)
+            fields["submitted"] = [asdict(job) for job in listed]
+            if not as_json:
+                click.echo(_table(listed))
+        return code
+
+    spec = load_spec(file, cluster_name=cluster_name)
+    return quietly("jobs", work, spec, verbose, as_json, fields)
+
+
+def _follow(session: Session, job: str, as_json: bool, fields: Fields) -> int:
+    try:
+        ended = jobs.follow(session, job, partial(write_all, as_json))
+    except BaseException:
+        _tell(f"A job does not end with this command: `sshcluster jobs --follow {job}`, or --stop.")
+        raise
+    fields["job"] = asdict(ended)
+    # Where the script ran, its own output has said why it failed.
+    cause = printable(ended.message) if ended.exit_code is None else f"exit {ended.exit_code}"
+    _tell(f"Job {job} {ended.status.lower()}: {cause}")
+    if ended.status == "SUCCEEDED":
+        return 0
+    return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
+
+
+def _fetch(session: Session, job: str, to: str, fields: Fields) -> None:
+    target = Path(to, job).absolute()
+    jobs.fetch(session, job, target)
+    fields["fetched"] = str(target)
+    _tell(f"Its outputs are in {Path(to, job)}.")
+
+
+def _table(listed: Sequence[jobs.Job]) -> str:
+    width = max([3, *(len(job.id) for job in listed)])
+    lines = [f"{'JOB':{width}}  STATUS     EXIT  STARTED      COMMAND"]
+    for job in listed:
+        code = "-" if job.exit_code is None else job.exit_code
+        started = time.strftime("%m-%d %H:%M", time.localtime(job.started))
+        command = " ".join(job.command.split())[:80]
+        lines.append(f"{job.id:{width}}  {job.status.lower():9}  {code:<4}  {started}  {command}")
+    return printable("\n".join(lines))

@@ -1,0 +1,41 @@
+"""--start and --stop: `up --no-restart` before some work, and `down` after it."""
+
+from collections.abc import Callable
+
+import click
+
+from sshcluster.cli import render
+from sshcluster.cli.run import Command, watched
+from sshcluster.cluster.down import DownOptions, down
+from sshcluster.cluster.up import UpOptions, up
+from sshcluster.model import ClusterSpec, Outcome, Report
+
+
+def around(
+    work: Callable[[], int],
+    spec: ClusterSpec,
+    verbose: int,
+    as_json: bool,
+    start: bool,
+    stop: bool = False,
+    yes: bool = False,
+    may_stop: Callable[[], bool] = lambda: True,
+) -> int:
+    def step(name: str, command: Command) -> Report:
+        report, _ = watched(name, command, spec, verbose)
+        render.show_findings(report.findings)
+        return report
+
+    if start:
+        report = step("up", lambda session: up(session, UpOptions(yes, no_restart=True)))
+        if report.outcome not in (Outcome.OK, Outcome.PARTIAL):
+            if as_json:
+                render.show_json(report)
+            return report.outcome
+    code = work()
+    if stop and (code is Outcome.INTERRUPTED or not may_stop()):
+        click.echo("The cluster is still up; `sshcluster down` stops it.", err=True)
+    elif stop:
+        stopped = step("down", lambda session: down(session, DownOptions(yes)))
+        return code or stopped.outcome
+    return code

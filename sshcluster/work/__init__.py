@@ -1,0 +1,1 @@
+"""Using a cluster: commands, terminals, jobs, files, logs and the dashboard."""

@@ -1,0 +1,24 @@
+"""`get-head-ip` and `get-worker-ips`."""
+
+from collections.abc import Sequence
+
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.errors import HostError
+
+
+def running_addresses(session: Session, nodes: Sequence[Node]) -> list[str]:
+    """The address of each of these nodes' raylets, in the file's order."""
+
+    def look(node: Node) -> None:
+        session.greet(node)
+        for raylet in ownership.raylets(session.observe(node)[1]):
+            node.update(address=raylet.option("--node_ip_address"))
+        if node.is_head and not node.report.address:
+            raise HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
+        if node.is_head and node.spec.login.host != session.spec.head_name:
+            node.update(address=node.spec.login.host)  # external_head_ip, as in Ray
+
+    session.step("status", nodes, look, ONCE)
+    return [node.report.address for node in nodes if node.report.address]

@@ -1,0 +1,115 @@
+"""`exec` and `attach`: a user's command or terminal on nodes. Nothing here is ever tried twice."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from sshcluster import quoting
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.errors import HostError
+from sshcluster.model import State
+from sshcluster.remote import fanout
+from sshcluster.remote.command import Command, NotBegunError
+from sshcluster.remote.tunnel import Tunnel
+from sshcluster.work.environment import entrance, not_entered
+
+_DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
+_ATTACH = {"tmux": "tmux attach 2>/dev/null ||", "screen": "screen -ls | grep -q tached && exec screen -xRR;"}
+_NEW = {"tmux": "tmux new-session", "screen": "screen -L"}
+
+
+class Streams(Protocol):
+    def stdin(self) -> Iterable[bytes]: ...
+
+    def write(self, host: str, is_error: bool, data: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Where:
+    on_host: bool = False
+    multiplexer: str | None = None  # tmux or screen
+    ports: Sequence[int] = ()  # to forward meanwhile
+
+
+def execute(
+    session: Session, nodes: Sequence[Node], text: str, where: Where, streams: Streams
+) -> dict[str, int]:
+    """The exit code on each host where the command was seen to end."""
+    script = f"exec bash -c {quoting.quote(text)}"
+    if name := where.multiplexer:
+        inner = quoting.quote(f"({script}); interactive")
+        script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'
+
+    def command(node: Node) -> Command:
+        way = entrance(session, node, where.on_host)
+        forward(session, node, where.ports)
+        return Command(way.shell, script, way.script)
+
+    return run_on_each(session, nodes, command, streams)
+
+
+def run_on_each(
+    session: Session, nodes: Sequence[Node], make: Callable[[Node], Command], streams: Streams
+) -> dict[str, int]:
+    """The first Ctrl-C goes to the commands, which decide when to end. The second ends them."""
+    running: dict[Node, Command] = {}
+    codes: dict[str, int] = {}
+    interrupted = threading.Event()
+
+    def run(node: Node) -> None:
+        command = running[node] = make(node)
+        if interrupted.is_set():
+            return
+        out, err = (partial(streams.write, node.name, is_error) for is_error in (False, True))
+        try:
+            codes[node.name] = command.run(out, err, streams.stdin())
+        except NotBegunError as error:
+            raise not_entered(error.output) from error
+        node.update(state=State.UNTOUCHED)
+
+    def signal(name: str) -> bool:
+        with contextlib.suppress(TimeoutError, HostError):
+            begun = list(running.values())
+            fanout.within(1.2, lambda: fanout.each(begun, lambda command: command.signal(name)))
+            return True
+        return False
+
+    finished = fanout.background(lambda: session.step("exec", nodes, run, ONCE))
+    try:
+        finished.result()
+    except KeyboardInterrupt:
+        interrupted.set()
+        all_begun = all(n.failed or (n in running and running[n].is_begun) for n in nodes)
+        if not (signal("INT") and all_begun):
+            raise
+        try:
+            finished.result()
+        except KeyboardInterrupt:
+            signal("KILL")
+            raise
+    return codes
+
+
+def forward(session: Session, node: Node, ports: Sequence[int]) -> None:
+    for port in ports:
+        session.cleanup.callback(Tunnel(node.host, port, ("localhost", port)).close)
+
+
+def terminal_command(session: Session, node: Node, where: Where, is_new: bool) -> list[str]:
+    """What to run on the operator's own terminal. It works for as long as the session lasts."""
+    script = "interactive"
+    if name := where.multiplexer:
+        rejoin = "" if is_new else _ATTACH[name]
+        script = f'needs {name}; {rejoin} {_NEW[name]} bash "$(staged interactive)"'
+    way = entrance(session, node, where.on_host)
+    result = way.shell.run(
+        f"{way.script} && echo && staged {quoting.quote(script)}", 3 * node.timeouts.probe
+    )
+    if result.status:
+        raise not_entered(result.lines)
+    forward(session, node, where.ports)
+    return way.shell.link().terminal(f"exec bash {quoting.quote(result.lines[-1])}")

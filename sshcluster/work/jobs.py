@@ -1,0 +1,171 @@
+"""`submit` and `jobs`. A job's driver works in a folder on the head that outlives Ray."""
+
+import contextlib
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from posixpath import basename
+
+from sshcluster import quoting
+from sshcluster.cluster import ownership
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.records import Record
+from sshcluster.cluster.session import ONCE, Session
+from sshcluster.errors import AbortError, HostError, TransientError
+from sshcluster.probes import source
+from sshcluster.probes.prover import python_of
+from sshcluster.remote import fanout
+from sshcluster.remote.command import Sink
+from sshcluster.remote.file_filter import FileFilter
+from sshcluster.remote.transfer import Transfer
+from sshcluster.work.dashboard import find_dashboard
+from sshcluster.work.environment import ray_shell, temp_dir
+from sshcluster.work.project import JOBS_FOLDER, Project
+
+LAST = "last"
+_OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
+# The driver runs in the shipped folder, so that what it writes is not lost in Ray's temp dir.
+_ENTRYPOINT = """\
+cd {folder}/work && : >../.sshcluster-begun || exit
+{command} 2>&1 | tee ../output.log
+status=${{PIPESTATUS[0]}}
+: >../.sshcluster-ended
+exit $status"""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    status: str
+    exit_code: int | None
+    command: str
+    started: float
+    message: str
+
+
+def folder_of(job: str) -> str:
+    return f"~/{JOBS_FOLDER}/{job}"
+
+
+def _last_job(session: Session) -> Record:
+    return Record(session.head.host, "job", session.spec.identity)
+
+
+def resolve(session: Session, job: str) -> str:
+    if job != LAST:
+        return job
+    if noted := _last_job(session).read():
+        return noted[0]
+    raise HostError("job", "no job has been submitted", "`sshcluster submit` starts one.")
+
+
+def ship(session: Session, project: Project) -> str:
+    """Returns the new job's id."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", project.script.stem).strip("-")[:30] or "job"
+    job = f"{stem}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    head = session.head
+    transfer = Transfer(find_dashboard(session).shell, FileFilter(), head.timeouts.setup, head.log)
+    with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
+        project.copy_to(Path(copy), f".sshcluster-{job}")
+        transfer.send(copy, f"{folder_of(job)}/work")
+    return job
+
+
+def hosts_without_its_folder(session: Session, job: str) -> list[str]:
+    """The workers that do not share the head's home. One that is slow to answer is left out."""
+
+    def lacks(node: Node) -> bool:
+        test = f"test -d {quoting.quote_path(folder_of(job))}"
+        return bool(ray_shell(node).run(test, node.timeouts.probe).status)
+
+    asked = {n.name: fanout.background(partial(lacks, n)) for n in session.workers[:8]}
+    wait(asked.values(), 3)
+    return [name for name, it in asked.items() if it.done() and not it.exception() and it.result()]
+
+
+def start(session: Session, job: str, project: Project, arguments: Sequence[str]) -> None:
+    dashboard, folder = find_dashboard(session), folder_of(job)
+    command = quoting.join([python_of(dashboard.raylet), f"./{project.script}", *arguments])
+    script = _ENTRYPOINT.format(folder=quoting.quote_path(folder), command=command)
+    # Python makes this absolute as each worker starts, in its own copy of the folder.
+    beside_script = "" if len(project.script.parts) == 1 else project.script.parent
+    with session.tolerating(session.head):
+        _last_job(session).write([job])
+    dashboard.ask(
+        "submit",
+        job,
+        f"{folder}/work",
+        quoting.join(["bash", "-c", script]),
+        quoting.join([project.script, *arguments]),
+        beside_script,
+    )
+
+
+def every(session: Session) -> list[Job]:
+    found = [Job(**each) for each in find_dashboard(session).ask("every")]
+    return sorted(found, key=lambda job: job.started)
+
+
+def stop(session: Session, job: str) -> Job:
+    return Job(**find_dashboard(session).ask("stop", job))
+
+
+def follow(session: Session, job: str, stdout: Sink) -> Job:
+    """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
+    shown, ended = 0, []
+
+    def show(data: bytes) -> None:
+        nonlocal shown
+        stdout(data)
+        shown += len(data)
+
+    def attempt(head: Node) -> None:
+        dashboard, log = find_dashboard(session), f"{folder_of(job)}/output.log"
+        is_ours = f"test -d {quoting.quote_path(folder_of(job))}"
+        if dashboard.shell.run(is_ours, head.timeouts.probe).status:
+            log = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
+        with contextlib.suppress(TransientError):
+            ended.append(Job(**dashboard.ask("follow", job, shown, log, stdout=show)))
+
+    while not ended:
+        if not session.step("follow", [session.head], attempt):
+            raise AbortError
+    return ended[0]
+
+
+def fetch(session: Session, job: str, target: Path) -> None:
+    """What the driver, Tune and Train left on the head, and what tasks wrote on any node."""
+
+    def collect(node: Node) -> None:
+        session.greet(node)
+        shell = ray_shell(node)
+        script = source.bash(
+            "job_outputs.sh", job, folder_of(job) * node.is_head, temp_dir(session, node)
+        )
+        found = source.records(shell.run(script, node.timeouts.setup).output)
+        if node.is_head and "job" not in dict(found):
+            raise HostError("job", f"there is no {folder_of(job)}", "Check the job's id.")
+        transfer = Transfer(shell, _OUTPUTS, node.timeouts.setup, node.log)
+        for kind, folder in found:
+            places = {
+                "job": target,
+                "results": target / "ray_results" / basename(folder),
+                "tasks": target / "nodes" / node.name,
+            }
+            if kind in places:
+                transfer.fetch(folder, str(places[kind]))
+                if kind == "tasks":
+                    with contextlib.suppress(OSError):  # unless a task did write something
+                        places[kind].rmdir()
+
+    session.on_head("fetch", lambda: collect(session.head))
+    with session.optional(session.workers):
+        session.step("fetch", session.workers[: session.spec.max_workers], collect, ONCE)
+    with contextlib.suppress(OSError):
+        (target / "nodes").rmdir()

@@ -1,0 +1,113 @@
+"""What is shipped, what is blanked, and how a command's streams are kept whole."""
+
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sshcluster
+from sshcluster.remote.command import Unmarker
+from sshcluster.work.logs import without_secrets
+from sshcluster.work.project import MAX_BYTES, find_project
+
+
+def make(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def shipped(script, working_dir=None):
+    return sorted(map(str, find_project(str(script), working_dir).files))
+
+
+def test_a_project_is_what_git_would_keep(tmp_path):
+    names = [
+        "a.log",
+        "keep.log",
+        "sub/b.log",
+        "sub/c.txt",
+        "build/x",
+        "sub/build",
+        "d/e/f.tmp",
+        "[x",
+    ]
+    make(tmp_path, dict.fromkeys([*names, "sub/run.py"], ""))
+    make(tmp_path, {".gitignore": "*.log\r\n!keep.log\nbuild/\n/d/**/*.tmp\n!\n\\"})
+    make(tmp_path, {"sub/.gitignore": "!b.log\nc.*"})
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    kept = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], cwd=tmp_path)
+    expected = [name for name in kept.decode().split() if not name.endswith(".gitignore")]
+    assert shipped(tmp_path / "sub/run.py") == expected
+    assert shipped(tmp_path / "sub/run.py", tmp_path / "sub") == ["b.log", "build", "run.py"]
+
+
+def test_keys_environments_outputs_and_the_rest_of_a_home_stay(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make(tmp_path, {"run.py": "", "beside.py": "", "diary": "", ".git/HEAD": "", "p/run.py": ""})
+    make(tmp_path / "p", {"env/pyvenv.cfg": "", "sshcluster-jobs/a/b": "", ".rayignore": "*.py"})
+    make(tmp_path / "p", {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\n", "data": ""})
+    (tmp_path / "p/loop").symlink_to(".")
+    assert shipped(tmp_path / "run.py") == ["beside.py", "run.py"]
+    assert shipped(tmp_path / "p/run.py") == ["data", "run.py"]
+
+
+def test_a_project_that_is_too_large_names_the_bulk(tmp_path):
+    make(tmp_path, {"run.py": "", "data/big": ""})
+    with open(tmp_path / "data/big", "w") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(
+        sshcluster.ConfigError, match="more than 100 MB to ship, most of it in data"
+    ):
+        shipped(tmp_path / "run.py")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--redis-password=hush",
+        "--redis-password hush --port 1",
+        '{"env_vars": {"HF_TOKEN": "hush hush"}}',
+        r'"{\"AWS_SECRET_ACCESS_KEY\": \"hush\"}"',
+        "{'--redis-password': 'hush'}",
+        "Authorization: Bearer hush",
+        "pip install https://ada:hush@example.test/x",
+        "-----BEGIN RSA PRIVATE KEY-----\nhush\nhush\n-----END RSA PRIVATE KEY-----",
+    ],
+)
+def test_secrets_are_blanked(line):
+    blanked = without_secrets(f"before {line} after", [])
+    assert "hush" not in blanked
+    assert blanked.split()[:: len(blanked.split()) - 1] == ["before", "after"]
+
+
+pieces = st.lists(st.sampled_from([b"\1", b"\1ab", b"\1abcd", b"x", b"b0"]) | st.binary(max_size=3))
+
+
+@given(st.lists(pieces.map(b"".join), min_size=1), st.integers(1, 20))
+def test_notes_leave_a_stream_as_it_was_however_it_is_cut(parts, step):
+    stream = b"\1abcdefb00000000".join(parts) + b"\1abcdefs00000007late"
+    out = bytearray()
+    unmarker = Unmarker("abcdef", out.extend)
+    for start in range(0, len(stream), step):
+        unmarker.add(stream[start : start + step])
+    assert (out, unmarker.notes["s"]) == (b"".join(parts), 7)
+
+
+def test_the_python_names_and_a_bad_file(tmp_path):
+    assert all(getattr(sshcluster, name) for name in sshcluster.__all__)
+    with pytest.raises(sshcluster.ConfigError, match="cannot be read"):
+        sshcluster.load(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize("number", range(3, 12))
+def test_rsyncs_bridge_works_on_any_descriptor(number):
+    ours, theirs = socket.socketpair()
+    ours.settimeout(10)
+    bridge = Path(sshcluster.__file__).with_name("remote") / "rsync_bridge.sh"
+    script = f'exec {number}<&0; echo sent | bash "$0" {number} node server'
+    with subprocess.Popen(["bash", "-c", script, bridge], stdin=theirs), ours, theirs:
+        assert ours.makefile().read(12) == "server\nsent\n"
