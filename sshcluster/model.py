@@ -83,6 +83,26 @@ class NodeSpec:
     resources: Mapping[str, float] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     waived: frozenset[str] = frozenset()
+    shares_host: bool = False  # it is one job of several on its machine
+
+
+@dataclass(frozen=True)
+class PoolSpec:
+    """Workers from a queue. Times are in seconds, and sizes in bytes."""
+
+    type: Literal["slurm", "sge"]
+    workers: int
+    walltime: int
+    overlap: int  # how long before a job ends its successor is submitted
+    template: NodeSpec
+    submit_host: NodeSpec | None  # None for the head
+    cpus: int = 1
+    gpus: int = 0
+    memory: int = 0
+    queue: str = ""
+    parallel_environment: str = "smp"
+    directives: tuple[str, ...] = ()
+    poll: float = 30
 
 
 @dataclass(frozen=True)
@@ -103,6 +123,7 @@ class Timeouts:
     start: float = 120
     join: float = 40
     drain: float = 60
+    queue: float = 600
 
 
 @dataclass(frozen=True)
@@ -129,8 +150,9 @@ class ClusterSpec:
     head: NodeSpec
     head_name: str  # what the workers call the head; its login may use an outside address
     workers: tuple[NodeSpec, ...]
-    min_workers: int
-    max_workers: int
+    pool: PoolSpec | None
+    min_workers: int  # of those listed and the pool's together
+    max_workers: int  # of those listed
     ray_port: int | None  # None when a variable on the head decides
     ports: range | None  # where every other port is pinned
     waived: frozenset[str]
@@ -151,12 +173,17 @@ class ClusterSpec:
     def nodes(self) -> tuple[NodeSpec, ...]:
         return (self.head, *self.workers)
 
+    @property
+    def wanted_workers(self) -> int:
+        return self.max_workers + (self.pool.workers if self.pool else 0)
+
 
 class State(str, Enum):
     UNKNOWN = "unknown"  # not reached, or cut off in the middle of a change
     UNTOUCHED = "untouched"  # reached, and its Ray left as it was
     READY = "ready"  # passed pre-flight
     SPARE = "spare"  # beyond max_workers
+    PENDING = "pending"  # in a queue, or its job is starting
     STOPPED = "stopped"
     JOINED = "joined"
     FAILED = "failed"
@@ -204,6 +231,9 @@ class NodeReport:
     memory: int | None = None
     usage: Usage | None = None
     death_reason: str | None = None
+    job: str | None = None  # the scheduler's id
+    waiting_for: str | None = None
+    seconds_left: int | None = None
     plan: tuple[str, ...] = ()
     adjustments: tuple[str, ...] = ()  # what we set to fit this host's limits
     open_ports: tuple[str, ...] = ()  # for a firewall, where the ports are pinned
@@ -220,6 +250,7 @@ class Report:
     python: str | None = None  # on the head; what a job should be run with
     ray_version: str | None = None
     jobs: tuple[str, ...] = ()
+    job_script: str | None = None
 
     @property
     def ok(self) -> bool:

@@ -54,7 +54,9 @@ def adjustments(node: Subject) -> Iterator[Adjustment]:
         limit = min(memory, machine.address_space or memory)
         yield Adjustment(STORE, str(store), f"fits the memory limit of {size(limit)}")
     if "--memory" not in flags and store < memory < machine.memory:
-        yield Adjustment("--memory", str(memory - store), f"the cgroup allows {size(memory)}")
+        yield Adjustment(
+            "--memory", str(memory - store), f"its cgroup or job allows {size(memory)}"
+        )
     room, _, limit_name = _thread_room(node)
     dashboard = _has_dashboard(node)
     if dashboard and not wants_dashboard(node) and _cpus_within(node, room, dashboard) < 1:
@@ -121,7 +123,7 @@ def _check_store(node: Subject) -> Iterator[Finding]:
         )
         yield node.warning("address-space", message, "Raise `ulimit -v`.")
     if store > _memory(node):
-        what = "its cgroup allows" if _memory(node) < machine.memory else "it has"
+        what = "its cgroup or job allows" if _memory(node) < machine.memory else "it has"
         message = f"{what} {size(_memory(node))} of memory, and the object store is {size(store)}"
         yield node.error("memory", message, f"{smaller}.")
     # Ray's default follows the free memory, so only a wide miss is worth a word.

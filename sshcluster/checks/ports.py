@@ -1,6 +1,7 @@
 """The ports that Ray will open on a node: are they free, apart, and enough?"""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 
 from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
@@ -15,7 +16,8 @@ _EVERY_NODE = (
     "--runtime-env-agent-port",
     "--metrics-export-port",
 )
-_HEAD_ONLY = ("--ray-client-server-port", "--dashboard-grpc-port")
+_CLIENT = "--ray-client-server-port"
+_HEAD_ONLY = (_CLIENT, "--dashboard-grpc-port")
 _HEAD_VARIABLES = ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT")
 _WORKER_FLAGS = ("--min-worker-port", "--max-worker-port", "--worker-port-list")
 
@@ -26,6 +28,8 @@ def pinned(node: Subject, ports: range) -> dict[str, str]:
     chosen = dict(zip(names, ports, strict=False))
     if not node.is_head:
         chosen = {name: chosen[name] for name in _EVERY_NODE}
+    if not node.environment.has_dashboard:
+        chosen.pop(_CLIENT, None)  # a minimal Ray refuses to start with it
     if not any(flag in node.flags for flag in _WORKER_FLAGS):
         chosen |= {"--min-worker-port": ports[len(names)], "--max-worker-port": ports[-1]}
     known = node.environment.known_flags or set(chosen) - {"--dashboard-grpc-port"}
@@ -36,11 +40,18 @@ def pinned(node: Subject, ports: range) -> dict[str, str]:
     }
 
 
+def unshared(node: Subject, ray_port: int, taken: Collection[int]) -> dict[str, str]:
+    """The one port of a head that Ray cannot be told to pick by itself."""
+    if not (node.is_head and node.environment.has_dashboard) or _CLIENT in node.flags:
+        return {}
+    return {_CLIENT: str(next(p for p in itertools.count(ray_port + 1) if p not in taken))}
+
+
 def fixed_ports(node: Subject, ray_port: int) -> dict[str, int]:
     """flag -> port, for each port that is not left to chance."""
     defaults = {"--dashboard-agent-listen-port": 52365} if node.environment.has_dashboard else {}
     if node.is_head and node.environment.has_dashboard:
-        defaults["--ray-client-server-port"] = 10001
+        defaults[_CLIENT] = 10001
         if node.switch("--include-dashboard") is not False:
             defaults["--dashboard-port"] = 8265
     flags = (*_EVERY_NODE, *((*_HEAD_ONLY, "--dashboard-port") if node.is_head else ()))

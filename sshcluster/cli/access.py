@@ -11,6 +11,7 @@ from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import chosen_nodes, load_spec
 from sshcluster.cli.run import quietly, watched
+from sshcluster.cluster import supply
 from sshcluster.cluster.provision import check_sources
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import ConfigError
@@ -102,7 +103,9 @@ def show_addresses(
     wanted = [spec.head] if name == "get-head-ip" else spec.workers
 
     def work(session: Session) -> None:
-        addresses = running_addresses(session, session.only([node.name for node in wanted]))
+        nodes = list(session.only([node.name for node in wanted]))
+        nodes += supply.enter(session) if name == "get-worker-ips" else []
+        addresses = running_addresses(session, nodes)
         for address in () if as_json else addresses:
             click.echo(address)
 

@@ -1,7 +1,6 @@
 """FILE and the overriding flags -> ClusterSpec."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,13 +14,17 @@ from sshcluster.model import ClusterSpec
 _DEFAULT_FILE = "cluster.yaml"
 
 
+def default_file() -> str | None:
+    here = _DEFAULT_FILE if os.path.exists(_DEFAULT_FILE) else None
+    return os.environ.get("SSHCLUSTER_CONFIG") or here
+
+
 def find_file(file: str | None) -> str:
-    file = file or os.environ.get("SSHCLUSTER_CONFIG")
-    if not file and not os.path.exists(_DEFAULT_FILE):
-        raise click.UsageError(
-            "Give FILE, set SSHCLUSTER_CONFIG, or write ./cluster.yaml with `sshcluster init`."
-        )
-    return file or _DEFAULT_FILE
+    if found := file or default_file():
+        return found
+    raise click.UsageError(
+        "Give FILE, set SSHCLUSTER_CONFIG, or write ./cluster.yaml with `sshcluster init`."
+    )
 
 
 def load_spec(file: str | None, **overrides: Any) -> ClusterSpec:
@@ -33,8 +36,7 @@ def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
     found: list[str] = []
     for entry in entries:
         try:
-            parts = re.split(r",(?![^\[]*\])", entry)
-            names = [name for part in parts for name in hosts.expand(part)]
+            names = hosts.expand_list(entry)
         except ValueError as error:
             raise click.UsageError(f"{error}.") from error
         for name in names:

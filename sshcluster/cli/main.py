@@ -18,7 +18,7 @@ Exit codes:
     2  bad usage or a bad cluster file
     3  up, with at least min_workers but not every worker
   130  interrupted
-exec and submit exit with their command's code.
+exec, submit and run exit with their command's code.
 """
 
 

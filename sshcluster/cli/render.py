@@ -58,6 +58,10 @@ def show_report(
         )
         firewall = [(n.name, ", ".join(n.open_ports)) for n in report.nodes if n.open_ports]
         _show_folded("TCP ports to open on {}, to the other nodes: {}", firewall)
+        _show_folded(
+            "Waiting: {} ({})",
+            [(n.name, printable(n.waiting_for)) for n in report.nodes if n.waiting_for],
+        )
         for node in report.nodes:
             for line in node.plan:
                 click.echo(f"{node.name}: {printable(line)}")
@@ -67,6 +71,8 @@ def show_report(
             report.jobs if command == "status" or any(node.plan for node in report.nodes) else ()
         ):
             click.echo(f"running job: {printable(job)}")
+        if report.job_script and command == "up":
+            click.echo(f"\nThe job script, and how it is submitted:\n{report.job_script}")
         if summary := _summary(command, spec, report):
             click.echo(f"\n{summary}")
     show_findings(report.findings)
@@ -90,7 +96,7 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
     if report.address:
         joined = sum(node.state is State.JOINED for node in report.nodes)
         head = (
-            f"{joined} of {1 + spec.max_workers} nodes ran a task. "
+            f"{joined} of {1 + spec.wanted_workers} nodes ran a task. "
             f"Ray {report.ray_version} is at {report.address}."
         )
         if command == "status":

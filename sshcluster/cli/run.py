@@ -8,7 +8,7 @@ from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.logs import RunLog
 from sshcluster.cli.progress import Display
-from sshcluster.cluster.session import Session
+from sshcluster.cluster.session import Connect, Session
 from sshcluster.events import Event, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
 
@@ -25,7 +25,12 @@ def on_cluster(
 
 
 def watched(
-    name: str, command: Command, spec: ClusterSpec, verbose: int, quiet: bool = False
+    name: str,
+    command: Command,
+    spec: ClusterSpec,
+    verbose: int,
+    quiet: bool = False,
+    connect: Connect | None = None,
 ) -> tuple[Report, str | None]:
     """The command's report, and the folder with its logs."""
     log = RunLog(name)
@@ -36,7 +41,7 @@ def watched(
             display.show(event)
 
         asking = (display.confirm, display.ask_secret) if display.can_ask else ()
-        report = Session(spec, Operator(emit, *asking)).conclude(command)
+        report = Session(spec, Operator(emit, *asking), connect).conclude(command)
     log.write_findings(report.findings)
     return report, log.folder
 
@@ -48,6 +53,7 @@ def quietly(
     verbose: int,
     as_json: bool = False,
     fields: Mapping[str, Any] | None = None,
+    connect: Connect | None = None,
 ) -> int:
     """For work whose own output is the result. It may add to `fields`, and give an exit code."""
     code = 0
@@ -58,7 +64,7 @@ def quietly(
         failed = any(each.severity == "error" for each in session.report(Outcome.OK).findings)
         return Outcome.FAILED if code or failed else Outcome.OK
 
-    report, logs = watched(name, command, replace(spec, warnings=()), verbose, quiet=True)
+    report, logs = watched(name, command, replace(spec, warnings=()), verbose, True, connect)
     render.show_findings(report.findings)
     if as_json:
         render.show_json(report, logs=logs, **(fields or {}))

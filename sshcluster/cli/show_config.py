@@ -10,7 +10,7 @@ from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.config import commands
 from sshcluster.config.document import SCHEMA_FILE
-from sshcluster.model import ClusterSpec, NodeSpec, Outcome, Report
+from sshcluster.model import ClusterSpec, NodeSpec, Outcome, PoolSpec, Report
 
 
 def show_schema() -> Outcome:
@@ -23,11 +23,12 @@ def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
     nodes = [_describe(spec, index, node) for index, node in enumerate(spec.nodes)]
     cluster = {
         "min_workers": spec.min_workers,
-        "max_workers": spec.max_workers,
+        "max_workers": spec.wanted_workers,
         "auth_mode": spec.auth_mode,
         "ports": spec.ports and f"{spec.ports[0]}-{spec.ports[-1]}",
         "waive": sorted(spec.waived),
         "file_mounts": {mount.target: mount.source for mount in spec.mounts},
+        "scheduler": spec.pool and _describe_pool(spec.pool),
     }
     if as_json:
         report = Report(Outcome.OK, spec.name, spec.ray_port, findings=spec.warnings)
@@ -39,6 +40,13 @@ def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
         _show_nodes(spec, nodes)
     render.show_findings(spec.warnings)
     return Outcome.OK
+
+
+def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
+    desk = pool.submit_host and str(pool.submit_host.login)
+    shown = asdict(pool) | {"submit_host": desk or "the head"}
+    del shown["template"]
+    return shown
 
 
 def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:

@@ -22,6 +22,7 @@ def node_table(report: Report) -> str:
     for node in report.nodes:
         row = {"HOST": node.name, "ROLE": node.role, "STATE": node.state.value}
         row["LAST STEP"] = node.step if report.outcome is Outcome.INTERRUPTED else ""
+        row["TIME LEFT"] = "" if node.seconds_left is None else _duration(node.seconds_left)
         rows.append(row | (_usage_cells(node, node.usage) if detailed else _cells(node)))
     names = [
         name

@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from sshcluster.cli.options import F, WithArguments, cluster_file, flag, naming, options, reporting
+from sshcluster.cli.options import (
+    F,
+    WithArguments,
+    cluster_file,
+    counts,
+    flag,
+    naming,
+    options,
+    reporting,
+    waiving,
+)
 
 commands = click.Group()
 
@@ -131,6 +141,25 @@ def submit(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> i
     has_file = len(words) > 1 and not words[0].endswith(".py")
     script, *more = words[has_file:]
     return submit_job(words[0] if has_file else None, script, [*more, *arguments], **rest)
+
+
+@commands.command(cls=WithArguments, epilog="Example: sshcluster run -- python sweep.py --epochs 3")
+@click.argument(
+    "file", metavar="[FILE] -- COMMAND...", required=False, type=click.Path(readable=False)
+)
+@click.option("-v", "--verbose", count=True, help="Show each command and its output.")
+@counts
+@waiving
+@click.option(
+    "--start-flags", default="", metavar="FLAGS", help="More flags for `ray start`, on every node."
+)
+def run(file: str | None, arguments: tuple[str, ...], **rest: Any) -> int:
+    """Inside a SLURM or Grid Engine job: start Ray on its nodes, run COMMAND, and clean up."""
+    from sshcluster.cli.allocation import run_in_allocation
+
+    if not arguments:
+        raise click.UsageError("Put the COMMAND after `--`.")
+    return run_in_allocation(file, arguments, **rest)
 
 
 @commands.command(epilog="Example: sshcluster jobs lab.yaml --follow last")

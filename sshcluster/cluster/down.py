@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sshcluster.cluster import intent, roster
+from sshcluster.cluster import intent, roster, supply
 from sshcluster.cluster.drain import drain
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.jobs import confirm_losing_jobs
@@ -44,7 +44,7 @@ def down(session: Session, options: DownOptions) -> Outcome:
         if not options.hosts:
             roster.connect_removed(session)
     if not options.dry_run:
-        _note_intent(session, head_stays)
+        _note_intent(session, head_stays, [supply.POOL] * options.workers_only)
 
     def stop(node: Node) -> None:
         if options.dry_run:
@@ -58,6 +58,8 @@ def down(session: Session, options: DownOptions) -> Outcome:
     # The head first: an autoscaler left by `ray up` would start the workers again.
     session.step("stop", [head] if head.facts and not head_stays else [], stop)
     session.step("stop", [node for node in session.nodes[1:] if node.facts], stop)
+    if not options.hosts:
+        supply.withdraw(session, stop, options.dry_run)
     if head.facts and not (head.failed or head_stays or options.dry_run):
         roster.forget(session)
     asked = [
@@ -66,11 +68,11 @@ def down(session: Session, options: DownOptions) -> Outcome:
     return Outcome.FAILED if any(node.failed for node in asked) else Outcome.OK
 
 
-def _note_intent(session: Session, head_stays: bool) -> None:
+def _note_intent(session: Session, head_stays: bool, also_out: list[str]) -> None:
     def note(node: Node) -> None:
         with session.tolerating(node):
             before = intent.read(session, node)
-            out = before.out.union(worker.name for worker in session.workers)
+            out = before.out.union((worker.name for worker in session.workers), also_out)
             intent.write(
                 session, node, Intent(before.down, out) if head_stays else Intent(down=True)
             )

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from sshcluster.checks import signatures
 from sshcluster.cluster import intent, ownership
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.join import match_listing
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
+from sshcluster.cluster.start import ray_logs
 from sshcluster.errors import HostError
 from sshcluster.probes.prover import RayNode
+
+_RECENT_SECONDS = 600
 
 Kind = Literal["healthy", "suspect", "dead", "unknown", "out", "down"]
 
@@ -51,12 +55,27 @@ def look_at_worker(session: Session, node: Node, head: Health) -> Health:
         raylets = ownership.raylets(ours)
         if not raylets and (own := intent.read(session, node)).excludes(node):
             return Health("down" if own.down else "out")
+        cause = "" if raylets else _last_words(node, snapshot.now)
     except HostError as error:
         return Health("unknown", error.message)
     if not raylets:
-        return Health("dead", "its raylet is not running")
+        return Health("dead", f"its raylet is not running{cause}")
     if raylets[0].frozen:
         return Health("suspect", "its raylet is frozen")
     if listed := match_listing(snapshot, raylets[0], head.listing)[0]:
         return Health("healthy", node_id=listed[0].node_id)
     return Health("suspect", "Ray does not list it as alive")
+
+
+def _last_words(node: Node, now: int) -> str:
+    shell = node.runtime.current()
+    logs = ray_logs(node, shell, now - _RECENT_SECONDS) if shell else {}
+    found = signatures.explain(HostError("", "", ""), logs)
+    if cause := found.message or "".join(found.output[:1]):
+        return f": {cause}"
+    was_asked = any("SIGTERM" in line for lines in logs.values() for line in lines[-40:])
+    return (
+        ": it was sent SIGTERM"
+        if was_asked
+        else ": it left no error, as after SIGKILL" * bool(logs)
+    )

@@ -96,7 +96,8 @@ def _wait_until_listed(
         if raylets:
             may_be_starting = False
             mine, strays = match_listing(snapshot, raylets[0], session.prover().nodes())
-            if len(mine) == 1 and not strays:
+            # On a shared machine, a stray may be a neighbour that has just been ended.
+            if len(mine) == 1 and (node.spec.shares_host or not strays):
                 return mine[0]
             message = (
                 "Ray lists it more than once"

@@ -40,13 +40,16 @@ class ClusterLock:
         A repair by `watch` ends by itself, so it is waited for.
         """
         patience = Deadline(0 if self._holder.startswith(_WATCH) else _REPAIR_SECONDS)
+        is_told = False
         while not self.is_held:
             if (holder := self._try()) is None:
                 return
             if patience.passed or not holder.startswith(_WATCH):
                 fix = "Wait for that to finish. The lock frees itself if its holder dies."
                 raise HostError("lock", f"the cluster is locked: {holder}", fix)
-            self._head.say("waiting for a repair by `watch` to end")
+            if not is_told:
+                self._head.say("waiting for a repair by `watch` to end")
+            is_told = True
 
     def _try(self) -> str | None:
         """None once we have it; otherwise who has."""

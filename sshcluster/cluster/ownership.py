@@ -41,10 +41,12 @@ class Claim:
 
 
 def all_ray(snapshot: Snapshot) -> list[Process]:
+    snapshot = snapshot.within_reach()
     return _with_dependants(snapshot, filter(_is_ray, snapshot.processes), set())
 
 
 def owned(snapshot: Snapshot, claim: Claim, known_sessions: Iterable[str] = ()) -> list[Process]:
+    snapshot = snapshot.within_reach()
     rays = [process for process in snapshot.processes if _is_ray(process)]
     others = [process for process in rays if _belongs_elsewhere(process, claim)]
     spared = {
@@ -90,7 +92,7 @@ def sessions(processes: Iterable[Process]) -> set[str]:
 
 def other_clusters(snapshot: Snapshot, claim: Claim) -> list[str]:
     """What to call each Ray cluster that runs here and is not ours."""
-    others = (p for p in raylets(snapshot.processes) if _is_other_cluster(p, claim))
+    others = (p for p in raylets(snapshot.within_reach().processes) if _is_other_cluster(p, claim))
     return sorted({p.env.get(CLUSTER_VARIABLE) or _gcs_address(p) for p in others})
 
 

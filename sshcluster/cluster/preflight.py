@@ -116,6 +116,8 @@ def _adjust(session: Session, node: Node) -> None:
         node.added |= ports.pinned(node.subject, session.spec.ports)
         needed = ports.to_open(node.subject, session.ray_port or 0, session.spec.ports)
         node.update(open_ports=tuple(needed))
+    elif node.spec.shares_host:
+        node.added |= ports.unshared(node.subject, session.ray_port or 0, node.taken_ports)
 
 
 def _check_ports(session: Session, node: Node, snapshot: Snapshot) -> list[Finding]:
@@ -145,7 +147,7 @@ def _check_ports(session: Session, node: Node, snapshot: Snapshot) -> list[Findi
 
 def _check_distinct(session: Session, nodes: Sequence[Node]) -> None:
     seen: dict[tuple[str, str | None], Node] = {}
-    for node in nodes:
+    for node in (node for node in nodes if not node.spec.shares_host):
         assert node.facts is not None
         first = seen.setdefault((node.facts.network, node.pinned_address), node)
         if first is not node:

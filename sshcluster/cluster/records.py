@@ -7,6 +7,8 @@ from sshcluster.errors import HostError
 from sshcluster.remote.shell import Shell
 
 _FOLDER = "~/.local/state/sshcluster"
+# Inside a scheduler's job, the notes end with the job.
+_PLACE = '"${SSHCLUSTER_TEMP:-$HOME/.local/state/sshcluster}"'
 
 
 def digest(*parts: str) -> str:
@@ -16,8 +18,7 @@ def digest(*parts: str) -> str:
 class Record:
     def __init__(self, shell: Shell, kind: str, *owner: str) -> None:
         self._shell = shell
-        self._name = f"{_FOLDER}/{kind}-{digest(*owner)}"
-        self._path = quoting.quote_path(self._name)
+        self._path = f"{_PLACE}/{kind}-{digest(*owner)}"
 
     def read(self) -> list[str]:
         return self._shell.run(f"cat {self._path} 2>/dev/null", 4 * self._shell.silence).lines
@@ -26,7 +27,7 @@ class Record:
         script = f"rm -f {self._path}"
         if lines:
             script = (
-                f"mkdir -p {quoting.quote_path(_FOLDER)} && printf '%s\\n' {quoting.join(lines)}"
+                f"mkdir -p {_PLACE} && printf '%s\\n' {quoting.join(lines)}"
                 f" >{self._path}.$$ && mv {self._path}.$$ {self._path}"
             )
         result = self._shell.run(script, 4 * self._shell.silence)

@@ -20,7 +20,7 @@ from sshcluster.model import Outcome, State
 
 
 def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcome:
-    workers, lock = _take_hold(session, hosts, "restart")
+    workers, lock = take_hold(session, hosts, "restart")
     wanted = intent.read(session, session.head)
     intent.write(session, session.head, Intent(out=wanted.out - {node.name for node in workers}))
     session.step("lock", workers, lambda node: intent.write(session, node, Intent()))
@@ -30,7 +30,7 @@ def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcom
 
 def repair(session: Session, hosts: Sequence[str]) -> Outcome:
     """Everything is looked at again under the lock: a person may have acted meanwhile."""
-    workers, lock = _take_hold(session, hosts, "watch")
+    workers, lock = take_hold(session, hosts, "watch")
     wanted = intent.read(session, session.head)
     retire(session, roster.connect_removed(session), head_stays=True)
     allowed: list[Node] = []
@@ -45,7 +45,7 @@ def repair(session: Session, hosts: Sequence[str]) -> Outcome:
     return _outcome(session)
 
 
-def _take_hold(
+def take_hold(
     session: Session, hosts: Sequence[str], command: str
 ) -> tuple[list[Node], ClusterLock]:
     head = session.head
@@ -61,13 +61,17 @@ def _take_hold(
     return reached[1:], lock
 
 
+def check_beside_head(session: Session, workers: Sequence[Node]) -> None:
+    """The head is at work: it is measured for comparison, and its own faults only warn."""
+    with session.optional([session.head]):
+        preflight(session, [session.head, *sound(workers)], setup_has_run=True)
+    share_token(session, sound(workers))
+
+
 def _rejoin(session: Session, workers: list[Node], lock: ClusterLock, drain_first: bool) -> None:
     if workers:
         provision(session, workers, Provisioning())
-        # The head is at work: it is measured for comparison, and its own faults only warn.
-        with session.optional([session.head]):
-            preflight(session, [session.head, *sound(workers)], setup_has_run=True)
-        share_token(session, sound(workers))
+        check_beside_head(session, workers)
         session.on_head("lock", lock.hold)
     roster.remember(session, head_stays=True)
     session.step("drain", sound(workers) if drain_first else [], lambda node: drain(session, node))

@@ -36,9 +36,11 @@ from sshcluster.probes.prover import NoAnswerError, Prover
 from sshcluster.probes.source import ANSWER
 from sshcluster.remote import fanout
 from sshcluster.remote.connector import Connector
+from sshcluster.remote.link import Link
 from sshcluster.remote.retry import with_retries
 
 T = TypeVar("T")
+Connect = Callable[[NodeSpec], Link]
 
 ONCE = RetryPolicy(attempts=1)
 
@@ -48,7 +50,12 @@ def sound(nodes: Iterable[Node]) -> list[Node]:
 
 
 class Session:
-    def __init__(self, spec: ClusterSpec, operator: Operator) -> None:
+    def __init__(
+        self, spec: ClusterSpec, operator: Operator, connect: Connect | None = None
+    ) -> None:
+        """`connect` takes the place of SSH."""
+        self._connect = connect
+        self._side_nodes: dict[str, Node] = {}
         self.spec = spec
         self.operator = operator
         self.ray_port = spec.ray_port
@@ -66,13 +73,19 @@ class Session:
         self.listed = [self.add_node(node) for node in spec.nodes]
         self.head, *self.workers = self.listed
 
-    def add_node(self, spec: NodeSpec) -> Node:
+    def add_node(self, spec: NodeSpec, connect: Callable[[], Link] | None = None) -> Node:
+        self.nodes.append(self._make_node(spec, connect))
+        return self.nodes[-1]
+
+    def side_node(self, spec: NodeSpec) -> Node:
+        """A host that we use, and that runs no Ray."""
+        return self._side_nodes.setdefault(spec.name, self._make_node(spec, None))
+
+    def _make_node(self, spec: NodeSpec, connect: Callable[[], Link] | None) -> Node:
         through = None if spec.role == "head" else self.spec.head.login
-        node = Node(
-            spec, self.spec, partial(self._connector.connect, spec.login, through), self._emit
-        )
-        self.nodes.append(node)
-        return node
+        by_ssh = partial(self._connector.connect, spec.login, through)
+        usual = partial(self._connect, spec) if self._connect else by_ssh
+        return Node(spec, self.spec, connect or usual, self._emit)
 
     def conclude(self, command: Callable[["Session"], Outcome]) -> Report:
         """Run a command to its report, however it ends."""
@@ -99,6 +112,9 @@ class Session:
     def start_afresh(self) -> None:
         """Forget what was seen, and keep the connections."""
         self._findings, self._details = list(self.spec.warnings), {}
+        for node in set(self.nodes) - set(self.listed):
+            node.host.close()
+        self.nodes, self.workers = list(self.listed), self.listed[1:]
         for node in self.nodes:
             node.forget()
 
@@ -121,7 +137,7 @@ class Session:
     def _close(self) -> None:
         self.drop_prover()
         self.cleanup.close()
-        for node in {*self.listed, *self.nodes}:
+        for node in {*self.listed, *self.nodes, *self._side_nodes.values()}:
             node.host.close()
         self._connector.close()
 
@@ -206,9 +222,14 @@ class Session:
         return [node for node in nodes if node in passed]
 
     def on_head(self, step: str, work: Callable[[], T], retry: RetryPolicy | None = None) -> T:
+        return self.on_node(self.head, step, work, retry)
+
+    def on_node(
+        self, node: Node, step: str, work: Callable[[], T], retry: RetryPolicy | None = None
+    ) -> T:
         """A step without which nothing can go on."""
         results: list[T] = []
-        if not self.step(step, [self.head], lambda _: results.append(work()), retry):
+        if not self.step(step, [node], lambda _: results.append(work()), retry):
             raise AbortError
         return results[-1]
 

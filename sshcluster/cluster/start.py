@@ -56,7 +56,7 @@ def attempt(session: Session, node: Node) -> None:
         raise
     except TransientError as error:
         error.output = error.output or tuple(output[-4:])
-        raise signatures.explain(error, _ray_logs(node, shell, began)) from error
+        raise signatures.explain(error, ray_logs(node, shell, began)) from error
 
 
 def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]:
@@ -78,7 +78,7 @@ def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]
     return output
 
 
-def _ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
+def ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
     answer = shell.run(source.bash("ray_logs.sh", since - 1, node.temp_dir), node.timeouts.probe)
     logs = {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
     for name, lines in logs.items():

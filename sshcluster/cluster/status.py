@@ -3,7 +3,7 @@
 import contextlib
 
 from sshcluster.checks import auth
-from sshcluster.cluster import intent, ownership
+from sshcluster.cluster import intent, ownership, supply
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.join import NotRunningError, prove
 from sshcluster.cluster.node import Node
@@ -21,6 +21,7 @@ _REPAIR = "`sshcluster up --no-restart` starts what is missing."
 def status(session: Session) -> Outcome:
     reached = session.connect(session.nodes, ONCE)
     learn_port(session)
+    reached += supply.enter(session) if session.head in reached else []
     errors: dict[Node, HostError] = {}
     noted: list[Intent] = []
     session.step(
@@ -50,7 +51,7 @@ def status(session: Session) -> Outcome:
 
     session.step("status", [node for node in reached if node.is_head], look, ONCE)
     session.step("status", [node for node in reached if not node.is_head], look, ONCE)
-    complete = len(joined_workers(session)) >= session.spec.max_workers
+    complete = len(joined_workers(session)) >= session.spec.wanted_workers
     for node, error in errors.items():
         if complete and not node.is_head and session.head.report.state is State.JOINED:
             node.update(state=State.SPARE)
@@ -70,7 +71,7 @@ def status(session: Session) -> Outcome:
     )
     for node in reached:
         own = [each for each in listing if node.facts and each.address in node.facts.addresses]
-        if own and not any(each.alive for each in own):
+        if own and not any(each.alive for each in own) and not node.spec.shares_host:
             node.update(
                 death_reason=max(own, key=lambda each: each.generation).death_reason
                 or "Ray gives no reason"
@@ -112,7 +113,7 @@ def outcome(session: Session) -> Outcome:
     count = len(joined_workers(session))
     if session.head.report.state is not State.JOINED or count < session.spec.min_workers:
         return Outcome.FAILED
-    return Outcome.OK if count >= session.spec.max_workers else Outcome.PARTIAL
+    return Outcome.OK if count >= session.spec.wanted_workers else Outcome.PARTIAL
 
 
 def describe_cluster(session: Session) -> None:

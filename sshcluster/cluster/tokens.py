@@ -4,12 +4,17 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
+from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import HostError
 from sshcluster.probes import source
+from sshcluster.remote.shell import Shell
 
 DEFAULT_PATH = "~/.ray/auth_token"
+_TELL_TOKEN = """
+printf '\\0token:%s\\0' "${RAY_AUTH_TOKEN:-$(cat "${RAY_AUTH_TOKEN_PATH:-$HOME/.ray/auth_token}")}"
+"""
 
 
 def share_token(session: Session, nodes: Sequence[Node]) -> None:
@@ -31,10 +36,28 @@ def _place(node: Node, token: str) -> None:
     beside = f"~/.ray/sshcluster-{hashlib.sha256(token.encode()).hexdigest()[:12]}.token"
     own_choice = environment and environment.variables.get("RAY_AUTH_TOKEN_PATH")
     paths = [own_choice] if own_choice else [DEFAULT_PATH, beside]
-    result = shell.run(source.bash("place_token.sh", token, *paths), node.timeouts.probe)
-    placed = dict(source.records(result.output)).get("placed")
-    if not placed:
-        fix = f"Make {paths[0]} writable, or put the head's token there yourself."
-        raise HostError("token", "Ray's token cannot be stored", fix, result.lines[-3:])
+    placed = place_token(shell, token, paths)
     if not own_choice and not placed.endswith(DEFAULT_PATH[1:]):
         node.added["RAY_AUTH_TOKEN_PATH"] = placed
+
+
+def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
+    """Returns the first of the paths that holds it now."""
+    result = shell.run(source.bash("place_token.sh", token, *paths), 4 * shell.silence)
+    if placed := dict(source.records(result.output)).get("placed"):
+        return placed
+    fix = f"Make {paths[0]} writable, or put the head's token there yourself."
+    raise HostError("token", "Ray's token cannot be stored", fix, result.lines[-3:])
+
+
+def running_token(session: Session) -> str | None:
+    """The one that the head's raylet was started with."""
+    shell = session.head.runtime.current()
+    for raylet in ownership.raylets(session.observe(session.head)[1]) if shell else ():
+        assert shell is not None
+        script = source.bash("raylet_env.sh", raylet.pid) + _TELL_TOKEN
+        said = dict(source.records(shell.run(script, 4 * shell.silence).output))
+        if token := said.get("token", "").strip():
+            session.secrets.add(token)
+            return token
+    return None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sshcluster import quoting
-from sshcluster.cluster import intent, roster
+from sshcluster.cluster import fill, intent, roster
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.join import find_healthy
@@ -53,13 +53,13 @@ def up(session: Session, options: UpOptions) -> Outcome:
     head_stays = head.report.state is State.JOINED
     if not (options.yes or head_stays):
         confirm_losing_jobs(session, "Restart the cluster", options.dry_run)
+    setup = Provisioning(options.restart_only, options.force_setup, head_stays)
     if not options.dry_run:
-        provision(
-            session, wanted, Provisioning(options.restart_only, options.force_setup, head_stays)
-        )
+        provision(session, wanted, setup)
         _require_enough(session, wanted)
     preflight(session, sound(wanted), setup_has_run=not options.dry_run)
     _require_enough(session, wanted)
+    fill.check_queue(session, None if options.dry_run else setup)
     if options.dry_run:
         return _plan(session, wanted, options)
     share_token(session, sound(wanted))
@@ -73,6 +73,8 @@ def up(session: Session, options: UpOptions) -> Outcome:
     if head in to_start:
         _start_head(session, lock)
     start_workers(session, [node for node in sound(to_start) if not node.is_head])
+    if not options.unattended:
+        fill.fill(session)
     session.on_head("prove", lambda: describe_cluster(session))
     return outcome(session)
 
@@ -100,7 +102,9 @@ def _connect(session: Session) -> list[Node]:
 
 
 def _require_enough(session: Session, wanted: list[Node]) -> None:
-    workers, needed = len(sound(wanted)) - 1, session.spec.min_workers
+    spec = session.spec
+    to_come = spec.wanted_workers - spec.max_workers
+    workers, needed = len(sound(wanted)) - 1 + to_come, spec.min_workers
     if session.head.failed:
         message, fix = (
             "the head is not ready, so nothing was stopped",

@@ -1,6 +1,7 @@
 """`verify`: pre-flight alone."""
 
 from sshcluster.checks import auth
+from sshcluster.cluster.fill import check_queue
 from sshcluster.cluster.preflight import preflight
 from sshcluster.cluster.provision import check_sources
 from sshcluster.cluster.session import ONCE, Session
@@ -18,4 +19,5 @@ def verify(session: Session) -> Outcome:
     head = session.head.environment
     if head and head.ray_version and not head.knows_tokens and session.spec.auth_mode != "disabled":
         session.check(session.head, [auth.open_cluster(session.head.name, head.ray_version)])
+    check_queue(session)
     return Outcome.FAILED if missing_files or any(node.failed for node in wanted) else Outcome.OK

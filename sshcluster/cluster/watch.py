@@ -17,6 +17,7 @@ from sshcluster.cluster.budget import RestartBudget
 from sshcluster.cluster.clean import tidy
 from sshcluster.cluster.health import Health
 from sshcluster.cluster.node import Node
+from sshcluster.cluster.pool_watch import PoolWatch
 from sshcluster.cluster.restart import repair
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.up import UpOptions, up
@@ -26,7 +27,12 @@ from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, 
 from sshcluster.remote import fanout
 
 _TIDY_SECONDS = 60
-_STATES = {"healthy": State.JOINED, "unknown": State.UNKNOWN, "out": State.STOPPED}
+_STATES = {
+    "healthy": State.JOINED,
+    "unknown": State.UNKNOWN,
+    "out": State.STOPPED,
+    "down": State.STOPPED,
+}
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,16 @@ class Surroundings:
     reload: Callable[[], ClusterSpec | None]  # None while the file is unchanged
     run: Callable[[ClusterSpec, Callable[[Session], Outcome]], Report]
     notify: Callable[[Notice], None]
+    session: Callable[[ClusterSpec], Session] = lambda spec: Session(spec, Operator(lambda _: None))
 
 
 class Watcher:
-    def __init__(self, spec: ClusterSpec, surroundings: Surroundings) -> None:
+    def __init__(
+        self, spec: ClusterSpec, surroundings: Surroundings, is_fresh: bool = False
+    ) -> None:
+        """`is_fresh` says that the cluster has just been started from this very spec."""
+        self._pool = PoolWatch(self._tell)
+        self._is_tending = False
         self._spec = spec
         self._outside = surroundings
         self._seen: dict[str, Health] = {}
@@ -48,14 +60,14 @@ class Watcher:
         self._looks: dict[str, Future[Health]] = {}
         self._repair: Future[Report] | None = None
         self._repairing: list[str] = []
-        self._list_changed = True
+        self._list_changed = not is_fresh
         self._is_over = False
 
     def run(self) -> Outcome:
-        self._tell("watching", None, f"watching the head and {len(self._spec.workers)} workers")
+        self._tell("watching", None, f"watching the head and {self._spec.wanted_workers} workers")
         while not self._is_over:
             self._looks.clear()
-            quiet = Session(self._spec, Operator(lambda event: None))
+            quiet = self._outside.session(self._spec)
             if quiet.conclude(self._until_the_file_changes).outcome is Outcome.INTERRUPTED:
                 return Outcome.INTERRUPTED
         self._tell("down", None, "the cluster was taken down, so there is nothing to watch")
@@ -173,6 +185,9 @@ class Watcher:
             if names or self._list_changed:
                 self._list_changed = False
                 self._start_repair(names, lambda session: repair(session, names))
+            elif tend := self._pool.repair(session, head):
+                self._is_tending = True
+                self._start_repair([], tend)
 
     def _affordable(self, names: list[str]) -> list[str]:
         policy, now = self._spec.watch, time.monotonic()
@@ -202,6 +217,10 @@ class Watcher:
             return
         report, names = self._repair.result(), self._repairing
         self._repair, self._repairing = None, []
+        if self._is_tending:
+            self._is_tending = False
+            self._pool.collect(report)
+            return
         errors = [finding for finding in report.findings if finding.severity == "error"]
         listed = {node.name for node in self._spec.nodes}
         for node in report.nodes:
@@ -236,7 +255,7 @@ class Watcher:
     def _tell(
         self, event: str, name: str | None, message: str, findings: tuple[Finding, ...] = ()
     ) -> None:
-        if name and event != "cleaned":
+        if name and name in self._seen and event != "cleaned":
             self._told[name] = event
         spec, nodes = self._spec, []
         for node in spec.nodes:
@@ -247,7 +266,10 @@ class Watcher:
                     host, node.name, node.role, _STATES.get(seen.kind, State.FAILED), step="watch"
                 )
             )
-        whole = sum(node.state is State.JOINED for node in nodes) > spec.max_workers
+        whole = (
+            sum(node.state is State.JOINED for node in nodes) > spec.max_workers
+            and self._pool.is_whole
+        )
         report = Report(
             Outcome.OK if whole else Outcome.PARTIAL,
             spec.name,

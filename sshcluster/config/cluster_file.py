@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sshcluster.config import commands, hosts
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import local_path, parsed, read_nodes
+from sshcluster.config.pool import read_pool
 from sshcluster.errors import ConfigError
 from sshcluster.model import (
     ClusterSpec,
@@ -29,11 +30,12 @@ class Overrides:
     min_workers: int | None = None
     max_workers: int | None = None
     waive: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # those of a scheduler's job
 
 
-def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
+def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     overrides = overrides or Overrides()
-    document = Document(path)
+    document = Document(path, overrides.hosts)
     data = document.data
     nodes = read_nodes(document)
     name = overrides.cluster_name or data.get("cluster_name") or "default"
@@ -44,7 +46,10 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
     external = outside and parsed(
         document, ("provider", "external_head_ip"), hosts.parse_login, outside
     )
-    for node in {node.role: node for node in nodes}.values():
+    pool = read_pool(document)
+    if overrides.hosts and nodes and nodes[0].container:
+        document.error(("docker",), "is not supported inside a job", "Remove it.")
+    for node in {node.role: node for node in (*([pool.template] if pool else []), *nodes)}.values():
         _check_start_commands(document, node)
     _check_syntax(document)
     mounts = _mounts(document)
@@ -59,7 +64,7 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
         head = replace(head, login=replace(head.login, host=external.host, user=user, port=port))
     own = provider.get("sshcluster", {})
     port_text = _port_as_written(head, workers, own.get("ray_port"))
-    least, most = _worker_counts(document, overrides, len(workers))
+    least, most = _worker_counts(document, overrides, len(workers) + (pool.workers if pool else 0))
     ssh_config = own.get("ssh_config")
     return ClusterSpec(
         name=name,
@@ -68,7 +73,8 @@ def load(path: str, overrides: Overrides | None = None) -> ClusterSpec:
         head_name=head_name,
         workers=tuple(workers),
         min_workers=least,
-        max_workers=most,
+        max_workers=min(most, len(workers)),
+        pool=pool and replace(pool, workers=max(0, most - len(workers))),
         ray_port=int(port_text) if port_text.isdecimal() else None,
         ports=ports,
         waived=frozenset({*own.get("waive", ()), *overrides.waive}),

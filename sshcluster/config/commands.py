@@ -114,6 +114,27 @@ def final_commands(entries: Sequence[str], extra_flags: Sequence[str] = ()) -> l
     return [_final(entry, extra_flags) for entry in entries if not _only_stops(entry)]
 
 
+def with_flags(
+    entries: Sequence[str], first: Sequence[str], last: Sequence[str]
+) -> tuple[str, ...]:
+    """Shell words around the arguments of each `ray start`, where a later flag wins."""
+
+    def edited(entry: str) -> str:
+        edits: list[Edit] = []
+        for call in start_calls(entry):
+            words = call.command.words
+            begin, end = words[-len(call.arguments) - 1].end, words[-1].end
+            before, after = ("".join(f" {word}" for word in each) for each in (first, last))
+            edits += (
+                [(begin, begin, before + after)]
+                if begin == end
+                else [(begin, begin, before), (end, end, after)]
+            )
+        return read(entry)[0].edited(edits)
+
+    return tuple(map(edited, entries))
+
+
 def activated(node: NodeSpec, command: str) -> str:
     return f"{{ {node.activate}\n}} || exit\n{command}" if node.activate else command
 

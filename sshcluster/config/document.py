@@ -6,7 +6,7 @@ The schema decides each scalar's type, not YAML: `no` stays a host name and "4" 
 import difflib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +43,20 @@ def _is_block_mapping(node: yaml.Node) -> bool:
 
 
 class Document:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str | None, hosts: Sequence[str] = ()) -> None:
+        """`hosts`, the head first, take the place of the file's; with them, no file is needed."""
+        self.path = path or ""
         self.findings: list[Finding] = []
         self._lines: dict[Key, int] = {}
-        root, self._text = read_tree(path)
+        root, self._text = read_tree(path) if path else (yaml.MappingNode("", []), "")
         schema = json.loads(SCHEMA_FILE.read_text())
         self._definitions = schema["definitions"]
         self.data: dict[str, Any] = self._mapping(root, schema, ())
+        if hosts:
+            provider = self.data.setdefault("provider", {})
+            provider |= {"type": "local", "head_ip": hosts[0], "worker_ips": list(hosts[1:])}
+            provider.pop("external_head_ip", None)
+            provider.get("sshcluster", {}).pop("scheduler", None)
         for error in list(jsonschema.Draft7Validator(schema).iter_errors(self.data)):
             self._report(error)
 
@@ -153,7 +159,7 @@ class Document:
                 self._not_ours(key, rule, value_node)
             elif (value := self._value(value_node, rule, key)) is not None:
                 data[name] = value
-            elif rule.get("type") == "array" and name in schema.get("required", ()):
+            elif rule.get("type") == "array" and name in schema.get("else", {}).get("required", ()):
                 data[name] = []
         return data
 
@@ -185,7 +191,10 @@ class Document:
             self.error(key, error.message, error.schema.get("description", "Correct it."))
             return
         for name in error.validator_value:
-            reported = any(f".{name}: " in finding.message for finding in self.findings)
+            reported = any(
+                f"{'.'.join(map(str, (*key, name)))}: " in finding.message
+                for finding in self.findings
+            )
             if name not in error.instance and not reported:
                 self.error(
                     (*key, name), "is missing", error.schema["properties"][name]["description"]

@@ -53,6 +53,11 @@ def expand(entry: str) -> list[str]:
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
+def expand_list(entries: str) -> list[str]:
+    """`a,gpu[1-2,5]` -> a, gpu1, gpu2, gpu5."""
+    return [name for entry in re.split(r",(?![^\[]*\])", entries) for name in expand(entry)]
+
+
 def _numbers(ranges: str) -> list[str]:
     numbers: list[str] = []
     for span in ranges.split(","):

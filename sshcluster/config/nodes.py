@@ -68,6 +68,15 @@ def read_nodes(document: Document) -> list[NodeSpec]:
     return nodes
 
 
+def unlisted_worker(document: Document, login: Login | None = None) -> NodeSpec:
+    """A worker with the settings of "*", and those under its name if it has one."""
+    sections = document.data.get("provider", {}).get("sshcluster", {}).get("hosts", {})
+    login = login or Login("queue")
+    own = sections.get("*", {}) | sections.get(login.host, {})
+    login, container = _login(document, login, own), _container(document, "worker")
+    return _node(document.data, login.host, "worker", login, own, container)
+
+
 def _listed(document: Document) -> list[tuple[Key, Login]]:
     provider = document.data.get("provider", {})
     entries: list[tuple[Key, str]] = []
@@ -92,7 +101,8 @@ def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[st
         _check_settings(document, key, section)
         meant = names if pattern == "*" else parsed(document, key, hosts.expand, pattern) or []
         matched = [merged[name] for name in meant if name in merged]
-        if not matched:
+        desk = document.data["provider"]["sshcluster"].get("scheduler", {}).get("submit_host", "")
+        if not matched and pattern != desk.rpartition("@")[2].partition(":")[0]:
             document.warn(key, "matches no host in head_ip or worker_ips", "Correct or remove it.")
         for own in matched:
             for name, value in section.items():

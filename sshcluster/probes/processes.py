@@ -4,12 +4,15 @@ import ipaddress
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from sshcluster import quoting
 from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
+
+AGENT_NAME = "sshcluster-agent"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,23 @@ class Snapshot:
     uptime: float = 0
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
+
+    @cached_property
+    def agents(self) -> dict[int, int]:
+        """For each process in a scheduler's job of ours, the pid of that job's agent."""
+        found = {p.pid: p.pid for p in self.processes if AGENT_NAME in p.argv[3:4]}
+        for process in (
+            sorted(self.processes, key=lambda p: (p.started, p.pid)) * 2 if found else ()
+        ):
+            if process.parent in found:
+                found[process.pid] = found[process.parent]
+        return found
+
+    def within_reach(self) -> "Snapshot":
+        """Inside a job, only that job's processes; outside, only those of no job."""
+        own = self.agents.get(self.own_pid)
+        near = tuple(p for p in self.processes if self.agents.get(p.pid) == own)
+        return replace(self, processes=near)
 
     def listeners_of(self, processes: Iterable[Process]) -> list[Listener]:
         sockets = {inode for process in processes for inode in process.sockets}

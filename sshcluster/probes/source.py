@@ -17,9 +17,13 @@ _LOADER = (
 )
 
 
+def path(name: str) -> Path:
+    return Path(__file__).parent / "scripts" / name
+
+
 @cache
 def text(name: str) -> str:
-    return (Path(__file__).parent / "scripts" / name).read_text()
+    return path(name).read_text()
 
 
 def bash(name: str, *arguments: object) -> str:

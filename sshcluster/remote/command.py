@@ -95,7 +95,7 @@ class Command:
     def is_begun(self) -> bool:
         return "p" in self._notes
 
-    def signal(self, name: str) -> None:
-        """To the command and its children, as a terminal would."""
+    def signal(self, name: str, unless: str = "false") -> None:
+        """To the command and its children, as a terminal would. `unless` is shell."""
         if self.is_begun and "s" not in self._notes:
-            self._shell.run(f"kill -{name} -{self._notes['p']}", self._shell.silence)
+            self._shell.run(f"{unless} || kill -{name} -{self._notes['p']}", self._shell.silence)

@@ -8,6 +8,7 @@ from typing import Any
 from sshcluster import quoting
 from sshcluster.cluster import ownership
 from sshcluster.cluster.session import Session
+from sshcluster.cluster.tokens import running_token
 from sshcluster.config.hosts import join_address
 from sshcluster.errors import HostError
 from sshcluster.probes import source
@@ -94,4 +95,4 @@ def open_dashboard(
     except (OSError, http.client.HTTPException) as error:
         message = f"nothing answers on its port {target[1]} through the tunnel"
         raise HostError("tunnel", message, "Its sshd needs AllowTcpForwarding yes.") from error
-    return tunnel, dashboard.ask("token") if wants_token else None
+    return tunnel, running_token(session) if wants_token else None

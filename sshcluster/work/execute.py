@@ -18,7 +18,10 @@ from sshcluster.remote.tunnel import Tunnel
 from sshcluster.work.environment import entrance, not_entered
 
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
-_ATTACH = {"tmux": "tmux attach 2>/dev/null ||", "screen": "screen -ls | grep -q tached && exec screen -xRR;"}
+_ATTACH = {
+    "tmux": "tmux attach 2>/dev/null ||",
+    "screen": "screen -ls | grep -q tached && exec screen -xRR;",
+}
 _NEW = {"tmux": "tmux new-session", "screen": "screen -L"}
 
 

@@ -192,9 +192,7 @@ def store_over_ulimit_v(cluster):
     add_flags(cluster, "w1", "--object-store-memory=2200000000")
 
 
-@fault(
-    "error", "memory", "w1", "its cgroup allows 600 MB of memory, and the object store is 2.0 GB"
-)
+@fault("error", "memory", "w1", "or job allows 600 MB of memory, and the object store is 2.0 GB")
 def store_over_the_cgroups_memory(cluster):
     confine(cluster, "w1", "memory", "memory.limit_in_bytes", 600_000_000, "memory.max")
     add_flags(cluster, "w1", "--object-store-memory=2000000000")

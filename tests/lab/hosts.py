@@ -38,12 +38,12 @@ Subsystem sftp internal-sftp
 """
 
 
-def poll(condition, what, seconds=60):
+def poll(condition, what, seconds=60, pause=0.1):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

@@ -225,7 +225,9 @@ def test_other_ways_to_save_a_file_read_the_same(read, variant):
     assert read(variant) == read(CLEAN)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name
+)
 def test_our_examples_are_clean_and_fit_the_schema(path):
     assert load(str(path)).warnings == ()
     jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
@@ -260,7 +262,7 @@ def test_the_manual_covers_every_key():
             yield name
             yield from keys(rule)
 
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = "".join((ROOT / f"docs/{p}.md").read_text() for p in ("configuration", "schedulers"))
     every = [*keys(SCHEMA), *keys(SCHEMA["definitions"]["host"])]
     assert [key for key in every if not re.search(rf"[`.]{key}`", manual)] == []
 

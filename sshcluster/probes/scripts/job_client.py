@@ -101,9 +101,7 @@ def main() -> None:
     os.environ["no_proxy"] = "*"
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
-    handlers: dict[str, Any] = {
-        each.__name__: each for each in (token, submit, every, stop, follow)
-    }
+    handlers: dict[str, Any] = {each.__name__: each for each in (submit, every, stop, follow)}
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}
     except Exception as error:

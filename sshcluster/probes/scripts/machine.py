@@ -53,6 +53,7 @@ def cgroup_limits() -> dict[str, Any]:
         for f in cgroup_folders("memory")
         for n in numbers(f, "memory.max", "memory.limit_in_bytes")
     ]
+    memory += map(int, os.environ.get("SSHCLUSTER_MEMORY", "").split())  # granted to our job
     quotas = [
         numbers(f, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         for f in cgroup_folders("cpu")

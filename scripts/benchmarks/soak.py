@@ -1,7 +1,4 @@
-"""The long soak, and how quickly `watch` repairs. They only run on request:
-
-scripts/test tests/benchmarks/test_soak.py -n 0 -s
-"""
+"""The long soak, and how quickly `watch` repairs."""
 
 import statistics
 import time

@@ -1,0 +1,97 @@
+"""`run`. Everything of ours goes to stderr, so that stdout is the command's alone."""
+
+import os
+import queue
+import re
+import signal
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from sshcluster import quoting
+from sshcluster.cli import render
+from sshcluster.cli.loading import default_file
+from sshcluster.cli.run import quietly, watched
+from sshcluster.cli.streams import HostStreams
+from sshcluster.cli.tables import node_table
+from sshcluster.cluster.up import UpOptions, up
+from sshcluster.config.cluster_file import Overrides, load
+from sshcluster.events import Notice
+from sshcluster.model import ClusterSpec, Finding, Outcome
+from sshcluster.schedulers.allocation import Agents, find_allocation
+from sshcluster.work import in_allocation
+
+_EVENTS = {"unknown": "is lost", "dead": "is lost", "repair-failed": "cannot rejoin"}
+
+
+def run_in_allocation(
+    file: str | None, argv: Sequence[str], verbose: int, start_flags: str, **overrides: Any
+) -> int:
+    try:
+        flags = quoting.split(start_flags)
+    except ValueError as error:
+        raise click.UsageError(f"--start-flags: {error}.") from error
+    allocation = find_allocation()
+    if not allocation.scheduler.is_first_task(os.environ):
+        return Outcome.OK  # under srun, one of us is enough
+    if file := file or default_file():
+        click.echo(
+            f"Taking the commands and settings from {file}, and the hosts from the job.", err=True
+        )
+    spec = load(file, Overrides(**overrides, hosts=tuple(allocation.cpus)))
+    signals: queue.SimpleQueue[int | Future[int]] = queue.SimpleQueue()
+    for number in in_allocation.WARNINGS:
+        signal.signal(number, lambda number, _: signals.put(number))
+    agents, is_over = Agents(allocation, signals.put), False
+
+    def notify(notice: Notice) -> None:
+        if notice.host and notice.event != "cleaned" and not is_over:
+            said = " ".join(filter(None, [notice.host, _EVENTS.get(notice.event)]))
+            cause = notice.message.partition("; `sshcluster")[0].partition("; nothing is")[0]
+            click.echo(render.printable(f"sshcluster: {said}: {cause}"), err=True)
+
+    try:
+        spec = in_allocation.fit(spec, allocation, agents, flags)
+        report, _ = watched(
+            "run", lambda s: up(s, UpOptions(yes=True)), spec, verbose, connect=agents.connect
+        )
+        click.echo(node_table(report), err=True)
+        render.show_findings(map(_for_run, report.findings))
+        if not report.address or report.outcome not in (Outcome.OK, Outcome.PARTIAL):
+            return report.outcome
+        for number in in_allocation.ENDINGS:
+            signal.signal(number, lambda number, _: signals.put(number))
+        in_allocation.keep_watch(spec, agents, notify)
+        return _run_command(spec, agents, argv, report.address, signals, verbose)
+    finally:
+        is_over = True
+        if unseen := tuple(agents.finish()):
+            message, fix = "its clean-up was not seen to end", "The scheduler ends what is left."
+            render.show_findings([Finding("stop", "warning", unseen, message, fix)])
+
+
+def _run_command(
+    spec: ClusterSpec,
+    agents: Agents,
+    argv: Sequence[str],
+    address: str,
+    signals: "queue.SimpleQueue[int | Future[int]]",
+    verbose: int,
+) -> int:
+    streams = HostStreams([spec.head.name], is_named=False, gathers=False)
+    return quietly(
+        "run",
+        lambda session: in_allocation.run_on_head(session, argv, address, streams, signals),
+        spec,
+        verbose,
+        connect=agents.connect,
+    )
+
+
+def _for_run(finding: Finding) -> Finding:
+    """There may be no file to put a flag in, and nothing ran before."""
+    fix = re.sub(r"^Pass (--[^,.]*)", r"Pass --start-flags='\1'", finding.fix).replace("`up`", "it")
+    return replace(finding, fix=fix, message=finding.message.replace("stopped", "run"))

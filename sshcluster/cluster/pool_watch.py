@@ -1,0 +1,69 @@
+"""`watch`'s eye on a queue: one listing now and then, and a repair only when it calls for one."""
+
+import time
+from collections.abc import Callable
+
+from sshcluster.cluster.budget import RestartBudget
+from sshcluster.cluster.fill import Tell, tend
+from sshcluster.cluster.health import Health
+from sshcluster.cluster.session import Session
+from sshcluster.cluster.supply import POOL, Supply
+from sshcluster.errors import HostError
+from sshcluster.model import Outcome, Report
+from sshcluster.schedulers.plan import plan_pool
+
+
+class PoolWatch:
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
+        self._budget = RestartBudget()
+        self._next_look = 0.0
+        self._is_failing = False
+        self._state = "healthy"
+        self.is_whole = True
+
+    def repair(self, session: Session, head: Health) -> Callable[[Session], Outcome] | None:
+        pool, policy, now = session.spec.pool, session.spec.watch, time.monotonic()
+        if not pool or now < self._next_look or POOL in head.intent.out:
+            return None
+        self._next_look, supply = now + pool.poll, Supply(session)
+        try:
+            listing = supply.queue.look()
+        except HostError as error:
+            self._tell_once("unknown", supply, f"{error.message}; nothing is submitted on a guess")
+            return None
+        alive = {node.node_id for node in head.listing if node.alive}
+        self.is_whole = sum(job.node_id in alive for job in listing.jobs) >= pool.workers
+        plan = plan_pool(pool, listing.jobs, alive)
+        if self._budget.is_used_up(policy, now):
+            message = f"jobs have failed {policy.restarts} times within {policy.window:g} s"
+            self._tell_once("gave-up", supply, f"{message}, so none is submitted for now")
+            return None
+        self._tell_once("healthy", supply, "the queue is in use again")
+        # After a failure, one job has to work before the others follow.
+        is_trying = self._is_failing and any(job.node_id is None for job in listing.jobs)
+        most = 0 if is_trying else 1 if self._is_failing else pool.workers
+        needed = plan.join or plan.retire or plan.cancel or plan.walltimes[:most] or listing.ended
+        if not (needed and self._budget.allows(policy, now)):
+            return None
+        if any(job.node_id for job in plan.join):  # it had joined before
+            self._budget.spend(now)
+        return lambda session: tend(session, most, self._hear)
+
+    def collect(self, report: Report) -> None:
+        errors = [f for f in report.findings if f.severity == "error" and f.check != "lock"]
+        for error in errors:
+            message = " | ".join([error.message, *error.output[-4:]])
+            self._tell("job-failed", None, f"{', '.join(error.hosts)}: {message}. {error.fix}")
+        if errors:
+            self._is_failing = True
+            self._budget.spend(time.monotonic())
+
+    def _hear(self, event: str, host: str | None, message: str) -> None:
+        self._is_failing &= event != "joined"
+        self._tell(event, host, message)
+
+    def _tell_once(self, state: str, supply: Supply, message: str) -> None:
+        if state != self._state:
+            self._tell(state, None, f"{supply.desk.name}: {message}")
+        self._state = state

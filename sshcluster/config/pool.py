@@ -1,0 +1,69 @@
+"""`provider.sshcluster.scheduler`: workers that come from a queue."""
+
+import re
+from dataclasses import replace
+
+from sshcluster.config import hosts
+from sshcluster.config.document import Document
+from sshcluster.config.nodes import parsed, unlisted_worker
+from sshcluster.model import PoolSpec
+
+_KEY = ("provider", "sshcluster", "scheduler")
+_SMALLEST_MEMORY = 300 << 20
+_LONGEST_OVERLAP = 1800
+
+
+def seconds_of(text: str) -> int | None:
+    """Only the form that both schedulers read alike: a bare `30` is minutes to one of them."""
+    match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text.strip())
+    if not match:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def bytes_of(text: str) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MGT])(?:I?B)?", text.strip().upper())
+    return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else None
+
+
+def read_pool(document: Document) -> PoolSpec | None:
+    """Only meaningful if the document has no errors afterwards."""
+    own = document.data.get("provider", {}).get("sshcluster", {})
+    section = dict(own.get("scheduler", {}))
+    if not {"type", "workers", "walltime"} <= section.keys():
+        return None
+    times = {key: seconds_of(section.pop(key)) for key in ("walltime", "overlap") if key in section}
+    for key in (key for key, seconds in times.items() if not seconds):
+        document.error((*_KEY, key), "is no length of time", "Write it as [DAYS-]HH:MM:SS.")
+    walltime = times["walltime"] or 0
+    overlap = times.get("overlap") or min(walltime // 4, _LONGEST_OVERLAP)
+    if 0 < walltime <= overlap:
+        document.error((*_KEY, "overlap"), "is not shorter than walltime", "Shorten it.")
+    memory = bytes_of(section["memory"]) if "memory" in section else 0
+    if "memory" in section and (memory or 0) < _SMALLEST_MEMORY:
+        document.error((*_KEY, "memory"), "is not a size of 300M or more", "For example: 4G.")
+    written = section.get("directives", ())
+    directives = tuple(re.sub(r"^#(SBATCH|\$) *", "", line.strip()) for line in written)
+    for index, line in enumerate(directives):
+        if not (line.startswith("-") and line.isprintable()):
+            fix = "Give one line of options in each entry, such as --account=lab."
+            document.error((*_KEY, "directives", index), "is not an option", fix)
+    template = unlisted_worker(document)
+    if "ports" in own or template.container:
+        what = "`ports`" if "ports" in own else "`docker`"
+        document.error(
+            _KEY, f"cannot go with {what}: jobs share machines", "Remove one of the two."
+        )
+    name = section.pop("submit_host", None)
+    login = name and parsed(document, (*_KEY, "submit_host"), hosts.parse_login, name)
+    if not name and document.data.get("worker_setup_commands"):
+        message = "the queue's workers share the head's home, and do not run these"
+        document.warn(("worker_setup_commands",), message, "Move them to setup_commands.")
+    section |= {"walltime": walltime, "memory": memory or 0, "directives": directives}
+    return PoolSpec(
+        **section,
+        overlap=overlap,
+        template=replace(template, initialization=(), setup=(), shares_host=True),
+        submit_host=unlisted_worker(document, login) if login else None,
+    )

@@ -1,0 +1,68 @@
+"""Start commands for a node that shares its machine with other people's jobs, and with our own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sshcluster import quoting
+from sshcluster.config import commands
+from sshcluster.model import ClusterSpec, NodeSpec
+
+# The agent makes this folder for each job, and removes it.
+_OWN_TEMP_DIR = '--temp-dir="$SSHCLUSTER_TEMP/ray"'
+_OWN_SOCKETS = (
+    '--raylet-socket-name="$SSHCLUSTER_TEMP/raylet"',
+    '--plasma-store-socket-name="$SSHCLUSTER_TEMP/store"',
+)
+_ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+# A login shell would lose what the batch script has activated.
+_ACTIVATION = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def in_slot(node: NodeSpec, cpus: int, gpus: int, memory: int, is_old_ray: bool) -> NodeSpec:
+    """An old Ray's workers all take the head's temp dir, so they need their sockets apart."""
+    store = int(0.3 * memory)
+    sizes = [f"--object-store-memory={store}", f"--memory={memory - store}"] * bool(memory)
+    own = _OWN_SOCKETS if is_old_ray else [_OWN_TEMP_DIR]
+    defaults = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", *sizes, *own, *_ANY_PORTS]
+    return replace(node, start=commands.with_flags(node.start, defaults, ()))
+
+
+def in_allocation(
+    spec: ClusterSpec,
+    shares: Mapping[str, tuple[int, int]],
+    free_ports: Sequence[int],
+    temp: str,
+    flags: Sequence[str],
+) -> ClusterSpec:
+    """`shares` has each node's CPUs and GPUs. The user's flags overrule all but the head's port."""
+    port, dashboard, *metrics = free_ports
+    env = {name: os.environ[name] for name in _ACTIVATION if name in os.environ}
+    env["RAY_AUTH_TOKEN_PATH"] = f"{temp}/token"
+    if not spec.ports:
+        names = ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT")
+        env |= dict(zip(names, map(str, metrics), strict=True))
+
+    def fitted(node: NodeSpec) -> NodeSpec:
+        cpus, gpus = shares[node.name]
+        defaults = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", _OWN_TEMP_DIR]
+        defaults += () if spec.ports else _ANY_PORTS
+        final = [*map(quoting.quote, flags), f'--address="$RAY_HEAD_IP:{port}"']
+        if node.role == "head":
+            call = commands.start_call(node.start)
+            if call and any("dashboard" in flag for flag in call.flags):
+                defaults.append(f"--dashboard-port={dashboard}")
+            else:
+                defaults.append("--include-dashboard=false")
+            final[-1] = f"--port={port}"
+        start = commands.with_flags(node.start, defaults, final)
+        return replace(node, start=start, env={**env, **node.env}, shares_host=True)
+
+    return replace(
+        spec,
+        identity=f"{spec.name}@{spec.head_name}:{port}",
+        ray_port=port,
+        head=fitted(spec.head),
+        workers=tuple(map(fitted, spec.workers)),
+        auth_mode=spec.auth_mode or "token",
+    )

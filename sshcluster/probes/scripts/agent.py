@@ -1,0 +1,276 @@
+"""Stands in for sshd inside a scheduler's job: it runs shells, and leaves nothing behind.
+
+All shells share one stream of lines, `CHANNEL VERB BASE64`; lines, because srun buffers by them.
+The scheduler sees only the outer process. The inner one outlives even a SIGKILL of that, adopts
+every orphan, and ends them all.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import contextlib
+import ctypes
+import glob
+import hmac
+import json
+import os
+import secrets
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from typing import Any
+
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *WARNINGS)
+PR_SET_CHILD_SUBREAPER = 36
+IDLE_SECONDS = 60  # for an operator to come and look at a Ray that did not start
+SILENT_SECONDS = 600
+STARTED = "sshcluster: the worker has started"
+
+
+def descendants() -> dict[int, str]:
+    parents, names = {}, {}
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError, ValueError), open(path, errors="replace") as file:
+            name, _, rest = file.read().rpartition(") ")
+            pid = int(name.split(" ")[0])
+            parents[pid], names[pid] = int(rest.split()[1]), name.partition("(")[2]
+    found = [os.getpid()]
+    for pid in found:
+        found += [child for child, parent in parents.items() if parent == pid]
+    return {pid: names[pid] for pid in found[1:]}
+
+
+def ignore_warnings() -> None:
+    """They are for the user's command, which needs Ray to outlive them."""
+    for number in WARNINGS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def reap() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def end_all() -> None:
+    """Raylets get a moment to say goodbye, so that Ray does not wait for them."""
+    patience = time.monotonic() + 2
+    for pid in (pid for pid, name in descendants().items() if name == "raylet"):
+        os.kill(pid, signal.SIGTERM)
+    while left := descendants():
+        if "raylet" not in left.values() or time.monotonic() > patience:
+            for pid in left:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        time.sleep(0.05)
+        reap()
+
+
+def take_share(cpus: int, memory: int) -> None:
+    """Ray would size its object store by the whole machine."""
+    per_node, per_cpu = (int(os.environ.get(f"SLURM_MEM_PER_{x}") or 0) for x in ("NODE", "CPU"))
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if granted := memory or (per_node or per_cpu * cpus) << 20:
+        os.environ["SSHCLUSTER_MEMORY"] = str(granted)
+    share = granted or machine * min(1, cpus / (os.cpu_count() or 1))
+    store = min(max(0.3 * share, 80e6), 200e9)
+    os.environ.setdefault("RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", str(int(store)))
+
+
+def about() -> dict[str, Any]:
+    names = ("SGE_HGR_gpu", "SGE_HGR_GPU", "CUDA_VISIBLE_DEVICES")
+    listed = next(filter(None, map(os.environ.get, names)), "").replace("NoDevFiles", "")
+    gpus = os.environ.get("SLURM_GPUS_ON_NODE") or len(listed.replace(",", " ").split())
+    servers = [socket.create_server(("", 0)) for _ in range(4)]
+    return {"gpus": int(gpus), "free_ports": [server.getsockname()[1] for server in servers]}
+
+
+class Shells:
+    def __init__(self, source: int, sink: int) -> None:
+        self.source, self.sink = source, os.fdopen(sink, "wb", closefd=False)
+        self.files: dict[tuple[str, str], Any] = {}  # by channel, and `in`, `out` or `err`
+        self.unwritten: dict[str, list[bytes]] = {}  # an empty piece ends the input
+        self.partial = b""
+
+    def send(self, channel: str, verb: str, data: bytes = b"") -> None:
+        self.sink.write(f"\n{channel} {verb} ".encode() + base64.b64encode(data) + b"\n")
+        self.sink.flush()
+
+    def serve(self, notices: int, patience: float | None) -> None:
+        """Until either the operator or the outer process is gone."""
+        self.send("0", "ready", json.dumps(about()).encode())
+        while True:
+            outputs = {file: key for key, file in self.files.items() if key[1] != "in"}
+            inputs = {self.files[c, "in"]: c for c, pieces in self.unwritten.items() if pieces}
+            readable, writable, _ = select.select(
+                [self.source, notices, *outputs], list(inputs), [], patience
+            )
+            for file in writable:
+                self.write(inputs[file])
+            for file in readable:
+                if file in outputs:
+                    self.read(*outputs[file])
+            if notices in readable:
+                if not (number := os.read(notices, 1)):
+                    return
+                self.send("0", "signal", number)
+            if not (readable or writable) or (self.source in readable and not self.obey()):
+                return
+            reap()
+
+    def obey(self) -> bool:
+        data = os.read(self.source, 1 << 16)
+        *lines, self.partial = (self.partial + data).split(b"\n")
+        for channel, verb, payload in (line.decode().split(" ") for line in lines):
+            if verb == "spawn":
+                self.spawn(channel, json.loads(base64.b64decode(payload)))
+            elif verb == "close":
+                self.close(channel, "in", "out", "err")
+            elif channel in self.unwritten:
+                self.unwritten[channel].append(base64.b64decode(payload))
+        return bool(data)
+
+    def spawn(self, channel: str, argv: list[str]) -> None:
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        try:
+            shell = subprocess.Popen(
+                argv, bufsize=0, start_new_session=True, preexec_fn=ignore_warnings, **pipes
+            )
+        except OSError as error:
+            self.send(channel, "err", f"bash cannot be started: {error}; see `ulimit -a`".encode())
+            self.send(channel, "gone")
+            return
+        for name, file in (("in", shell.stdin), ("out", shell.stdout), ("err", shell.stderr)):
+            self.files[channel, name] = file
+        os.set_blocking(self.files[channel, "in"].fileno(), False)
+        self.unwritten[channel] = []
+
+    def write(self, channel: str) -> None:
+        piece = self.unwritten[channel].pop(0)
+        try:
+            rest = piece[self.files[channel, "in"].write(piece) or 0 :]
+        except OSError:
+            piece = rest = b""
+        self.unwritten[channel][:0] = [rest] * bool(rest)
+        if not piece:
+            self.close(channel, "in")
+
+    def read(self, channel: str, name: str) -> None:
+        if data := self.files[channel, name].read(1 << 15):
+            self.send(channel, name, data)
+            return
+        self.close(channel, name)
+        if not any((channel, each) in self.files for each in ("out", "err")):
+            self.send(channel, "gone")
+
+    def close(self, channel: str, *names: str) -> None:
+        for name in names:
+            if file := self.files.pop((channel, name), None):
+                file.close()
+        if "in" in names:
+            self.unwritten.pop(channel, None)
+
+
+def admit(caller: socket.socket, password: str, reply: str) -> None:
+    caller.settimeout(10)
+    if hmac.compare_digest(caller.recv(len(password), socket.MSG_WAITALL), password.encode()):
+        caller.settimeout(None)
+        caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shells = Shells(caller.fileno(), caller.fileno())
+        shells.send("0", "reply", reply.encode())
+        shells.serve(os.pipe()[0], SILENT_SECONDS)
+
+
+def open_door(options: argparse.Namespace, ends: float) -> tuple[socket.socket, str, str]:
+    """Only who can read this user's files learns the password, and the reply that proves us."""
+    family = socket.AF_INET6 if ":" in options.head else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((options.head, 9))  # sends nothing
+        server = socket.create_server((probe.getsockname()[0], 0), family=family)
+    password, reply = secrets.token_hex(16), secrets.token_hex(16)
+    fields = [*server.getsockname()[:2], password, reply, int(ends)]
+    with open(os.open(options.door + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        file.write(" ".join(map(str, fields)))
+    os.rename(options.door + "~", options.door)
+    return server, password, reply
+
+
+def work_for_pool(options: argparse.Namespace, notices: int) -> int:
+    """Start Ray unasked, since the operator may be away, and stay for as long as it runs."""
+    ends = time.time() + options.seconds
+    start = subprocess.Popen(
+        ["bash", options.start], stdin=subprocess.DEVNULL, preexec_fn=ignore_warnings
+    )
+    while start.poll() is None:
+        if select.select([notices], [], [], 0.2)[0] and is_ending(notices):
+            return 0
+    for log in glob.glob(f"{options.temp}/ray/*latest/logs/raylet.err") if start.returncode else ():
+        subprocess.call(["head", "-n", "5", log])
+    server, password, reply = open_door(options, ends)
+    needed, has_started = time.monotonic(), False
+    callers: set[int] = set()
+    while time.monotonic() < needed + IDLE_SECONDS:
+        reap()
+        running = descendants()
+        callers &= running.keys()
+        if "raylet" in running.values() and not has_started:
+            has_started = bool(os.write(1, f"{STARTED}\n".encode()))
+        if "raylet" in running.values() or callers:
+            needed = time.monotonic()
+        readable = select.select([server.fileno(), notices], [], [], 5)[0]
+        if notices in readable and is_ending(notices):
+            return 0
+        if server.fileno() in readable:
+            with server.accept()[0] as caller:
+                if not (pid := os.fork()):
+                    try:
+                        admit(caller, password, reply)
+                    finally:
+                        os._exit(0)
+            callers.add(pid)
+    return 1
+
+
+def is_ending(notices: int) -> bool:
+    return os.read(notices, 1) not in [bytes([number]) for number in WARNINGS]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    for name in ("name", "--temp", "--folder", "--start", "--door", "--head"):
+        parser.add_argument(name)
+    for name in ("--cpus", "--memory", "--seconds"):
+        parser.add_argument(name, type=int, default=0)
+    options = parser.parse_args()
+    notices, to_inner = os.pipe()
+    for number in SIGNALS:
+        signal.signal(number, lambda number, _: os.write(to_inner, bytes([number])))
+    if inner := os.fork():
+        return int(os.waitpid(inner, 0)[1] != 0)
+    for number in SIGNALS:
+        # Only a scheduler that signals every process finds this one; nobody need pass that on.
+        signal.signal(number, lambda number, _: open(f"{options.temp}/heard-{number}", "w").close())
+    os.close(to_inner)
+    os.setsid()
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.chdir(os.path.expanduser(options.folder))
+    take_share(options.cpus, options.memory)
+    os.makedirs(options.temp, 0o700)
+    os.environ.update(RAY_TMPDIR=options.temp, SSHCLUSTER_TEMP=options.temp)
+    try:
+        if options.door:
+            return work_for_pool(options, notices)
+        Shells(0, 1).serve(notices, None)
+        return 0
+    finally:
+        end_all()
+        shutil.rmtree(options.temp, ignore_errors=True)
+
+
+sys.exit(main())

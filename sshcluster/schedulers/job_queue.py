@@ -1,0 +1,213 @@
+"""This cluster's jobs in a queue, and their folder in the home that the queue's nodes share."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sshcluster import quoting
+from sshcluster.errors import HostError, TransientError, UnreachableError
+from sshcluster.model import ClusterSpec
+from sshcluster.probes import source
+from sshcluster.probes.processes import AGENT_NAME
+from sshcluster.remote.agent_link import AgentLink
+from sshcluster.remote.link import Link
+from sshcluster.remote.login_shell import in_login_shell
+from sshcluster.remote.shell import Result, Shell, clean_lines
+from sshcluster.schedulers import SCHEDULERS
+from sshcluster.schedulers.base import LONGEST_TEMP, Listed
+from sshcluster.schedulers.plan import Door, QueueJob
+
+_STARTED = "sshcluster: the worker has started"  # as the agent says it
+_JOB_SCRIPT = """\
+#!/bin/bash
+{directives}
+# The agent runs the start commands, lets sshcluster in, and cleans up. $1 is the job's length.
+python={python}
+"$python" -c '' || python=python3
+temp={temp}
+((${{#temp}} <= {longest})) || temp=/tmp
+exec "$python" -I agent.py {name} --seconds="$1" --folder='~' \\
+    --temp="${{RAY_TMPDIR:-$temp}}/ray-$RANDOM$((${job} % 1000))" --door="$PWD/${job}.door" \\
+    --start="$PWD/{start}" {options}
+"""
+
+
+@dataclass(frozen=True)
+class Listing:
+    jobs: Sequence[QueueJob]
+    ended: Sequence[str]  # gone from the queue, and not by our hand
+    failures: Mapping[str, list[str]]  # the output of those whose Ray never ran
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+class JobQueue:
+    def __init__(self, spec: ClusterSpec, shell: Shell) -> None:
+        assert spec.pool is not None
+        self._pool = spec.pool
+        self._scheduler = SCHEDULERS[spec.pool.type]
+        self._shell = shell
+        self._timeouts = spec.timeouts
+        # A job is known by its name alone, so any machine with the file can find and cancel it.
+        self._prefix = f"ray-{_digest(spec.identity)}-"
+        self._name = self._prefix + _digest(self._scheduler.directives(spec.pool))[:4]
+        self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
+
+    def job_script(self, python: str, head_address: str) -> str:
+        pool = self._pool
+        options = [f"--head={head_address}", f"--cpus={pool.cpus}", f"--memory={pool.memory}"]
+        return _JOB_SCRIPT.format(
+            directives="\n".join(self._scheduler.directives(pool)),
+            python=quoting.quote(python),
+            temp=f"${{{variable}:-/tmp}}"
+            if (variable := self._scheduler.temp_variable)
+            else "/tmp",
+            longest=LONGEST_TEMP,
+            name=AGENT_NAME,
+            job=self._scheduler.job_variable,
+            start=f"{self._name}.start",
+            options=quoting.join(options),
+        )
+
+    def submission(self, seconds: int) -> str:
+        words = self._scheduler.submit(self._name, seconds, only_test=False)
+        return quoting.join([*words, "job.sh", seconds])
+
+    def test(self, job_script: str) -> None:
+        """Ask the scheduler whether it would take such a job."""
+        words = self._scheduler.submit(self._name, self._pool.walltime, only_test=True)
+        command = f"printf %s {quoting.quote(job_script)} | {quoting.join(words)}"
+        self._checked(self._run(command), "would refuse the job")
+
+    def install(self, job_script: str, start_script: str) -> None:
+        files = {
+            "agent.py": source.text("agent.py"),
+            "job.sh": job_script,
+            f"{self._name}.start": start_script,
+        }
+        self._in_folder(
+            " && ".join(
+                f"printf %s {quoting.quote(text)} >{name}~ && mv {name}~ {name}"
+                for name, text in files.items()
+            )
+        )
+
+    def submit(self, walltimes: Sequence[int]) -> list[str]:
+        """The empty output file is how a job that vanishes without a word is noticed."""
+        lines = (
+            f"id=$({self.submission(seconds)}) || exit; id=${{id##*$'\\n'}}; id=${{id%%[^0-9]*}}; "
+            ': >>"$id.out"; echo "submitted $id"'
+            for seconds in walltimes
+        )
+        script = f"cd {quoting.quote_path(self.folder)} || exit\n" + "\n".join(lines)
+        result = self._checked(self._run(script, len(walltimes)), "refused the job")
+        return re.findall(r"^submitted (\d+)$", "\n".join(result.lines), re.M)
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        """A job may have ended meanwhile, so only the next listing says whether this worked."""
+        if ids:
+            self._run(quoting.join([self._scheduler.canceller, *ids]))
+            self.forget(ids)
+
+    def forget(self, ids: Iterable[str]) -> None:
+        if names := [f"{quoting.quote(id)}.*" for id in ids]:
+            self._in_folder(f"rm -f -- {' '.join(names)}")
+
+    def mark(self, kind: str, values: Mapping[str, str]) -> None:
+        if values:
+            self._in_folder(
+                " && ".join(
+                    f"printf %s {quoting.quote(value)} >{quoting.quote(f'{id}.{kind}')}"
+                    for id, value in values.items()
+                )
+            )
+
+    def remove_folder(self) -> None:
+        self._shell.run(f"rm -rf {quoting.quote_path(self.folder)}", self._timeouts.probe)
+
+    def look(self, with_reasons: bool = False) -> Listing:
+        """One query for all jobs."""
+        script = source.bash("pool.sh", self.folder, self._scheduler.query)
+        result = self._run(script)
+        records = source.records(result.output)
+        answer, files = dict(records), defaultdict[str, dict[str, str]](dict)
+        for key, value in records:
+            if match := re.fullmatch(r"(\d+)\.(\w+)", key):
+                files[match[1]][match[2]] = value
+        try:
+            if answer.get("status") != "0":
+                raise ValueError(answer.get("status"))
+            every = self._scheduler.parse(answer["queue"])
+        except ValueError as error:
+            said = clean_lines(answer.get("queue", "").encode() or result.output)[-4:]
+            fix = "Check that its commands work in a login shell there; see `submit_host`."
+            raise TransientError("scheduler", "the queue cannot be listed", fix, said) from error
+        ours = [job for job in every if job.name.startswith(self._prefix)]
+        ours = self._with_reasons(ours) if with_reasons else ours
+        jobs = [self._job(job, files.pop(job.id, {}), int(answer["now"])) for job in ours]
+        outputs = {id: found["out"] for id, found in files.items() if "out" in found}
+        return Listing(
+            sorted(jobs, key=lambda job: (len(job.id), job.id)),
+            list(files),
+            {id: clean_lines(out.encode()) for id, out in outputs.items() if _STARTED not in out},
+        )
+
+    def _job(self, job: Listed, files: Mapping[str, str], now: int) -> QueueJob:
+        fields = files.get("door", "").split() if job.state == "running" else []
+        return QueueJob(
+            job.id,
+            job.state,
+            job.host,
+            job.reason,
+            is_current=job.name == self._name,
+            door=Door(fields[0], int(fields[1]), *fields[2:4]) if fields else None,
+            seconds_left=max(0, int(fields[4]) - now) if fields else None,
+            node_id=files.get("joined"),
+            is_retiring="retiring" in files,
+        )
+
+    def _with_reasons(self, jobs: list[Listed]) -> list[Listed]:
+        """The jobs are alike, so one in each state is asked about."""
+        reasons: dict[str, str] = {}
+        for state, job in {j.state: j for j in jobs if j.state in ("pending", "error")}.items():
+            if command := self._scheduler.why_waiting(job):
+                said = self._run(f"printf '\\0why:%s\\0' \"$({command})\"").output
+                lines = dict(source.records(said)).get("why", "").splitlines()
+                reasons[state] = "; ".join(list(dict.fromkeys(lines))[:2])
+        return [replace(job, reason=job.reason or reasons.get(job.state, "")) for job in jobs]
+
+    def _run(self, command: str, count: int = 1) -> Result:
+        return self._shell.run(in_login_shell(command, {}), self._timeouts.probe + 5 * count)
+
+    def _in_folder(self, command: str) -> None:
+        folder = quoting.quote_path(self.folder)
+        script = f"umask 077 && mkdir -p {folder} && cd {folder} && {command}"
+        if (result := self._shell.run(script, self._timeouts.probe)).status:
+            fix = "Make room in the home folder, and check that it can be written."
+            raise HostError("state", f"{self.folder} cannot be written", fix, result.lines[-2:])
+
+    def _checked(self, result: Result, problem: str) -> Result:
+        if result.status:
+            fix = "Correct provider.sshcluster.scheduler; `up --dry-run` shows the job script."
+            message = f"{self._scheduler.submitter} {problem}"
+            raise HostError("scheduler", message, fix, result.lines[-4:])
+        return result
+
+
+def enter_job(head: Shell, door: Door, timeout: float) -> Link:
+    """By way of the head, which Ray needs to reach the job anyway."""
+    fix = "Open the nodes' high ports to the head, whose sshd needs AllowTcpForwarding yes."
+    try:
+        pipe = head.link().dial(door.address, door.port)
+        pipe.write(door.password.encode())
+    except OSError as error:
+        raise UnreachableError("connect", f"the head cannot reach it ({error})", fix) from error
+    link = AgentLink(pipe)
+    if not link.is_ready(timeout) or link.reply != door.reply:
+        link.close()
+        raise UnreachableError("connect", "its job does not answer the head", fix)
+    return link

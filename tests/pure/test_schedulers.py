@@ -1,0 +1,105 @@
+"""What a pool does next, and how its settings and a job's variables are read."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sshcluster.config import commands
+from sshcluster.config.pool import seconds_of
+from sshcluster.model import PoolSpec
+from sshcluster.schedulers import SCHEDULERS
+from sshcluster.schedulers.plan import Door, QueueJob, plan_pool
+
+POOL = PoolSpec("slurm", 2, walltime=1000, overlap=200, template=None, submit_host=None)
+FILE = "provider: {type: local, head_ip: pc1, %s sshcluster: {scheduler: {type: SGE, %s}}}\n"
+
+
+def running(id, left=900, **fields):
+    return QueueJob(
+        id, "running", door=Door("", 0, "", ""), seconds_left=left, node_id=id, **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("jobs", "alive", "expected"),
+    [
+        ([], "", {"walltimes": [1000, 800]}),
+        ([running("a"), QueueJob("b", "pending")], "a", {}),
+        ([running("a"), running("b", 150)], "ab", {"walltimes": [1000]}),
+        ([running("a"), running("b", 150), QueueJob("c", "pending")], "ab", {}),
+        ([running("a"), running("b", 150), running("c")], "ab", {"join": "c"}),
+        ([running("a"), running("b", 150), running("c")], "abc", {"retire": "b"}),
+        ([running("a"), running("b", 10), QueueJob("c", "pending")], "ab", {"retire": "b"}),
+        ([running("a"), running("b", is_retiring=True), running("c")], "abc", {}),
+        ([running("a"), running("b", is_retiring=True), running("c")], "ac", {"cancel": "b"}),
+        ([running("a"), running("b", is_current=False)], "ab", {"walltimes": [1000]}),
+        ([running("a"), running("b"), QueueJob("c", "pending")], "ab", {"cancel": "c"}),
+        ([running("a"), QueueJob("b", "error")], "a", {"cancel": "b", "walltimes": [1000]}),
+    ],
+)
+def test_the_next_step(jobs, alive, expected):
+    plan = plan_pool(POOL, jobs, set(alive))
+    steps = {k: "".join(job.id for job in getattr(plan, k)) for k in ("join", "retire", "cancel")}
+    assert {k: v for k, v in (steps | {"walltimes": plan.walltimes}).items() if v} == expected
+
+
+@given(st.integers(1, 300))
+def test_jobs_that_begin_together_end_apart(workers):
+    walltimes = plan_pool(replace(POOL, workers=workers), [], ()).walltimes
+    assert len(set(walltimes)) == workers
+    assert POOL.overlap < min(walltimes) <= max(walltimes) == POOL.walltime
+
+
+@given(st.integers(0, 10**7))
+def test_a_walltime_reads_back(seconds):
+    tail = f"{seconds // 60 % 60:02}:{seconds % 60:02}"
+    assert seconds_of(f"{seconds // 3600}:{tail}") == seconds
+    assert seconds_of(f"{seconds // 86400}-{seconds // 3600 % 24}:{tail}") == seconds
+
+
+def test_both_kinds_of_worker_are_counted(read):
+    text = FILE % ("worker_ips: [pc2],", "workers: 9, walltime: 24:00:00, memory: 1.5g, cpus: 2")
+    spec = read(text, max_workers=4)
+    assert (spec.min_workers, spec.max_workers, spec.pool.workers) == (4, 1, 3)
+    assert (spec.pool.walltime, spec.pool.overlap) == (86400, 1800)
+    assert SCHEDULERS["sge"].directives(spec.pool)[2:] == ["#$ -pe smp 2", "#$ -l mem_free=768M"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ("workers: 1", "walltime: is missing"),
+        ("workers: 1, walltime: 30", "is no length of time"),
+        ("workers: 1, walltime: '1:00:00', overlap: '2:00:00'", "is not shorter"),
+        ("workers: 1, walltime: '1:00:00', memory: 4000", "is not a size"),
+        ("workers: 1, walltime: '1:00:00', queue: \"a\\n\"", "does not match"),
+        ("workers: 1, walltime: '1:00:00', directives: [\"-V\\nrm x\"]", "is not an option"),
+        ("workers: 1, walltime: '1:00:00', submit_host: -oProxyCommand=x", "is not a host name"),
+    ],
+)
+def test_bad_settings(refuse, settings, error):
+    [found] = refuse(FILE % ("", settings))
+    assert error in found
+
+
+def test_a_jobs_hosts_and_cpus(tmp_path):
+    env = {"SLURM_JOB_NODELIST": "a[08-10],b", "SLURM_JOB_CPUS_PER_NODE": "256(x3),4"}
+    found = SCHEDULERS["slurm"].allocation({"SLURM_JOB_ID": "1", **env})
+    assert found == {"a08": 256, "a09": 256, "a10": 256, "b": 4}
+    (tmp_path / "pe").write_text("b 2 x.q@b UNDEFINED\na 1 x.q@a 0,1\nb 3 y.q@b UNDEFINED\n")
+    env = {"JOB_ID": "1", "NSLOTS": "6", "PE_HOSTFILE": tmp_path / "pe"}
+    assert list(SCHEDULERS["sge"].allocation(env).items()) == [("b", 5), ("a", 1)]
+    assert SCHEDULERS["sge"].allocation({"JOB_ID": "of some other tool"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("entry", "seen"),
+    [("ray start", "start A Z"), ("X=é ray start --m 'n' 2>&1 --o | cat", "start A --m n --o Z")],
+)
+def test_our_flags_go_around_the_users(entry, seen):
+    [edited] = commands.with_flags([entry], ["A"], ["Z"])
+    script = f'ray() {{ echo "$@"; }}; {edited}'
+    assert subprocess.check_output(["bash", "-c", script], text=True).strip() == seen
