@@ -61,15 +61,17 @@ class Cluster:
     def running(self, *, yes: bool = False) -> Iterator[Report]:
         """`up` on entering and `down` on leaving. Raises ClusterError if either fails."""
         started = self.up(yes=yes)
+        # After a restart, any job is the block's own. A file with no_restart may have kept others.
+        yes = yes or not self._spec.no_restart
         if started.outcome is Outcome.FAILED:
             # After a refusal, whatever runs there is not ours to stop.
             if started.nodes[0].state is State.JOINED:
-                self.down(yes=True)
+                self.down(yes=yes)
             raise ClusterError(started)
         try:
             yield started
         finally:
-            stopped = self.down(yes=True)
+            stopped = self.down(yes=yes)
         # A host that never came up is no news now.
         joined = {node.name for node in started.nodes if node.state is State.JOINED}
         if any(node.name in joined and node.state is not State.STOPPED for node in stopped.nodes):

@@ -1,39 +1,18 @@
-"""Timings on test hosts. They print figures and hold no limit, so they only run on request:
+"""sshcluster beside a hand-made script and `ray up`, on 1 + 3 hosts."""
 
-scripts/test tests/benchmarks -n 0 -s
-"""
-
-import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
-
-ROUNDS = 5
-HEAD = f"{ACTIVATE} && ray start --head --port=6379"
-WORKER = f"{ACTIVATE} && ray start --address=10.9.0.10:6379"
-
-
-def measure(**contenders):
-    """Runs them in turn, so that a slow spell of the machine falls on all."""
-    seconds = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, work in contenders.items():
-            began = time.monotonic()
-            work()
-            seconds[name].append(time.monotonic() - began)
-    for name, times in seconds.items():
-        print(
-            f"\n{name}: median {statistics.median(times):.2f} s ({min(times):.2f}-{max(times):.2f})"
-        )
-
-
-def quietly(cluster, *arguments, code=0):
-    def work():
-        run = cluster.start(*arguments)
-        assert run.process.wait() == code, run.stderr
-
-    return work
+from scripts.benchmarks.timing import (
+    HEAD,
+    WORKER,
+    as_users_have_it,
+    measure,
+    quietly,
+    ratios,
+    ray_up,
+)
+from tests.lab.cluster import ACTIVATE, Cluster
+from tests.lab.hosts import poll
 
 
 def test_verify(lab):
@@ -48,30 +27,49 @@ def test_verify(lab):
     lab["head"].firewall(f"ip saddr {lab['w3'].address} tcp dport 6379 drop")
     lab["w4"].firewall("drop")
     cluster.config["provider"]["worker_ips"].append("w4")
-    measure(verify_dead_and_firewalled=quietly(cluster, "verify", code=1))
+    measure(3, verify_dead_and_firewalled=quietly(cluster, "verify", code=1))
 
 
-def test_up_against_a_hand_made_script(lab):
-    cluster = Cluster(
-        lab, 3, NEW_RAY, head_start_ray_commands=[HEAD], worker_start_ray_commands=[WORKER]
-    )
+def test_up_and_down_against_a_script(lab):
+    cluster = as_users_have_it(lab)
+    addresses = [host.address for host in cluster.hosts]
 
-    def ssh(names, command):
+    def ssh(hosts, command):
         with ThreadPoolExecutor() as pool:
             list(
-                pool.map(lambda name: lab.laptop.sh(["ssh", f"lab@{name}", command], "ada"), names)
+                pool.map(lambda host: lab.laptop.sh(["ssh", f"lab@{host}", command], "ada"), hosts)
             )
 
+    def stop():
+        ssh(addresses, f"{ACTIVATE} && ray stop --force")
+
     def script():
-        ssh(cluster.names, f"{ACTIVATE} && ray stop --force")
-        ssh(cluster.names[:1], HEAD)
-        ssh(cluster.names[1:], WORKER)
+        stop()
+        ssh(addresses[:1], HEAD)
+        ssh(addresses[1:], WORKER.replace("$RAY_HEAD_IP", addresses[0]))
         cluster.assert_whole()
 
-    quietly(cluster, "up")()
-    measure(
+    up = quietly(cluster, "up", "-y")
+    up()
+    medians = measure(
         script=script,
-        up=quietly(cluster, "up", "-y"),
+        up=up,
         status=quietly(cluster, "status"),
         up_no_restart=quietly(cluster, "up", "--no-restart"),
+        script_stop=stop,
+        down=(up, quietly(cluster, "down", "-y")),
+        up_from_nothing=up,
     )
+    pairs = ("up", "script"), ("down", "script_stop"), ("status", "up"), ("up_no_restart", "up")
+    ratios(medians, *pairs)
+
+
+def test_up_against_ray_up(lab):
+    cluster = as_users_have_it(lab)
+
+    def theirs():
+        assert ray_up(cluster, is_working_mode=True, seconds=180) == 4
+        poll(lambda: len(cluster.judge()) == 4, "every node to run a task")
+
+    theirs()
+    ratios(measure(ray_up=theirs, up=quietly(cluster, "up", "-y")), ("up", "ray_up"))

@@ -76,8 +76,8 @@ def run_command(
     where, names = _where(spec, **placing), chosen_nodes(spec, all_nodes, hosts)
     if stop and where.multiplexer:
         raise click.UsageError(f"--stop would end the command that --{where.multiplexer} starts.")
-    if where.ports and len(names) > 1:
-        raise click.UsageError("-p can lead to one host only.")
+    if where.ports and (len(names) > 1 or where.multiplexer):
+        raise click.UsageError("-p leads to one host, and lasts only as long as this command does.")
     folds = len(names) > MOST_STREAMED if fold is None else fold
     streams = HostStreams(names, all_nodes or len(names) > 1, folds or as_json)
 

@@ -12,10 +12,11 @@ import click
 
 from sshcluster.checks.subject import size
 from sshcluster.cli.loading import load_spec
-from sshcluster.cli.render import host_list, printable
+from sshcluster.cli.render import printable
 from sshcluster.cli.run import quietly
 from sshcluster.cli.start_stop import around
 from sshcluster.cli.streams import write_all
+from sshcluster.cli.tables import host_list
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.work import jobs
 from sshcluster.work.execute import forward
@@ -46,6 +47,8 @@ def submit_job(
 ) -> int:
     if detach and (stop or fetch):
         raise click.UsageError(f"--{'stop' if stop else 'fetch'} has to wait for the job to end.")
+    if detach and ports:
+        raise click.UsageError("-p lasts only as long as this command does.")
     spec, project = load_spec(file, cluster_name=cluster_name), find_project(script, working_dir)
     fields: Fields = {}
 
@@ -77,7 +80,9 @@ def submit_job(
     def may_stop() -> bool:
         """Not while the job may be running, or its outputs exist in a container alone."""
         is_over = "job" not in fields or "status" in fields["job"]
-        return is_over and ("fetched" in fields or not (spec.head.container and "job" in fields))
+        return is_over and (
+            fields.get("fetched_all") or not (spec.head.container and "job" in fields)
+        )
 
     run = partial(quietly, "submit", work, spec, verbose, as_json, fields)
     return around(run, spec, verbose, as_json, start, stop, yes, may_stop)
@@ -136,7 +141,7 @@ def _follow(session: Session, job: str, as_json: bool, fields: Fields) -> int:
 
 def _fetch(session: Session, job: str, to: str, fields: Fields) -> None:
     target = Path(to, job).absolute()
-    jobs.fetch(session, job, target)
+    fields["fetched_all"] = jobs.fetch(session, job, target)
     fields["fetched"] = str(target)
     _tell(f"Its outputs are in {Path(to, job)}.")
 

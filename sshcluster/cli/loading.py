@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sshcluster.cli import render
+from sshcluster.cli.tables import host_list
 from sshcluster.config import hosts
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.model import ClusterSpec
@@ -42,7 +42,7 @@ def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
         for name in names:
             meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
             if not meant and name != spec.head_name:
-                known = render.host_list([node.name for node in spec.nodes])
+                known = host_list([node.name for node in spec.nodes])
                 raise click.UsageError(f"{name!r} is not a host in the file (those are: {known}).")
             found += meant or [spec.head.name]
     return tuple(dict.fromkeys(found))

@@ -1,7 +1,9 @@
 """The entry point: every way of ending becomes an exit code."""
 
+import contextlib
 import itertools
 import os
+import resource
 import signal
 import sys
 
@@ -37,6 +39,10 @@ def sshcluster() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The system's ssh takes six descriptors for each host, and macOS starts us with 256.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
     try:
         code = int(sshcluster.main(prog_name="sshcluster", standalone_mode=False))
     except click.ClickException as error:

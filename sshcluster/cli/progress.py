@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from sshcluster.cli.render import host_list
+from sshcluster.cli.tables import MANY_HOSTS, host_list
 from sshcluster.events import Event, Progress
 
 _SPINNER = "|/-\\"
@@ -23,6 +23,7 @@ _AT_REST = {"joined": "green", "ready": "green", "stopped": "green", "failed": "
 class Display:
     def __init__(self, hosts: Sequence[str], verbose: bool, quiet: bool) -> None:
         self._quiet = quiet
+        self._told: set[str] = set()
         self._verbose = verbose
         self._doing = dict.fromkeys(hosts, "waiting")
         self._width = max(map(len, hosts))
@@ -52,6 +53,11 @@ class Display:
         is_progress = isinstance(event, Progress)
         if is_progress:
             self._doing[event.host] = event.text
+            # In a pipe, a step that many hosts take is told once.
+            is_progress = (
+                len(self._doing) <= MANY_HOSTS or self._verbose or event.text not in self._told
+            )
+            self._told.add(event.text)
         if not self._is_live and ((is_progress and not self._quiet) or self._verbose):
             # A reader that has gone away must not cut a change short.
             with self._printing, contextlib.suppress(OSError):

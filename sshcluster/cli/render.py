@@ -1,22 +1,17 @@
 """Results: findings on stderr, and a table or one JSON object on stdout."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from sshcluster import quoting
-from sshcluster.cli.tables import node_table
+from sshcluster.cli.tables import host_list, node_table
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 _COLOURS = {"error": "red", "warning": "yellow"}
-
-
-def host_list(hosts: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(hosts) - most} more" if len(hosts) > most else ""
-    return ", ".join(hosts[:most]) + more
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,9 @@ from sshcluster.cli import render
 from sshcluster.cli.run import Command, watched
 from sshcluster.cluster.down import DownOptions, down
 from sshcluster.cluster.up import UpOptions, up
-from sshcluster.model import ClusterSpec, Outcome, Report
+from sshcluster.model import ClusterSpec, Outcome, Report, State
+
+_STILL_UP = "The cluster is still up; `sshcluster down` stops it."
 
 
 def around(
@@ -31,10 +33,12 @@ def around(
         if report.outcome not in (Outcome.OK, Outcome.PARTIAL):
             if as_json:
                 render.show_json(report)
+            if stop and report.nodes[0].state is State.JOINED:
+                click.echo(_STILL_UP, err=True)
             return report.outcome
     code = work()
     if stop and (code is Outcome.INTERRUPTED or not may_stop()):
-        click.echo("The cluster is still up; `sshcluster down` stops it.", err=True)
+        click.echo(_STILL_UP, err=True)
     elif stop:
         stopped = step("down", lambda session: down(session, DownOptions(yes)))
         return code or stopped.outcome

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
-from sshcluster.cli.render import host_list
+from sshcluster.cli.tables import host_list
 
 MOST_STREAMED = 8
 

@@ -1,9 +1,13 @@
-"""The table of nodes."""
+"""The table of nodes, and lists of hosts."""
+
+import re
+from collections.abc import Sequence
 
 import click
 
 from sshcluster.model import NodeReport, Outcome, Report, State, Usage
 
+MANY_HOSTS = 24
 _COLOURS = {
     State.JOINED: "green",
     State.READY: "green",
@@ -15,6 +19,27 @@ _LEGEND = (
 )
 
 
+def host_list(hosts: Sequence[str], most: int = 12) -> str:
+    """Many hosts become ranges, as a cluster file or --hosts takes them."""
+    if len(hosts) <= most:
+        return ", ".join(hosts)
+    runs: list[tuple[str, str, str, str]] = []  # the text before, two numbers, the text after
+    for host in hosts:
+        match = re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", host)
+        before, number, after = match.groups() if match else (host, "", "")
+        same, first, last, end = runs[-1] if runs else ("", "", "", "")
+        if last and (same, str(int(last) + 1).zfill(len(first)), end) == (before, number, after):
+            runs[-1] = (before, first, number, after)
+        else:
+            runs.append((before, number, number, after))
+    names = [
+        f"{a}{first}{z}" if first == last else f"{a}[{first}-{last}]{z}"
+        for a, first, last, z in runs
+    ]
+    rest = sum(int(last or 0) - int(first or 0) + 1 for _, first, last, _ in runs[most:])
+    return ", ".join(names[:most]) + f" and {rest} more" * bool(rest)
+
+
 def node_table(report: Report) -> str:
     """A column that would be empty is left out."""
     detailed = any(node.usage for node in report.nodes)
@@ -24,6 +49,7 @@ def node_table(report: Report) -> str:
         row["LAST STEP"] = node.step if report.outcome is Outcome.INTERRUPTED else ""
         row["TIME LEFT"] = "" if node.seconds_left is None else _duration(node.seconds_left)
         rows.append(row | (_usage_cells(node, node.usage) if detailed else _cells(node)))
+    rows = rows if detailed or len(rows) <= MANY_HOSTS else _folded(rows)
     names = [
         name
         for name in dict.fromkeys(n for row in rows for n in row)
@@ -31,11 +57,21 @@ def node_table(report: Report) -> str:
     ]
     widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in names}
     lines = [click.style("  ".join(name.ljust(widths[name]) for name in names).rstrip(), bold=True)]
-    for node, row in zip(report.nodes, rows, strict=True):
+    for row in rows:
         cells = {name: (row.get(name) or "-").ljust(widths[name]) for name in names}
-        cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(node.state))
+        cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(State(row["STATE"])))
         lines.append("  ".join(cells.values()).rstrip())
     return "\n".join(lines + [_LEGEND] * detailed)
+
+
+def _folded(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for row in rows:
+        shared = (
+            pair for pair in row.items() if pair[0] not in ("HOST", "MEMORY", "TIME", "TIME LEFT")
+        )
+        alike.setdefault(tuple(shared), []).append(row["HOST"])
+    return [{"HOST": host_list(hosts, 3), **dict(shared)} for shared, hosts in alike.items()]
 
 
 def _cells(node: NodeReport) -> dict[str, str]:

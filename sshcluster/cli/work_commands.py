@@ -225,6 +225,8 @@ def logs(archive: str | None, **arguments: Any) -> int:
     """Show a node's Ray logs, or archive those of all."""
     from sshcluster.cli import execute
 
+    if archive and any(arguments[name] for name in ("hosts", "patterns", "follow")):
+        raise click.UsageError("--archive takes the logs of every node, as they are now.")
     return execute.archive_logs(archive, **arguments) if archive else execute.show_logs(**arguments)
 
 
@@ -247,7 +249,10 @@ def rsync_up(**arguments: Any) -> int:
 @_words("[FILE] [SOURCE TARGET]", required=False)
 @_choosing
 def rsync_down(**arguments: Any) -> int:
-    """Copy files from the head, or from several nodes into TARGET/HOST."""
+    """Copy files from the head, or from several nodes into TARGET/HOST.
+
+    With no paths, the file_mounts come back, but for the files that are newer here.
+    """
     return _copy("rsync-down", **arguments)
 
 

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sshcluster import quoting
@@ -31,6 +31,13 @@ from sshcluster.schedulers.plan import QueueJob, plan_pool
 Tell = Callable[[str, str | None, str], None]  # an event, a host, a message
 
 
+@dataclass(frozen=True)
+class Orders:
+    most: int  # new jobs
+    joining: Collection[str] | None = None  # the jobs that may be entered; None for any
+    given_up: Collection[str] = ()
+
+
 def check_queue(session: Session, how: Provisioning | None = None) -> None:
     """Pre-flight: would the scheduler take the job? With `how`, the submit host is set up too."""
     if not session.spec.pool or session.head.failed:
@@ -52,11 +59,12 @@ def fill(session: Session) -> None:
         return
     filler, needed = _Filler(session, lambda _, host, text: None), session.spec.min_workers
     supply, deadline, pause = filler.supply, Deadline(session.spec.timeouts.queue), 1.0
+    filler.install()  # for the jobs that are queued already, too
     listing = supply.look()
     # What failed before this run is not its news, and every node is proven anew.
     filler.on_desk(lambda: supply.queue.forget(listing.ended))
     jobs = [job if job.is_retiring else replace(job, node_id=None) for job in listing.jobs]
-    jobs = filler.settle(Listing(jobs, (), {}), supply.pool.workers)
+    jobs = filler.settle(Listing(jobs, (), {}), Orders(supply.pool.workers))
     while True:
         waiting = [job for job in jobs if not job.door and job.state in ("pending", "running")]
         short = needed - len(joined_workers(session))
@@ -66,7 +74,7 @@ def fill(session: Session) -> None:
         reasons = Counter(job.reason or job.state.replace("running", "starting") for job in waiting)
         filler.say("waiting for " + ", ".join(f"{n} jobs ({why})" for why, n in reasons.items()))
         time.sleep(min(pause := min(1.5 * pause, supply.pool.poll), deadline.left))
-        jobs = filler.settle(supply.look(with_reasons=True), 0)
+        jobs = filler.settle(supply.look(with_reasons=True), Orders(0))
     for job in waiting:
         supply.add(job, supply.pool.template)
     if 0 < short <= len(waiting):
@@ -75,13 +83,13 @@ def fill(session: Session) -> None:
         session.note(Finding("queue", "error", (supply.desk.name,), message, fix, "queue"))
 
 
-def tend(session: Session, most: int, tell: Tell) -> Outcome:
-    """For `watch`: one round under the lock, with at most this many new jobs."""
+def tend(session: Session, orders: Orders, tell: Tell) -> Outcome:
+    """For `watch`: one round under the lock."""
     take_hold(session, [], "watch")
     wanted = intent.read(session, session.head)
     if not (wanted.down or POOL in wanted.out):
         filler = _Filler(session, tell)
-        filler.settle(filler.supply.look(with_reasons=True), most)
+        filler.settle(filler.supply.look(with_reasons=True), orders)
     return Outcome.OK
 
 
@@ -107,7 +115,7 @@ class _Filler:
             self.supply.desk.say(text)
         self._said = text
 
-    def settle(self, listing: Listing, most: int) -> list[QueueJob]:
+    def settle(self, listing: Listing, orders: Orders) -> list[QueueJob]:
         """Act on one listing. Returns the jobs that are left, and those just submitted."""
         session, supply, queue = self._session, self.supply, self.supply.queue
         failures = list(supply.failures(listing))
@@ -115,18 +123,20 @@ class _Filler:
             session.note(finding)
         self.on_desk(lambda: queue.forget(listing.ended))
         joining = plan_pool(supply.pool, listing.jobs, self._alive()).join
-        nodes = self._join([job for job in joining if job.id not in supply.nodes])
+        allowed = (job for job in joining if orders.joining is None or job.id in orders.joining)
+        nodes = self._join([job for job in allowed if job.id not in supply.nodes])
         proven = {id: node.report.node_id or "" for id, node in nodes.items() if not node.failed}
         failed = [id for id, node in nodes.items() if node.report.state is State.FAILED]
+        failed += orders.given_up
         self.on_desk(lambda: queue.mark("joined", proven))
         jobs = [replace(j, node_id=proven.get(j.id, j.node_id)) for j in listing.jobs]
         plan = plan_pool(supply.pool, [job for job in jobs if job.id not in failed], self._alive())
         gone = [*failed, *(job.id for job in plan.cancel), *self._retire(plan.retire)]
         self.on_desk(lambda: queue.cancel(gone))
-        jobs = [job for job in jobs if job.id not in gone]
+        jobs = [job for job in jobs if job.id not in gone and job.state != "ending"]
         # What has just failed would fail again.
-        if walltimes := plan.walltimes[: 0 if failures or failed else most]:
-            self._install()
+        if walltimes := plan.walltimes[: 0 if failures or failed else orders.most]:
+            self.install()
             self.say(f"submitting {len(walltimes)} jobs")
             self.on_desk(
                 lambda: jobs.extend(QueueJob(i, "pending") for i in queue.submit(walltimes))
@@ -142,7 +152,7 @@ class _Filler:
     def _join(self, jobs: Sequence[QueueJob]) -> dict[str, Node]:
         """A job starts Ray by itself. Where that failed, it gets the checks and an attempt."""
         session = self._session
-        nodes = {job.id: self.supply.add(job, self._install()) for job in jobs}
+        nodes = {job.id: self.supply.add(job, self.install()) for job in jobs}
         reached = session.connect(nodes.values())
         healthy = find_healthy(session, reached)
         if needy := [node for node in sound(reached) if node not in healthy]:
@@ -164,7 +174,7 @@ class _Filler:
                 stubborn.append(job.id)
         return stubborn
 
-    def _install(self) -> NodeSpec:
+    def install(self) -> NodeSpec:
         """Write what a job runs, once. Returns the node that it is."""
         if self._template is None:
             self._session.on_head("queue", self._know_head)

@@ -16,7 +16,7 @@ from sshcluster.remote.fanout import Deadline
 
 _POLL_SECONDS = 0.5
 # A task that takes longer than this is worth a look at the network.
-_SUSPICIOUS_SECONDS = 7
+_SUSPICIOUS_SECONDS = 5
 _LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
 
 
@@ -36,6 +36,8 @@ def prove(
         session, node, Deadline(0) if settled else deadline, may_be_starting
     )
     node.say("running a task")
+    if settled and node.is_head:
+        _send_tasks_ahead(session)
     deadline = Deadline(node.timeouts.join)
     while True:
         try:
@@ -43,8 +45,10 @@ def prove(
                 break
         except TransientError as error:
             if error.check == "ray":
+                check_still_running(session, node)
                 _check_ports(session, node)
             raise
+        check_still_running(session, node)
         _check_ports(session, node)
         if deadline.passed:
             message = (
@@ -61,6 +65,33 @@ def prove(
         memory=int(resources.get("memory", 0)),
     )
     node.say("joined")
+
+
+def check_still_running(session: Session, node: Node, in_ray: bool = False) -> None:
+    """Raises unless the very raylet that was proven runs, and on the head the GCS too."""
+    assert node.raylet is not None
+    ours = session.observe(node)[1]
+    daemons = {
+        "raylet": [p for p in ours if (p.pid, p.started) == (node.raylet.pid, node.raylet.started)]
+    }
+    if node.is_head:
+        daemons["GCS"] = [process for process in ours if process.name == "gcs_server"]
+    for name, found in daemons.items():
+        if not found or found[0].frozen:
+            raise TransientError(
+                "join", f"its {name} {'is frozen' if found else 'has died'}", _LOGS
+            )
+    listing = session.prover().nodes() if in_ray else ()
+    if in_ray and not any(each.alive and each.node_id == node.report.node_id for each in listing):
+        raise TransientError("join", "it joined, but Ray has since lost it", _LOGS)
+
+
+def _send_tasks_ahead(session: Session) -> None:
+    """The workers' turn comes after the head's, and their tasks can be starting meanwhile."""
+    addresses = {a for node in session.workers if node.facts for a in node.facts.addresses}
+    for listed in session.prover().nodes():
+        if listed.alive and listed.address in addresses:
+            session.prover().runs_task(listed.node_id, 0)
 
 
 def find_healthy(session: Session, nodes: Sequence[Node]) -> list[Node]:
@@ -98,6 +129,7 @@ def _wait_until_listed(
             mine, strays = match_listing(snapshot, raylets[0], session.prover().nodes())
             # On a shared machine, a stray may be a neighbour that has just been ended.
             if len(mine) == 1 and (node.spec.shares_host or not strays):
+                node.raylet = raylets[0]
                 return mine[0]
             message = (
                 "Ray lists it more than once"

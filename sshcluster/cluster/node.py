@@ -11,7 +11,7 @@ from sshcluster.events import Event, Output, Progress
 from sshcluster.model import ClusterSpec, NodeReport, NodeSpec
 from sshcluster.probes.environment import Environment
 from sshcluster.probes.host import HostFacts
-from sshcluster.probes.processes import Snapshot, take_snapshot
+from sshcluster.probes.processes import Process, Snapshot, take_snapshot
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.link import Link
 from sshcluster.remote.login_shell import in_login_shell
@@ -44,6 +44,7 @@ class Node:
         self.address = spec.address  # for --node-ip-address
         self.added: dict[str, str] = {}  # the other flags and variables that we add to its start
         self.temp_dir = ""
+        self.raylet: Process | None = None  # the one that Ray was last seen to list
         self.own_ports: set[int] = set()  # of this cluster's running Ray
         self.taken_ports: set[int] = set()  # by anyone
         self.ray_threads = self.other_threads = 0

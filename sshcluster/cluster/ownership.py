@@ -74,7 +74,7 @@ def doing_work(processes: Iterable[Process]) -> list[Process]:
 def _is_machinery(process: Process) -> bool:
     title = "".join(process.argv[:1])
     return (
-        title.startswith(("ray-dashboard", "ray::IDLE"))
+        title.startswith(("ray-dashboard", "ray::IDLE", "ray::sshcluster_proof"))
         or title.endswith("Agent")
         or PROCESS_NAME in process.argv
     )

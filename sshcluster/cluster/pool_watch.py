@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from sshcluster.cluster.budget import RestartBudget
-from sshcluster.cluster.fill import Tell, tend
+from sshcluster.cluster.fill import Orders, Tell, tend
 from sshcluster.cluster.health import Health
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.supply import POOL, Supply
@@ -17,6 +18,7 @@ class PoolWatch:
     def __init__(self, tell: Tell) -> None:
         self._tell = tell
         self._budget = RestartBudget()
+        self._joins: dict[str, RestartBudget] = {}
         self._next_look = 0.0
         self._is_failing = False
         self._state = "healthy"
@@ -35,27 +37,36 @@ class PoolWatch:
         alive = {node.node_id for node in head.listing if node.alive}
         self.is_whole = sum(job.node_id in alive for job in listing.jobs) >= pool.workers
         plan = plan_pool(pool, listing.jobs, alive)
+        # After a failure, one job has to work before the others follow.
+        is_trying = any(job.state != "ending" and not job.door for job in listing.jobs)
+        most = pool.workers if not self._is_failing else 0 if is_trying else 1
+        most *= self._may_submit(supply, now)
+        # Each job has a budget of its own, so that one bad node cannot starve the pool.
+        self._joins = {job.id: self._joins.get(job.id, RestartBudget()) for job in listing.jobs}
+        given_up = [job.id for job in plan.join if self._joins[job.id].is_used_up(policy, now)]
+        joining = [job.id for job in plan.join if self._joins[job.id].allows(policy, now)]
+        for id in joining:
+            self._joins[id].spend(now)
+        changes = plan.retire or plan.cancel or plan.walltimes[:most]
+        if not (joining or given_up or changes or listing.failures):
+            return None
+        return partial(tend, orders=Orders(most, joining, given_up), tell=self._hear)
+
+    def _may_submit(self, supply: Supply, now: float) -> bool:
+        policy = supply.session.spec.watch
         if self._budget.is_used_up(policy, now):
             message = f"jobs have failed {policy.restarts} times within {policy.window:g} s"
             self._tell_once("gave-up", supply, f"{message}, so none is submitted for now")
-            return None
-        self._tell_once("healthy", supply, "the queue is in use again")
-        # After a failure, one job has to work before the others follow.
-        is_trying = self._is_failing and any(job.node_id is None for job in listing.jobs)
-        most = 0 if is_trying else 1 if self._is_failing else pool.workers
-        needed = plan.join or plan.retire or plan.cancel or plan.walltimes[:most] or listing.ended
-        if not (needed and self._budget.allows(policy, now)):
-            return None
-        if any(job.node_id for job in plan.join):  # it had joined before
-            self._budget.spend(now)
-        return lambda session: tend(session, most, self._hear)
+        else:
+            self._tell_once("healthy", supply, "the queue is in use again")
+        return self._budget.allows(policy, now)
 
     def collect(self, report: Report) -> None:
         errors = [f for f in report.findings if f.severity == "error" and f.check != "lock"]
         for error in errors:
             message = " | ".join([error.message, *error.output[-4:]])
             self._tell("job-failed", None, f"{', '.join(error.hosts)}: {message}. {error.fix}")
-        if errors:
+        if any(error.check not in ("connect", "link") for error in errors):
             self._is_failing = True
             self._budget.spend(time.monotonic())
 

@@ -15,12 +15,33 @@ from sshcluster.probes.disk import Disk, read_disk
 from sshcluster.probes.processes import Snapshot, take_snapshot, user_names
 
 STEP = "pre-flight"
+_BLOCKED = ("head-reachable", "raylet-ports", "worker-ports", "between-workers")
 
 
 def preflight(
     session: Session, nodes: Sequence[Node], setup_has_run: bool, retry: RetryPolicy | None = None
 ) -> None:
-    """Marks each node ready or failed, and settles the flags that we add to its start."""
+    """Marks each node ready or failed, and settles the flags that we add to its start.
+
+    A host that reboots or drops off for a moment looks like a firewall, so where we may retry, such
+    a finding stands only once it has been seen twice running.
+    """
+    mark, addresses = session.mark(), (session.head_address, session.head.address)
+    before: set[tuple[str, ...]] = set()
+    for tries_left in range((retry or session.spec.retry).attempts - 1, -1, -1):
+        _check_all(session, nodes, setup_has_run, retry)
+        found = session.findings_since(mark)
+        blocked = {(each.check, *each.hosts) for each in found if each.check in _BLOCKED}
+        if not (tries_left and blocked - before):
+            return
+        before = blocked
+        session.rewind(mark, nodes)
+        session.head_address, session.head.address = addresses
+
+
+def _check_all(
+    session: Session, nodes: Sequence[Node], setup_has_run: bool, retry: RetryPolicy | None
+) -> None:
     measured = session.step(STEP, nodes, lambda node: _measure(session, node, setup_has_run), retry)
     _check_distinct(session, measured)
     subjects = {node: node.subject for node in measured if node.subject}

@@ -21,7 +21,7 @@ class Record:
         self._path = f"{_PLACE}/{kind}-{digest(*owner)}"
 
     def read(self) -> list[str]:
-        return self._shell.run(f"cat {self._path} 2>/dev/null", 4 * self._shell.silence).lines
+        return self._shell.ask(f"cat {self._path} 2>/dev/null", 4 * self._shell.silence).lines
 
     def write(self, lines: list[str]) -> None:
         script = f"rm -f {self._path}"
@@ -30,7 +30,7 @@ class Record:
                 f"mkdir -p {_PLACE} && printf '%s\\n' {quoting.join(lines)}"
                 f" >{self._path}.$$ && mv {self._path}.$$ {self._path}"
             )
-        result = self._shell.run(script, 4 * self._shell.silence)
+        result = self._shell.ask(script, 4 * self._shell.silence)
         if result.status:
             fix = "Make room in the home folder, and check that it can be written."
             raise HostError("state", f"a note cannot be kept in {_FOLDER}", fix, result.lines[-2:])

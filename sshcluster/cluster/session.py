@@ -40,6 +40,7 @@ from sshcluster.remote.link import Link
 from sshcluster.remote.retry import with_retries
 
 T = TypeVar("T")
+Mark = tuple[int, dict[Node, tuple[bool, State]]]
 Connect = Callable[[NodeSpec], Link]
 
 ONCE = RetryPolicy(attempts=1)
@@ -117,6 +118,19 @@ class Session:
         self.nodes, self.workers = list(self.listed), self.listed[1:]
         for node in self.nodes:
             node.forget()
+
+    def mark(self) -> Mark:
+        return len(self._findings), {node: (node.failed, node.report.state) for node in self.nodes}
+
+    def findings_since(self, mark: Mark) -> list[Finding]:
+        return self._findings[mark[0] :]
+
+    def rewind(self, mark: Mark, nodes: Iterable[Node]) -> None:
+        """Take back what was concluded since the mark, before the work is done again."""
+        del self._findings[mark[0] :]
+        for node in nodes:
+            node.failed, state = mark[1][node]
+            node.update(state=state)
 
     def focus(self, hosts: Sequence[str]) -> None:
         """Leave out every worker but these."""

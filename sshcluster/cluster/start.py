@@ -1,6 +1,8 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
 import contextlib
+from collections.abc import Callable
+from concurrent.futures import wait
 
 from sshcluster.checks import host, signatures
 from sshcluster.cluster import launch, ownership
@@ -15,6 +17,9 @@ from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script
 from sshcluster.remote import fanout
 from sshcluster.remote.shell import Shell, clean_lines
+
+_LOOK_SECONDS = 2.5
+_DAEMONS = ("gcs_server", "raylet")
 
 
 def start_workers(session: Session, workers: list[Node]) -> None:
@@ -33,7 +38,7 @@ def clear_failed(session: Session, nodes: list[Node]) -> None:
     fanout.each([node for node in nodes if node.report.state is State.FAILED], clear)
 
 
-def attempt(session: Session, node: Node) -> None:
+def attempt(session: Session, node: Node, on_started: Callable[[], object] = bool) -> None:
     if node.is_head:
         session.drop_prover()
     # Whatever the last attempt left, known or not, goes first.
@@ -45,11 +50,12 @@ def attempt(session: Session, node: Node) -> None:
     try:
         node.say("starting Ray")
         node.update(state=State.UNKNOWN)
-        output = _run_start_commands(session, node, shell)
+        output = _start_under_watch(session, node, shell)
+        on_started()
         call = commands.start_call(node.spec.start)
         prove(session, node, may_be_starting=call is None or call.command.background)
         folders = ownership.sessions(ownership.raylets(session.observe(node)[1]))
-        shell.run(mark_script(folders, session.spec.identity), node.timeouts.probe)
+        shell.ask(mark_script(folders, session.spec.identity), node.timeouts.probe)
         if node.subject:
             session.check(node, host.check_joined_gpus(node.subject, node.report.gpus or 0))
     except (LinkLostError, UnreachableError):
@@ -57,6 +63,29 @@ def attempt(session: Session, node: Node) -> None:
     except TransientError as error:
         error.output = error.output or tuple(output[-4:])
         raise signatures.explain(error, ray_logs(node, shell, began)) from error
+
+
+def _start_under_watch(session: Session, node: Node, shell: Shell) -> list[str]:
+    """`ray start` waits for half a minute or more for a daemon that has died."""
+    starting = fanout.background(lambda: _run_start_commands(session, node, shell))
+    trouble, seen = None, set[str]()
+    while not wait([starting], _LOOK_SECONDS).done:
+        with contextlib.suppress(HostError):  # the start command's own end will say why
+            snapshot, ours = session.observe(node)
+            pids = {process.pid for process in ours}
+            seen |= {p.name for p in ours} | {n for n, parent in snapshot.zombies if parent in pids}
+            awake = {process.name for process in ours if not process.frozen}
+            before, trouble = trouble, next((n for n in _DAEMONS if n in seen - awake), None)
+            if trouble and trouble == before:
+                stop_ray(session, node, head_stays=False)
+                wait([starting])
+                break
+    else:
+        return starting.result()
+    node.update(state=State.UNKNOWN)
+    fix = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
+    said = getattr(starting.exception(), "output", ())
+    raise TransientError("start", f"its {trouble} died or froze as it started", fix, said)
 
 
 def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]:
@@ -79,7 +108,7 @@ def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]
 
 
 def ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
-    answer = shell.run(source.bash("ray_logs.sh", since - 1, node.temp_dir), node.timeouts.probe)
+    answer = shell.ask(source.bash("ray_logs.sh", since - 1, node.temp_dir), node.timeouts.probe)
     logs = {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
     for name, lines in logs.items():
         node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))

@@ -9,7 +9,7 @@ from sshcluster.cluster.join import NotRunningError, prove
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import ONCE, Session
-from sshcluster.cluster.usage import measure_usage
+from sshcluster.cluster.usage import measure_usage, start_sampling
 from sshcluster.config.hosts import split_address
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Finding, Outcome, State
@@ -22,6 +22,7 @@ def status(session: Session) -> Outcome:
     reached = session.connect(session.nodes, ONCE)
     learn_port(session)
     reached += supply.enter(session) if session.head in reached else []
+    samples = start_sampling(session, reached)
     errors: dict[Node, HostError] = {}
     noted: list[Intent] = []
     session.step(
@@ -76,7 +77,7 @@ def status(session: Session) -> Outcome:
                 death_reason=max(own, key=lambda each: each.generation).death_reason
                 or "Ray gives no reason"
             )
-    measure_usage(session, [node for node in reached if node.facts], listing, drivers)
+    measure_usage(session, samples, listing, drivers)
     return outcome(session)
 
 

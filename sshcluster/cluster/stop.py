@@ -108,4 +108,4 @@ def _close_sessions(
         for folder in sessions - in_use
     )
     if script and (shell := node.runtime.current()):
-        shell.run(script, node.timeouts.probe)
+        shell.ask(script, node.timeouts.probe)

@@ -49,9 +49,9 @@ class Supply:
     def failures(self, listing: Listing) -> Iterator[Finding]:
         fix = "Its nodes need the submit host's home, and the worker's environment."
         for id, output in listing.failures.items():
-            error = HostError("job-failed", "its job ended before Ray had started", fix, output)
+            error = HostError("job-failed", "its job ended at once", fix, output)
             yield signatures.explain(error, {}).finding(f"job-{id}", "queue")
-        for job in (job for job in listing.jobs if job.state == "error"):
+        for job in (job for job in listing.jobs if job.state == "error" and not job.is_cancelled):
             error = HostError("job-failed", "the scheduler could not start it", fix, [job.reason])
             yield error.finding(job.name, "queue")
 
@@ -94,12 +94,14 @@ def withdraw(session: Session, stop: Callable[[Node], None], dry_run: bool) -> N
 
 def _cancel(supply: Supply, jobs: Sequence[QueueJob]) -> list[str]:
     """Returns those that have not left."""
-    ids, deadline, pause = [job.id for job in jobs], Deadline(_CANCEL_SECONDS), 0.5
-    supply.desk.say(f"cancelling {len(ids)} jobs")
-    supply.session.on_node(supply.desk, "queue", lambda: supply.queue.cancel(ids))
-    while ids and not deadline.passed:
+    deadline, pause = Deadline(_CANCEL_SECONDS), 0.5
+    supply.desk.say(f"cancelling {len(jobs)} jobs")
+    while jobs and not deadline.passed:
+        staying = [job.id for job in jobs if job.state != "ending"]
+        supply.session.on_node(supply.desk, "queue", partial(supply.queue.cancel, staying))
         time.sleep(pause := min(1.5 * pause, 10))
-        ids = [job.id for job in supply.look().jobs]
+        jobs = supply.look().jobs
+    ids = [job.id for job in jobs]
     if not ids:
         supply.session.on_node(supply.desk, "queue", supply.queue.remove_folder)
     return ids

@@ -43,7 +43,7 @@ def _place(node: Node, token: str) -> None:
 
 def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
     """Returns the first of the paths that holds it now."""
-    result = shell.run(source.bash("place_token.sh", token, *paths), 4 * shell.silence)
+    result = shell.ask(source.bash("place_token.sh", token, *paths), 4 * shell.silence)
     if placed := dict(source.records(result.output)).get("placed"):
         return placed
     fix = f"Make {paths[0]} writable, or put the head's token there yourself."
@@ -56,7 +56,7 @@ def running_token(session: Session) -> str | None:
     for raylet in ownership.raylets(session.observe(session.head)[1]) if shell else ():
         assert shell is not None
         script = source.bash("raylet_env.sh", raylet.pid) + _TELL_TOKEN
-        said = dict(source.records(shell.run(script, 4 * shell.silence).output))
+        said = dict(source.records(shell.ask(script, 4 * shell.silence).output))
         if token := said.get("token", "").strip():
             session.secrets.add(token)
             return token

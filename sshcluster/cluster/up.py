@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sshcluster import quoting
 from sshcluster.cluster import fill, intent, roster
+from sshcluster.cluster.converge import converge
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.join import find_healthy
@@ -12,7 +13,6 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.preflight import preflight
 from sshcluster.cluster.provision import Provisioning, check_sources, provision
 from sshcluster.cluster.session import ONCE, Session, sound
-from sshcluster.cluster.start import attempt, clear_failed, start_workers
 from sshcluster.cluster.status import describe_cluster, learn_port, outcome
 from sshcluster.cluster.stop import plan_stop, retire, stop_ray
 from sshcluster.cluster.tokens import share_token
@@ -70,25 +70,11 @@ def up(session: Session, options: UpOptions) -> Outcome:
     if not options.unattended:
         session.step("stop", sound(wanted), lambda node: intent.write(session, node, Intent()))
     _stop(session, to_start, head_stays, options.all_ray)
-    if head in to_start:
-        _start_head(session, lock)
-    start_workers(session, [node for node in sound(to_start) if not node.is_head])
+    converge(session, lock, [node for node in sound(to_start) if not node.is_head])
     if not options.unattended:
         fill.fill(session)
     session.on_head("prove", lambda: describe_cluster(session))
     return outcome(session)
-
-
-def _start_head(session: Session, lock: ClusterLock) -> None:
-    def start(head: Node) -> None:
-        lock.hold()
-        attempt(session, head)
-
-    if not session.step("start", [session.head], start):
-        # Without the lock, what runs there now is someone else's.
-        clear_failed(session, [session.head] if lock.is_held else [])
-        raise AbortError
-    session.head_address = session.head.report.address
 
 
 def _connect(session: Session) -> list[Node]:

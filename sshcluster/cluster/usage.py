@@ -3,7 +3,9 @@
 import re
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from sshcluster.checks import insight
 from sshcluster.cluster import ownership
@@ -22,6 +24,7 @@ SAMPLE_SECONDS = 1.0
 class _Sample:
     before: Snapshot
     after: Snapshot
+    ours: list[Process]
 
     def load(self, process: Process) -> float:
         """CPUs' worth of time that it ran, or was ready to: a crowded host hides no demand."""
@@ -38,24 +41,36 @@ class _Sample:
         return seconds / max(0.01, self.after.uptime - self.before.uptime)
 
 
+Samples = dict[Node, Future[_Sample | None]]
+
+
+def start_sampling(session: Session, nodes: Sequence[Node]) -> Samples:
+    """The second that this takes passes while Ray is being asked."""
+
+    def sample(node: Node) -> _Sample | None:
+        before, running = session.observe(node)
+        if not ownership.raylets(running):
+            return None
+        time.sleep(SAMPLE_SECONDS)
+        return _Sample(before, *session.observe(node))
+
+    return {node: fanout.background(partial(sample, node)) for node in nodes}
+
+
 def measure_usage(
-    session: Session, nodes: Sequence[Node], listing: Sequence[RayNode], drivers: Sequence[Driver]
+    session: Session, samples: Samples, listing: Sequence[RayNode], drivers: Sequence[Driver]
 ) -> None:
-    by_id = {listed.node_id: listed for listed in listing}
+    by_id, nodes = {listed.node_id: listed for listed in listing}, list(samples)
     driver_loads: list[tuple[Node, Driver, float]] = []
 
     def measure(node: Node) -> None:
-        before, running = session.observe(node)
-        if not ownership.raylets(running):
+        if (sample := samples[node].result()) is None:
             return
-        time.sleep(SAMPLE_SECONDS)
-        after, ours = session.observe(node)
-        sample = _Sample(before, after)
         here = {driver.pid: driver for driver in drivers if driver.address == node.report.address}
-        ours = [process for process in ours if process.pid not in here]  # a submitted job's driver
+        ours = [p for p in sample.ours if p.pid not in here]  # less a submitted job's driver
         node.update(usage=_usage(node, sample, ours, by_id.get(node.report.node_id or "")))
         driver_loads.extend(
-            (node, here[p.pid], sample.load(p)) for p in after.processes if p.pid in here
+            (node, here[p.pid], sample.load(p)) for p in sample.after.processes if p.pid in here
         )
 
     def try_to_measure(node: Node) -> None:
@@ -77,7 +92,7 @@ def _usage(
         return None
     daemons = [process.pid for process in ours if process.name in ("raylet", "gcs_server")]
     script = source.bash("usage.sh", min(ownership.sessions(raylets), default=""), *daemons)
-    records = source.records(shell.run(script, node.timeouts.probe).output)
+    records = source.records(shell.ask(script, node.timeouts.probe).output)
     numbers = {key: [int(n) for n in re.findall(r"\d+", value)] for key, value in records}
     total, available = (1024 * n for n in numbers["memory"])
     files = (value.split() for key, value in records if key == "files")

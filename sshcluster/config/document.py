@@ -55,6 +55,7 @@ class Document:
         if hosts:
             provider = self.data.setdefault("provider", {})
             provider |= {"type": "local", "head_ip": hosts[0], "worker_ips": list(hosts[1:])}
+            self.data = {key: value for key, value in self.data.items() if "_workers" not in key}
             provider.pop("external_head_ip", None)
             provider.get("sshcluster", {}).pop("scheduler", None)
         for error in list(jsonschema.Draft7Validator(schema).iter_errors(self.data)):

@@ -1,6 +1,5 @@
 """Start commands for a node that shares its machine with other people's jobs, and with our own."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,8 +14,9 @@ _OWN_SOCKETS = (
     '--plasma-store-socket-name="$SSHCLUSTER_TEMP/store"',
 )
 _ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
-# A login shell would lose what the batch script has activated.
-_ACTIVATION = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+# The dotfiles would undo what the batch script has set up, so the agent keeps that in a file.
+_JOBS_ENVIRONMENT = 'source "$SSHCLUSTER_TEMP/environment"'
+_OURS = ("OMP_NUM_THREADS", "PYTHONWARNINGS", "RAY_AUTH_MODE", "RAY_ADDRESS")
 
 
 def in_slot(node: NodeSpec, cpus: int, gpus: int, memory: int, is_old_ray: bool) -> NodeSpec:
@@ -37,8 +37,7 @@ def in_allocation(
 ) -> ClusterSpec:
     """`shares` has each node's CPUs and GPUs. The user's flags overrule all but the head's port."""
     port, dashboard, *metrics = free_ports
-    env = {name: os.environ[name] for name in _ACTIVATION if name in os.environ}
-    env["RAY_AUTH_TOKEN_PATH"] = f"{temp}/token"
+    env = {"RAY_AUTH_TOKEN_PATH": f"{temp}/token"}
     if not spec.ports:
         names = ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT")
         env |= dict(zip(names, map(str, metrics), strict=True))
@@ -56,7 +55,10 @@ def in_allocation(
                 defaults.append("--include-dashboard=false")
             final[-1] = f"--port={port}"
         start = commands.with_flags(node.start, defaults, final)
-        return replace(node, start=start, env={**env, **node.env}, shares_host=True)
+        own = {**env, **node.env}
+        own["SSHCLUSTER_KEPT"] = f" {' '.join([*_OURS, *own])} "
+        activate = "\n".join(filter(None, [_JOBS_ENVIRONMENT, node.activate]))
+        return replace(node, start=start, env=own, activate=activate, shares_host=True)
 
     return replace(
         spec,

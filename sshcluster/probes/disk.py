@@ -20,5 +20,5 @@ class Disk:
 
 
 def read_disk(shell: Shell, environment: Environment, folder: str, timeout: float) -> Disk | None:
-    answer = source.answer(shell.run(environment.python_probe("disk.py", folder), timeout).lines)
+    answer = source.answer(shell.ask(environment.python_probe("disk.py", folder), timeout).lines)
     return Disk(**answer) if answer else None

@@ -10,7 +10,8 @@ from sshcluster.remote.shell import Shell
 
 OPEN = "open"
 REFUSED = "refused"
-REACH_SECONDS = 3
+_SILENT = "no answer"
+_REACH_SECONDS = 2.5
 
 Target = tuple[str, int]
 
@@ -40,7 +41,7 @@ def is_loopback(address: str) -> bool:
 def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
     shell.link()
     asked = time.time()
-    records = source.records(shell.run(source.bash("host.sh", head_name), timeout).output)
+    records = source.records(shell.ask(source.bash("host.sh", head_name), timeout).output)
     one = dict(records)
     now = int(one["now"]) if one.get("now", "").isdecimal() else asked
     addresses = [value.partition(" ") for key, value in records if key == "address"]
@@ -58,11 +59,24 @@ def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
 
 
 def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[Target, str]:
-    """Each target's outcome: OPEN, or why not."""
-    words = [word for target in targets for word in target]
-    script = source.bash("reach.sh", REACH_SECONDS, greeting, *words)
-    answers = source.records(
-        shell.run(script, REACH_SECONDS * (1 + len(words) / 100) + 4 * shell.silence).output
+    """Each target's outcome: OPEN, or why not. Silence may be a lost packet, so it is retried."""
+    outcomes = dict(_connect(shell, list(targets), greeting, 1))
+    silent = [target for target, outcome in outcomes.items() if outcome == _SILENT]
+    copies = max(1, min(4, 100 // max(1, len(silent))))
+    for target, outcome in _connect(shell, silent * copies, greeting, _REACH_SECONDS):
+        if outcomes[target] == _SILENT:
+            outcomes[target] = outcome
+    return outcomes
+
+
+def _connect(
+    shell: Shell, targets: list[Target], greeting: str, seconds: float
+) -> list[tuple[Target, str]]:
+    if not targets:
+        return []
+    script = source.bash("reach.sh", seconds, greeting, *(w for target in targets for w in target))
+    answer = shell.ask(script, seconds * (1 + len(targets) / 50) + 4 * shell.silence)
+    outcomes = (
+        value.split(" ", 2) for key, value in source.records(answer.output) if key == "reach"
     )
-    outcomes = (value.split(" ", 2) for key, value in answers if key == "reach")
-    return {(address, int(port)): outcome for address, port, outcome in outcomes}
+    return [((address, int(port)), outcome) for address, port, outcome in outcomes]

@@ -60,6 +60,7 @@ class Snapshot:
     uptime: float = 0
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
+    zombies: tuple[tuple[str, int], ...] = ()  # each one's name and parent
 
     @cached_property
     def agents(self) -> dict[int, int]:
@@ -84,7 +85,7 @@ class Snapshot:
 
 
 def take_snapshot(shell: Shell, timeout: float) -> Snapshot:
-    result = shell.run(source.bash("processes.sh"), timeout)
+    result = shell.ask(source.bash("processes.sh"), timeout)
     snapshot = parse_snapshot(result.output)
     # We are in the table ourselves, so a table without us is broken rather than empty.
     if snapshot is None or not any(p.pid == snapshot.own_pid for p in snapshot.processes):
@@ -113,6 +114,11 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
         uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
         last_session=other["last-session"],
+        zombies=tuple(
+            (match[1], int(match[2]))
+            for found in files.values()
+            if (match := re.match(r"\d+ \((.*)\) Z (\d+)", "".join(found["stat"])))
+        ),
     )
 
 
@@ -150,11 +156,11 @@ def _listener(fields: list[str]) -> Listener:
 
 
 def user_names(shell: Shell, uids: set[int], timeout: float) -> dict[int, str]:
-    lines = shell.run(f"getent passwd {quoting.join(uids)}", timeout).lines if uids else []
+    lines = shell.ask(f"getent passwd {quoting.join(uids)}", timeout).lines if uids else []
     known = {fields[2]: fields[0] for line in lines if len(fields := line.split(":")) > 2}
     return {uid: known.get(str(uid), f"user {uid}") for uid in uids}
 
 
 def send_signal(shell: Shell, signal: str, processes: Iterable[Process], wait: float) -> None:
     targets = [f"{process.pid}:{process.started}" for process in processes]
-    shell.run(source.bash("kill.sh", signal, int(wait * 20), *targets), 2 * wait + shell.silence)
+    shell.ask(source.bash("kill.sh", signal, int(wait * 20), *targets), 2 * wait + shell.silence)

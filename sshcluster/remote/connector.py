@@ -49,6 +49,8 @@ class Connector:
         self._gateways: dict[tuple[Route, bool], SshLink] = {}
         self._gateway_failures: dict[tuple[Route, bool], tuple[HostError, fanout.Deadline]] = {}
         self._gateway_locks: dict[tuple[Route, bool], threading.Lock] = defaultdict(threading.Lock)
+        self._routes: dict[tuple[Login, int], Route] = {}
+        self._route_locks: dict[tuple[Login, int], threading.Lock] = defaultdict(threading.Lock)
         self._proxy_logins = threading.Semaphore(_PROXY_LOGINS_AT_ONCE)
 
     def connect(self, login: Login, head: Login | None = None) -> Link:
@@ -82,6 +84,12 @@ class Connector:
             link.close()
 
     def _route(self, login: Login, depth: int = 0) -> Route:
+        with self._route_locks[login, depth]:  # a jump host's is asked for by every host behind it
+            if (login, depth) not in self._routes:
+                self._routes[login, depth] = self._find_route(login, depth)
+            return self._routes[login, depth]
+
+    def _find_route(self, login: Login, depth: int) -> Route:
         config = self._options.config_file
         if ssh_settings.has_openssh():
             options = ssh_settings.ask_openssh(login, config)

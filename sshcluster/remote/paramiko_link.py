@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import os
-import select
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -48,11 +47,18 @@ def _as_os_error() -> Iterator[None]:
         raise OSError(str(error) or "connection closed") from error
 
 
+class _Activity(threading.Event):
+    def clear(self) -> None:
+        """One buffer that runs empty must not hide what has come in the other."""
+
+
 class ChannelPipe:
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
-        self._activity = select.poll()
-        self._activity.register(channel.fileno(), select.POLLIN)
+        self._activity = _Activity()
+        # channel.fileno() would cost two descriptors, which 200 hosts cannot afford.
+        for buffer in (channel.in_buffer, channel.in_stderr_buffer):
+            buffer.set_event(self._activity)
 
     def write(self, data: bytes) -> None:
         try:
@@ -72,9 +78,10 @@ class ChannelPipe:
 
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
         channel = self._channel
+        threading.Event.clear(self._activity)
         ended = channel.closed or channel.eof_received
         if not (ended or channel.recv_ready() or channel.recv_stderr_ready()):
-            self._activity.poll(timeout * 1000)
+            self._activity.wait(timeout)
         with _as_os_error():
             stdout = channel.recv(1 << 20) if channel.recv_ready() else b""
             stderr = channel.recv_stderr(1 << 20) if channel.recv_stderr_ready() else b""

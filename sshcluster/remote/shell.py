@@ -1,5 +1,6 @@
 """Bash on a host, with deadlines. It behaves the same over every kind of link."""
 
+import contextlib
 import re
 import secrets
 import threading
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 from sshcluster import quoting
 from sshcluster.errors import CancelledError, HostError, LinkLostError, TransientError
+from sshcluster.remote import fanout
 from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.link import Link, Pipe
 
@@ -20,16 +22,27 @@ _NO_TERMINAL_NOISE = re.compile(r"bash: (cannot set terminal process group|no jo
 # The watchdog's dots tell a quiet command from a dead link, and it ends the command when we hang
 # up. The closing mark spares us waiting for a background child that holds stdout.
 _WATCHED = """\
-exec 3>&2 2>&1
+{{
 {{ trap '' PIPE
   while read -r -t {beat} _ || (($? > 128)); do printf . >&3; done
   kill -HUP 0; }} <&0 >/dev/null 2>&1 &
 watchdog=$!
-disown
 (eval {script}) </dev/null 3>&-
 status=$?
-kill -KILL $watchdog
+{{ kill -KILL $watchdog; wait $watchdog; }} 2>/dev/null
 printf '%s %03d' {mark} $status
+}} 3>&2 2>&1
+"""
+# A new shell costs two round trips, a login and its dotfiles, so a used one waits for more.
+_IDLE_SECONDS = 30
+_TAKE_MORE = f"""\
+if [[ -z ${{sshcluster_loop-}} ]]; then
+    while sshcluster_loop=last && IFS= read -r -t {4 * _IDLE_SECONDS} -d '' script; do
+        eval "$script"
+        [[ $sshcluster_loop == again ]] || break
+    done
+fi
+sshcluster_loop=again
 """
 
 
@@ -68,7 +81,7 @@ class Stream:
         on_stderr: Callable[[bytes], object],
     ) -> None:
         self._on_stderr = on_stderr
-        self._pipe = pipe
+        self.pipe = pipe
         self._silence = silence
         self._on_loss = on_loss
         self._heard = time.monotonic()
@@ -77,12 +90,12 @@ class Stream:
 
     def write(self, data: bytes) -> None:
         try:
-            self._pipe.write(data)
+            self.pipe.write(data)
         except OSError as error:
             raise self.lost(str(error)) from error
 
     def feed(self, chunks: Iterable[bytes]) -> None:
-        self._pipe.feed(chunks)
+        self.pipe.feed(chunks)
 
     def read(self) -> bytes | None:
         """What has come on stdout, after a short wait at most; None at its end."""
@@ -90,7 +103,7 @@ class Stream:
             data, self.unread = self.unread, b""
             return data
         try:
-            received = self._pipe.read(0.2)
+            received = self.pipe.read(0.2)
         except OSError as error:
             raise self.lost(str(error)) from error
         if received is None:
@@ -108,7 +121,7 @@ class Stream:
         return LinkLostError(cause)
 
     def close(self) -> None:
-        self._pipe.close()
+        self.pipe.close()
 
 
 class Shell:
@@ -120,6 +133,7 @@ class Shell:
         self._link: Link | None = None
         self._connecting = threading.Lock()
         self._closed = False
+        self._idle: list[tuple[Link, Stream, Deadline]] = []
 
     def link(self) -> Link:
         with self._connecting:
@@ -131,13 +145,20 @@ class Shell:
 
     def close(self) -> None:
         self._closed = True
+        self._close_idle()
         if self._link:
             self._link.close()
 
     def forget(self, link: Link) -> None:
         if self._link is link:
             self._link = None
+            self._close_idle()
         link.close()
+
+    def _close_idle(self) -> None:
+        idle, self._idle = self._idle, []
+        for _, stream, _ in idle:
+            fanout.background(stream.close)  # on a dead link, even that may block
 
     def open(
         self, script: str, silence: float | None = None, on_stderr: Callable[[bytes], object] = len
@@ -145,7 +166,7 @@ class Shell:
         """Start a script that has stdin and stdout to itself."""
         link = self.link()
         try:
-            pipe = link.spawn()
+            pipe = self._idle_pipe(link) or link.spawn()
         except OSError as error:
             self.forget(link)
             raise LinkLostError(str(error) or "it had closed") from error
@@ -158,6 +179,15 @@ class Shell:
             stream.close()
             raise
         return stream
+
+    def _idle_pipe(self, link: Link) -> Pipe | None:
+        with contextlib.suppress(IndexError):
+            while True:
+                owner, stream, freshness = self._idle.pop()
+                if owner is link and not freshness.passed and stream.pipe.read(0) is not None:
+                    return stream.pipe
+                stream.close()
+        return None
 
     def _after(self, mark: bytes, stream: Stream) -> bytes:
         chatter = b""
@@ -173,14 +203,23 @@ class Shell:
             chatter = chatter[-4000:] + data
         return chatter.partition(mark)[2]
 
+    def ask(self, script: str, timeout: float) -> Result:
+        """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
+        return self._run(script, timeout, None, keeps_shell=True)
+
     def run(
         self, script: str, timeout: float, on_line: Callable[[str], None] | None = None
+    ) -> Result:
+        return self._run(script, timeout, on_line, keeps_shell=False)
+
+    def _run(
+        self, script: str, timeout: float, on_line: Callable[[str], None] | None, keeps_shell: bool
     ) -> Result:
         mark = secrets.token_hex(8)
         watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
         ending = re.compile(mark.encode() + rb" (\d{3})")
         deadline = Deadline(timeout)
-        stream = self.open(watched)
+        link, stream = self.link(), self.open(watched + _TAKE_MORE * keeps_shell)
         output, told, status = bytearray(), 0, None
         try:
             while status is None:
@@ -203,5 +242,8 @@ class Shell:
                 del output[:excess]
                 told = max(0, whole - excess)
         finally:
-            stream.close()
+            if keeps_shell and status is not None and not (self._idle or self._closed):
+                self._idle.append((link, stream, Deadline(_IDLE_SECONDS)))
+            else:
+                stream.close()
         return Result(status, bytes(output))

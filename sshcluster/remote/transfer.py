@@ -53,7 +53,7 @@ class Transfer:
                 if _upload(sftp, *pair, in_place):
                     self.on_file(name or os.path.basename(source))
 
-    def fetch(self, source: str, target: str) -> bool:
+    def fetch(self, source: str, target: str, keeps_newer: bool = False) -> bool:
         """Copy a node's file or folder to the path `target`; False if it has none."""
         found = self._look(_locate(source), f"{source} cannot be read")
         target = os.path.abspath(target)
@@ -61,10 +61,10 @@ class Transfer:
             os.makedirs(os.path.dirname(target) if found.exists else "/", exist_ok=True)
         if found.exists and found.has_rsync:
             slash = "/" * found.is_folder
-            self._rsync(["node:.", target + slash], source + slash)
+            self._rsync([*["--update"] * keeps_newer, "node:.", target + slash], source + slash)
         elif found.exists:
             with self._sftp(source) as sftp:
-                _download(sftp, found.path, target, sftp.stat(found.path))
+                _download(sftp, found.path, target, sftp.stat(found.path), keeps_newer)
         return found.exists
 
     def _look(self, script: str, problem: str) -> "_Found":
@@ -205,12 +205,20 @@ def _upload(sftp: Any, source: str, target: str, in_place: bool) -> bool:
     return True
 
 
-def _download(sftp: Any, source: str, target: str, remote: Any) -> None:
+def _download(sftp: Any, source: str, target: str, remote: Any, keeps_newer: bool) -> None:
     if stat.S_ISDIR(remote.st_mode):
         os.makedirs(target, exist_ok=True)
         for entry in sftp.listdir_attr(source):
             if "/" not in entry.filename:
-                _download(sftp, f"{source}/{entry.filename}", f"{target}/{entry.filename}", entry)
+                _download(
+                    sftp,
+                    f"{source}/{entry.filename}",
+                    f"{target}/{entry.filename}",
+                    entry,
+                    keeps_newer,
+                )
+    elif keeps_newer and os.path.exists(target) and os.path.getmtime(target) > remote.st_mtime:
+        return
     elif stat.S_ISLNK(remote.st_mode):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(target)

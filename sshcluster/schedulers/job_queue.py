@@ -19,7 +19,7 @@ from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.base import LONGEST_TEMP, Listed
 from sshcluster.schedulers.plan import Door, QueueJob
 
-_STARTED = "sshcluster: the worker has started"  # as the agent says it
+_SOON_SECONDS = 600
 _JOB_SCRIPT = """\
 #!/bin/bash
 {directives}
@@ -37,8 +37,8 @@ exec "$python" -I agent.py {name} --seconds="$1" --folder='~' \\
 @dataclass(frozen=True)
 class Listing:
     jobs: Sequence[QueueJob]
-    ended: Sequence[str]  # gone from the queue, and not by our hand
-    failures: Mapping[str, list[str]]  # the output of those whose Ray never ran
+    ended: Sequence[str]  # gone from the queue
+    failures: Mapping[str, list[str]]  # the output of those that ended at once
 
 
 def _digest(*parts: object) -> str:
@@ -110,8 +110,8 @@ class JobQueue:
     def cancel(self, ids: Sequence[str]) -> None:
         """A job may have ended meanwhile, so only the next listing says whether this worked."""
         if ids:
+            self.mark("cancelled", dict.fromkeys(ids, ""))
             self._run(quoting.join([self._scheduler.canceller, *ids]))
-            self.forget(ids)
 
     def forget(self, ids: Iterable[str]) -> None:
         if names := [f"{quoting.quote(id)}.*" for id in ids]:
@@ -149,12 +149,21 @@ class JobQueue:
         ours = [job for job in every if job.name.startswith(self._prefix)]
         ours = self._with_reasons(ours) if with_reasons else ours
         jobs = [self._job(job, files.pop(job.id, {}), int(answer["now"])) for job in ours]
-        outputs = {id: found["out"] for id, found in files.items() if "out" in found}
+        failed = (id for id, found in files.items() if self._has_failed(found, int(answer["now"])))
         return Listing(
             sorted(jobs, key=lambda job: (len(job.id), job.id)),
             list(files),
-            {id: clean_lines(out.encode()) for id, out in outputs.items() if _STARTED not in out},
+            {id: clean_lines(files[id]["out"].encode()) for id in failed},
         )
+
+    def _has_failed(self, files: Mapping[str, str], now: int) -> bool:
+        """For a job that is gone: it never got going, or it ended soon after."""
+        if "out" not in files or "cancelled" in files or "retiring" in files:
+            return False
+        if "door" not in files or "started" not in files:
+            return True
+        ends, began = map(int, files["door"].split()[4:6])
+        return now < min(ends, began + _SOON_SECONDS)
 
     def _job(self, job: Listed, files: Mapping[str, str], now: int) -> QueueJob:
         fields = files.get("door", "").split() if job.state == "running" else []
@@ -168,6 +177,7 @@ class JobQueue:
             seconds_left=max(0, int(fields[4]) - now) if fields else None,
             node_id=files.get("joined"),
             is_retiring="retiring" in files,
+            is_cancelled="cancelled" in files,
         )
 
     def _with_reasons(self, jobs: list[Listed]) -> list[Listed]:

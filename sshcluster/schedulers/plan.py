@@ -28,6 +28,7 @@ class QueueJob:
     seconds_left: int | None = None
     node_id: str | None = None  # with which it was last proven
     is_retiring: bool = False
+    is_cancelled: bool = False  # and still there
 
     @property
     def name(self) -> str:
@@ -53,7 +54,7 @@ def plan_pool(pool: PoolSpec, jobs: Sequence[QueueJob], alive: Collection[str]) 
         is_going = not job.is_current or left(job) <= pool.overlap
         was_lost = job.node_id is not None and job.node_id not in alive
         is_useless = (job.is_retiring or is_going) and (was_lost or job.state == "pending")
-        if job.state == "error" or is_useless:
+        if job.state == "error" or job.is_cancelled or is_useless:
             cancel.append(job)
         elif not job.is_retiring:
             (leaving if is_going else staying).append(job)

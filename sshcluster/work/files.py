@@ -51,7 +51,7 @@ def download(session: Session, nodes: Sequence[Node], paths: Mount | None, by_ho
                 target = _inside(paths.source, target)
             pairs = [(paths.source, target)]
         for source, target in pairs:
-            if not transfer_to(session, node, shell).fetch(source, target):
+            if not transfer_to(session, node, shell).fetch(source, target, not paths):
                 raise HostError("file-mount", f"there is no {source}", "Check the path.")
         node.say("copied")
 

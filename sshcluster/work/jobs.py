@@ -31,11 +31,15 @@ from sshcluster.work.project import JOBS_FOLDER, Project
 LAST = "last"
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
 # The driver runs in the shipped folder, so that what it writes is not lost in Ray's temp dir.
+# A pipe to `tee` would be held open by its children, and would end before it on SIGTERM.
 _ENTRYPOINT = """\
-cd {folder}/work && : >../.sshcluster-begun || exit
-{command} 2>&1 | tee ../output.log
-status=${{PIPESTATUS[0]}}
+cd {folder}/work && echo $$ >../.sshcluster-begun && : >../output.log || exit
+trap : TERM
+tail -n +1 -s 0.1 -f --pid=$$ ../output.log &
+{command} >>../output.log 2>&1
+status=$?
 : >../.sshcluster-ended
+sleep 0.2
 exit $status"""
 
 
@@ -139,11 +143,16 @@ def follow(session: Session, job: str, stdout: Sink) -> Job:
     return ended[0]
 
 
-def fetch(session: Session, job: str, target: Path) -> None:
-    """What the driver, Tune and Train left on the head, and what tasks wrote on any node."""
+def fetch(session: Session, job: str, target: Path) -> bool:
+    """What the driver, Tune and Train left on the head, and what tasks wrote on any node.
+
+    Returns whether every node has given its part.
+    """
 
     def collect(node: Node) -> None:
         session.greet(node)
+        if not (node.is_head or node.runtime.current()):
+            return  # a spare, with no container
         shell = ray_shell(node)
         script = source.bash(
             "job_outputs.sh", job, folder_of(job) * node.is_head, temp_dir(session, node)
@@ -166,6 +175,7 @@ def fetch(session: Session, job: str, target: Path) -> None:
 
     session.on_head("fetch", lambda: collect(session.head))
     with session.optional(session.workers):
-        session.step("fetch", session.workers[: session.spec.max_workers], collect, ONCE)
+        passed = session.step("fetch", session.workers, collect, ONCE)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
+    return passed == session.workers

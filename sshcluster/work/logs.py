@@ -24,11 +24,12 @@ DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
 ARCHIVED_FILES = 120
 ARCHIVED_BYTES = 250_000  # of each file
 
-_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|[_-]key|apikey)"
+_SECRET_WORDS = r"token|secret|passw(?:or)?d|passphrase|credential|apikey"
+_SECRET_NAME = rf"(?:{_SECRET_WORDS}|[_-](?:key|pass|pwd)(?![a-z]))\w{{0,30}}"
 _SECRETS = [
     rf"""({_SECRET_NAME}\\*["']?[ \t]*[=:][ \t]*)(?:\\*"[^"\n]*"|'[^'\n]*'|[^\s,;&]+)""",
-    rf"(--[\w-]*{_SECRET_NAME} +)\S+",
-    r"(\bBearer +)\S+",
+    rf"""(--[\w-]{{0,40}}{_SECRET_NAME}(?: +|["'], *))\S+""",
+    r"(\b(?:Bearer|Authorization: Basic) +)\S+",
     r"(://)[^/\s@]+(?=@)",
     r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]*",
 ]

@@ -32,10 +32,13 @@ class Project:
     script: Path  # this and the files are relative to the folder
     files: tuple[Path, ...]
     size: int
+    folders: tuple[Path, ...]  # a script may count on an empty one
 
     def copy_to(self, target: Path, manifest: str) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent."""
         sums = []
+        for name in self.folders:
+            (target / name).mkdir(parents=True, exist_ok=True)
         for name in self.files:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self.folder / name, target / name)
@@ -60,10 +63,12 @@ def find_project(script: str, working_dir: str | None) -> Project:
     # A home is no project: a script that lies in it takes only the modules beside it.
     loose = home.is_relative_to(folder) and not working_dir
     sizes = {path: path.stat().st_size}
-    total = sizes[path]
+    total, folders = sizes[path], []
     try:
         for file in folder.glob("*.py") if loose else _walk(folder, [], ()):
-            if file not in sizes and file.is_file() and not _is_private_key(file):
+            if file.is_dir():
+                folders.append(file.relative_to(folder))
+            elif file not in sizes and file.is_file() and not _is_private_key(file):
                 sizes[file] = file.stat().st_size
                 total += sizes[file]
             if total > MAX_BYTES or len(sizes) > MAX_FILES:
@@ -72,7 +77,7 @@ def find_project(script: str, working_dir: str | None) -> Project:
         message = f"{error.filename} cannot be read: {error.strerror}"
         raise _refusal(message, "Make it readable, or list it in .rayignore.") from error
     names = tuple(file.relative_to(folder) for file in sizes)
-    return Project(folder, names[0], names, total)
+    return Project(folder, names[0], names, total, tuple(folders))
 
 
 def _walk(folder: Path, rules: Rules, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -80,6 +85,7 @@ def _walk(folder: Path, rules: Rules, above: tuple[Path, ...]) -> Iterator[Path]
     is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
     if folder.resolve() in above or (is_environment and above):
         return
+    yield folder
     for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
         lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
         rules = [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))), *rules]

@@ -19,6 +19,7 @@ import ray
 from ray import tune
 
 def trial(config):
+    assert os.environ["DATA"] == "job"
     open(os.path.expanduser(f"~/on-{socket.gethostname()}"), "w").close()
     while not all(os.path.exists(os.path.expanduser(f"~/on-{name}")) for name in ("w1", "w2")):
         time.sleep(0.1)
@@ -62,9 +63,10 @@ def test_a_tune_sweep_on_two_nodes(lab, kind):
     scheduler = prepared(lab, kind, NEW_RAY)
     for host in scheduler.hosts:
         host.stop_sshd()
+    scheduler.head.write("lab", ".bashrc", "cd /; export DATA=dotfile")
     example = (CONFIGS / f"{kind.name}-job.sh").read_text()
     scheduler.head.write("lab", "example.sh", example)
-    line = "bash example.sh 'a b' '$X'; echo code $?"
+    line = "DATA=job bash example.sh 'a b' '$X'; echo code $?"
     outside = scheduler.head.sh(f"PATH=$PATH:{lab.product}/bin; {line}")
     assert re.search(r"not inside a job\n.*`sbatch` or `qsub`.*\ncode 2", outside)
 

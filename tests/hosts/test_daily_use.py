@@ -70,7 +70,7 @@ def test_running_jobs_are_listed_and_asked_about(lab):
 
     terminal.run("sshcluster up")
     terminal.answer("Restart the cluster? [y/N]", "y")
-    terminal.wait_for(r"  head +joined\n. w1 +starting Ray")  # one live line for each host
+    terminal.wait_for(r". head +\w.*\n. w1 +starting Ray")  # one live line for each host
     screen = terminal.finish(0)
     assert "2 of 2 nodes ran a task" in screen
     assert "starting Ray" not in screen

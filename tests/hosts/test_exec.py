@@ -125,6 +125,9 @@ def test_copying_follows_rsync_and_logs_are_followed(lab):
         assert lab[path.split("/")[0]].home().joinpath(*path.split("/")[1:], "a $b").exists()
     assert not (lab["w1"].home() / "x y").exists()
 
+    lab.laptop.sh("echo edited > data/a*; touch -d tomorrow data/a*", "ada")
+    cluster.run("rsync-down")
+    assert (home / "data/a $b").read_text() == "edited\n"
     lab["w1"].write("lab", "flat/a $b", "changed")
     cluster.run("rsync-down", "-A", "~/flat", "back")
     cluster.run("rsync-down", "--hosts=w1", "flat/a $b", ".")

@@ -191,3 +191,21 @@ def test_the_head_is_known_by_the_interface_that_workers_reach(lab):
 
     addresses = {name: node["NodeManagerAddress"] for name, node in cluster.assert_whole().items()}
     assert addresses == {"head": "10.8.0.10", "w1": "10.8.0.11"}
+
+
+@pytest.mark.parametrize(("victim", "daemon"), [("w1", "raylet"), ("head", "gcs_server")])
+def test_a_daemon_that_dies_after_its_proof_is_not_reported_as_joined(lab, victim, daemon):
+    cluster = Cluster(lab, workers=2)
+    gate = "while [ -e hold ]; do sleep 0.1; done"
+    cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {gate}; {WORKER_START}"]
+    lab["w2"].write("lab", "hold", "")
+    run = cluster.start("up", "--json")
+    for name in ("head", "w1"):
+        run.wait_for(f"{name:4}  joined")
+
+    lab[victim].sh(f"kill -KILL {lab[victim].pids(daemon)[0]}")
+    (lab["w2"].home() / "hold").unlink()
+
+    assert run.finish(0).by_host("attempts")[victim] == 2
+    assert run.json["findings"] == []
+    cluster.assert_whole()

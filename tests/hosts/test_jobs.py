@@ -38,6 +38,17 @@ def where():
         time.sleep(0.1)
     return socket.gethostname()
 """
+WAIT = """
+import signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
+print("waiting")
+time.sleep(1000)
+"""
+QUICK = """
+import subprocess
+subprocess.Popen(["sleep", "1000"])
+print("done", file=open("result", "w"))
+"""
 
 
 def only_ssh(cluster):
@@ -152,8 +163,8 @@ def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab
     lab["gate"].start_sshd()
     for host in cluster.hosts:
         host.firewall(f"ip saddr {lab.laptop.address} drop")
-    lab.laptop.write("ada", "wait.py", "import time; print('waiting'); time.sleep(1000)")
-    lab.laptop.write("ada", "quick.py", "print('done', file=open('result', 'w'))")
+    lab.laptop.write("ada", "wait.py", WAIT)
+    lab.laptop.write("ada", "quick.py", QUICK)
     assert cluster.run("submit", "quick.py", code=1).findings() == {"not-running": ["head"]}
 
     waiting = cluster.start("submit", "wait.py", "--start")
@@ -163,6 +174,7 @@ def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab
     assert [job["status"] for job in cluster.run("jobs").json["submitted"]] == ["RUNNING"]
     assert cluster.run("jobs", "--stop", "last").json["job"]["status"] == "STOPPED"
     poll(lambda: "wait.py" not in str(cluster.head.processes()), "the job to go")
+    assert cluster.start("jobs", "--follow", "last").finish(1).stdout == "waiting\nsaved\n"
     assert cluster.run("jobs", "--follow", "nothing", code=1).findings() == {"job": ["head"]}
     assert cluster.start("exec", "--hosts=w1", "hostname").finish(0).stdout == "w1\n"
     assert cluster.start("get-head-ip").finish(0).stdout == "10.9.0.10\n"

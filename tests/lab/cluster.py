@@ -200,4 +200,5 @@ def verdict(output):
 
 def leftovers(host, user="lab"):
     """All that the user runs, but for an SSH session that is just closing."""
-    return {pid: args for pid, args in host.processes(user).items() if not args.startswith("sshd")}
+    closing = ("sshd", "bash --norc -c IFS= read")
+    return {pid: args for pid, args in host.processes(user).items() if not args.startswith(closing)}

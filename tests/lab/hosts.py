@@ -25,7 +25,7 @@ ADDRESSES = {
     "laptop": "10.9.0.2",
     "gate": "10.9.0.3",
     "head": "10.9.0.10",
-    **{f"w{number}": f"10.9.0.{10 + number}" for number in range(1, 21)},
+    **{f"w{number}": f"10.9.0.{10 + number}" for number in range(1, 201)},
 }
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SSHD = """\
@@ -50,6 +50,10 @@ def poll(condition, what, seconds=60, pause=0.1):
 def keygen(path, *options, passphrase=""):
     options = options or ("-t", "ed25519")
     subprocess.run(["ssh-keygen", "-q", *options, "-N", passphrase, "-f", path], check=True)
+
+
+def hardware_address(address):
+    return "02:00:" + ":".join(f"{int(number):02x}" for number in address.split("."))
 
 
 def first_child(pid):
@@ -122,7 +126,7 @@ class Host:
 
     def add_interface(self, name, address):
         port = f"{self.name}-{name[-1]}-{self._boots}"
-        mac = "02:00:" + ":".join(f"{int(n):02x}" for n in address.partition("/")[0].split("."))
+        mac = hardware_address(address.partition("/")[0])
         self.lab.ip(f"link add {port} type veth peer name {name} address {mac} netns {self.pid}")
         self.lab.ip(f"link set {port} master switch up")
         self.sh(f"ip address add {address} dev {name} && ip link set {name} up", user="root")

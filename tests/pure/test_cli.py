@@ -9,6 +9,8 @@ import click
 import pytest
 
 from sshcluster.cli.main import sshcluster as group
+from sshcluster.cli.tables import host_list
+from sshcluster.config import hosts
 
 FILE = """
 provider:
@@ -95,3 +97,9 @@ def test_completion_and_the_schema(sshcluster):
 def test_each_help_has_an_example():
     for name, command in group.commands.items():
         assert f"Example: sshcluster {name} " in command.get_help(click.Context(command))
+
+
+def test_many_hosts_are_shown_as_ranges_that_read_back():
+    names = ["head", *hosts.expand("gpu[08-12].lab"), *hosts.expand("w[1-9,11-200]"), "10.0.0.7"]
+    assert host_list(names) == "head, gpu[08-12].lab, w[1-9], w[11-200], 10.0.0.7"
+    assert host_list(names, 2) == "head, gpu[08-12].lab and 200 more"

@@ -7,10 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sshcluster.cluster.health import Health
+from sshcluster.cluster.pool_watch import PoolWatch
+from sshcluster.cluster.session import Session
 from sshcluster.config import commands
 from sshcluster.config.pool import seconds_of
-from sshcluster.model import PoolSpec
+from sshcluster.events import Operator
+from sshcluster.model import Finding, Outcome, PoolSpec, Report
+from sshcluster.probes.prover import RayNode
 from sshcluster.schedulers import SCHEDULERS
+from sshcluster.schedulers.job_queue import JobQueue, Listing
 from sshcluster.schedulers.plan import Door, QueueJob, plan_pool
 
 POOL = PoolSpec("slurm", 2, walltime=1000, overlap=200, template=None, submit_host=None)
@@ -37,6 +43,7 @@ def running(id, left=900, **fields):
         ([running("a"), running("b", is_retiring=True), running("c")], "ac", {"cancel": "b"}),
         ([running("a"), running("b", is_current=False)], "ab", {"walltimes": [1000]}),
         ([running("a"), running("b"), QueueJob("c", "pending")], "ab", {"cancel": "c"}),
+        ([running("a"), running("b"), running("c", is_cancelled=True)], "abc", {"cancel": "c"}),
         ([running("a"), QueueJob("b", "error")], "a", {"cancel": "b", "walltimes": [1000]}),
     ],
 )
@@ -103,3 +110,20 @@ def test_our_flags_go_around_the_users(entry, seen):
     [edited] = commands.with_flags([entry], ["A"], ["Z"])
     script = f'ray() {{ echo "$@"; }}; {edited}'
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == seen
+
+
+def test_a_job_that_cannot_be_entered_does_not_starve_the_pool(read, monkeypatch):
+    spec = read(FILE % ("", "workers: 3, walltime: '1:00:00'"))
+    listing = Listing([running("a", 3000), running("bad", 3000)], (), {})
+    monkeypatch.setattr(JobQueue, "look", lambda _: listing)
+    session, watch = Session(spec, Operator(print)), PoolWatch(print)
+    head = Health("healthy", listing=[RayNode("a", True, "", 0, {}, None, "", "")])
+    unreachable = Finding("connect", "error", ("job-bad",), "", "")
+    orders = []
+    for now in range(0, 3000, 60):
+        monkeypatch.setattr("time.monotonic", lambda now=now: now)
+        orders.append(watch.repair(session, head).keywords["orders"])
+        watch.collect(Report(Outcome.OK, findings=(unreachable,)))
+    assert {each.most for each in orders} == {3}
+    assert sum(bool(each.joining) for each in orders) == spec.watch.restarts
+    assert orders[-1].given_up == ["bad"]

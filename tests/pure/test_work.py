@@ -55,6 +55,12 @@ def test_keys_environments_outputs_and_the_rest_of_a_home_stay(tmp_path, monkeyp
     assert shipped(tmp_path / "p/run.py") == ["data", "run.py"]
 
 
+def test_an_empty_folder_is_shipped(tmp_path):
+    make(tmp_path, {"p/run.py": "", "p/out/.gitignore": "*"})
+    find_project(str(tmp_path / "p/run.py"), None).copy_to(tmp_path / "copy", "sums")
+    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == ["out", "run.py", "sums"]
+
+
 def test_a_project_that_is_too_large_names_the_bulk(tmp_path):
     make(tmp_path, {"run.py": "", "data/big": ""})
     with open(tmp_path / "data/big", "w") as file:
@@ -73,6 +79,8 @@ def test_a_project_that_is_too_large_names_the_bulk(tmp_path):
         '{"env_vars": {"HF_TOKEN": "hush hush"}}',
         r'"{\"AWS_SECRET_ACCESS_KEY\": \"hush\"}"',
         "{'--redis-password': 'hush'}",
+        "SECRET_KEY_BASE=hush HF_TOKEN_2=hush DB_PASS=hush MYSQL_PWD=hush",
+        "['--password','hush'] Authorization: Basic hush",
         "Authorization: Bearer hush",
         "pip install https://ada:hush@example.test/x",
         "-----BEGIN RSA PRIVATE KEY-----\nhush\nhush\n-----END RSA PRIVATE KEY-----",

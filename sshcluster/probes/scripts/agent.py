@@ -17,6 +17,7 @@ import json
 import os
 import secrets
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -30,7 +31,6 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *WARNINGS)
 PR_SET_CHILD_SUBREAPER = 36
 IDLE_SECONDS = 60  # for an operator to come and look at a Ray that did not start
 SILENT_SECONDS = 600
-STARTED = "sshcluster: the worker has started"
 
 
 def descendants() -> dict[int, str]:
@@ -81,6 +81,16 @@ def take_share(cpus: int, memory: int) -> None:
     share = granted or machine * min(1, cpus / (os.cpu_count() or 1))
     store = min(max(0.3 * share, 80e6), 200e9)
     os.environ.setdefault("RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", str(int(store)))
+
+
+def save_environment(path: str) -> None:
+    """As shell, which leaves alone the variables that $SSHCLUSTER_KEPT names."""
+    with open(path, "w", errors="surrogateescape") as file:
+        for name, value in os.environ.items():
+            if name.isidentifier() and name not in ("SHELLOPTS", "BASHOPTS", "UID"):
+                kept = f'[[ $SSHCLUSTER_KEPT == *" {name} "* ]]'
+                file.write(f"{kept} || export {name}={shlex.quote(value)}\n")
+        file.write(f"cd {shlex.quote(os.getcwd())}\n")
 
 
 def about() -> dict[str, Any]:
@@ -187,14 +197,14 @@ def admit(caller: socket.socket, password: str, reply: str) -> None:
         shells.serve(os.pipe()[0], SILENT_SECONDS)
 
 
-def open_door(options: argparse.Namespace, ends: float) -> tuple[socket.socket, str, str]:
+def open_door(options: argparse.Namespace, began: float) -> tuple[socket.socket, str, str]:
     """Only who can read this user's files learns the password, and the reply that proves us."""
     family = socket.AF_INET6 if ":" in options.head else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((options.head, 9))  # sends nothing
         server = socket.create_server((probe.getsockname()[0], 0), family=family)
     password, reply = secrets.token_hex(16), secrets.token_hex(16)
-    fields = [*server.getsockname()[:2], password, reply, int(ends)]
+    fields = [*server.getsockname()[:2], password, reply, int(began + options.seconds), int(began)]
     with open(os.open(options.door + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write(" ".join(map(str, fields)))
     os.rename(options.door + "~", options.door)
@@ -203,7 +213,7 @@ def open_door(options: argparse.Namespace, ends: float) -> tuple[socket.socket, 
 
 def work_for_pool(options: argparse.Namespace, notices: int) -> int:
     """Start Ray unasked, since the operator may be away, and stay for as long as it runs."""
-    ends = time.time() + options.seconds
+    began = time.time()
     start = subprocess.Popen(
         ["bash", options.start], stdin=subprocess.DEVNULL, preexec_fn=ignore_warnings
     )
@@ -212,7 +222,7 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
             return 0
     for log in glob.glob(f"{options.temp}/ray/*latest/logs/raylet.err") if start.returncode else ():
         subprocess.call(["head", "-n", "5", log])
-    server, password, reply = open_door(options, ends)
+    server, password, reply = open_door(options, began)
     needed, has_started = time.monotonic(), False
     callers: set[int] = set()
     while time.monotonic() < needed + IDLE_SECONDS:
@@ -220,7 +230,8 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
         running = descendants()
         callers &= running.keys()
         if "raylet" in running.values() and not has_started:
-            has_started = bool(os.write(1, f"{STARTED}\n".encode()))
+            has_started = True
+            open(options.door.rpartition(".")[0] + ".started", "w").close()
         if "raylet" in running.values() or callers:
             needed = time.monotonic()
         readable = select.select([server.fileno(), notices], [], [], 5)[0]
@@ -266,6 +277,7 @@ def main() -> int:
     try:
         if options.door:
             return work_for_pool(options, notices)
+        save_environment(f"{options.temp}/environment")
         Shells(0, 1).serve(notices, None)
         return 0
     finally:

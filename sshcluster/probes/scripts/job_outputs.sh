@@ -16,7 +16,11 @@ if [[ -n $folder && -d $folder/work ]]; then
     printf '\0job:%s\0' "$folder"
     # Tune and Train take no default folder from us, so theirs are known by when they were written.
     before_end=()
-    [[ ! -e $folder/.sshcluster-ended ]] || before_end=(! -newer "$folder/.sshcluster-ended")
+    if [[ -e $folder/.sshcluster-ended ]]; then
+        before_end=(! -newer "$folder/.sshcluster-ended")
+    elif ! kill -0 "$(<"$folder/.sshcluster-begun")"; then
+        before_end=(! -newer "$folder/output.log")
+    fi
     for results in ~/ray_results/*/; do
         [[ -z $(find "$results" -newer "$folder/.sshcluster-begun" "${before_end[@]}" -print -quit) ]] ||
             printf '\0results:%s\0' "${results%/}"

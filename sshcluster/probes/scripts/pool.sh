@@ -3,14 +3,9 @@
 # The queue, and our notes on its jobs. Files are named first and read last, so that a job that is
 # submitted or ends meanwhile is not taken for one that failed.
 shopt -s nullglob
-files=("${1/#\~/$HOME}"/[0-9]*.{out,door,joined,retiring})
+files=("${1/#\~/$HOME}"/[0-9]*.{out,door,started,joined,retiring,cancelled})
 queue=$(eval "$2" 2>&1)
 printf '\0status:%s\0queue:%s\0now:%s\0' $? "$queue" "$(date +%s)"
 for file in "${files[@]}"; do
-    if [[ $file == *.out && -s $file ]]; then
-        text=$(grep -ax 'sshcluster: the worker has started' "$file" || tail -n 40 "$file" | tr -d '\0')
-    else
-        text=$(<"$file") || continue
-    fi
-    printf '\0%s:%s\0' "${file##*/}" "$text"
+    text=$(tail -n 40 "$file") && printf '\0%s:%s\0' "${file##*/}" "$text"
 done 2>/dev/null

@@ -96,6 +96,8 @@ def task(node_id: str, seconds: float) -> bool:
         pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
         remote = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)
         pending[node_id] = remote(sshcluster_proof).remote()
+    if not seconds:
+        return False
     reference = pending.pop(node_id)
     try:
         where, payload = ray.get(reference, timeout=seconds)
