@@ -48,6 +48,7 @@ class Node:
         self.own_ports: set[int] = set()  # of this cluster's running Ray
         self.taken_ports: set[int] = set()  # by anyone
         self.ray_threads = self.other_threads = 0
+        self.silent_deaths = 0
         self.failed = False
         self._emit = emit
         self._began = time.monotonic()

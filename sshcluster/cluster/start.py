@@ -1,7 +1,8 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 
 from sshcluster.checks import host, signatures
@@ -50,7 +51,7 @@ def attempt(session: Session, node: Node, on_started: Callable[[], object] = boo
     try:
         node.say("starting Ray")
         node.update(state=State.UNKNOWN)
-        output = _start_under_watch(session, node, shell)
+        output = _start_under_watch(session, node, shell, {})
         on_started()
         call = commands.start_call(node.spec.start)
         prove(session, node, may_be_starting=call is None or call.command.background)
@@ -62,12 +63,40 @@ def attempt(session: Session, node: Node, on_started: Callable[[], object] = boo
         raise
     except TransientError as error:
         error.output = error.output or tuple(output[-4:])
-        raise signatures.explain(error, ray_logs(node, shell, began)) from error
+        logs = ray_logs(node, shell, began)
+        explained = signatures.explain(error, logs)
+        if explained.check == error.check and _has_died_silently(session, node, logs):
+            explained = signatures.explain(error, _unrotated_logs(session, node, shell) or logs)
+        raise explained from error
 
 
-def _start_under_watch(session: Session, node: Node, shell: Shell) -> list[str]:
+def _has_died_silently(session: Session, node: Node, logs: Mapping[str, list[str]]) -> bool:
+    """True once: the second time, or the first where there will be no second."""
+    is_silent = "raylet.out" in logs and "raylet.err" not in logs
+    if not is_silent or ownership.raylets(session.observe(node)[1]):
+        return False
+    node.silent_deaths += 1
+    return node.silent_deaths == min(2, session.spec.retry.attempts)
+
+
+def _unrotated_logs(session: Session, node: Node, shell: Shell) -> dict[str, list[str]]:
+    """A raylet whose logs rotate loses its last words when it aborts, so it is started again."""
+    node.say("starting Ray without log rotation, to see why it died")
+    began = stop_ray(session, node, head_stays=not node.is_head).now
+    node.update(state=State.UNKNOWN)
+    with contextlib.suppress(HostError):
+        _start_under_watch(session, node, shell, {"RAY_ROTATION_MAX_BYTES": "0"})
+        time.sleep(_LOOK_SECONDS)
+    logs = ray_logs(node, shell, began)
+    stop_ray(session, node, head_stays=not node.is_head)
+    return logs
+
+
+def _start_under_watch(
+    session: Session, node: Node, shell: Shell, more: dict[str, str]
+) -> list[str]:
     """`ray start` waits for half a minute or more for a daemon that has died."""
-    starting = fanout.background(lambda: _run_start_commands(session, node, shell))
+    starting = fanout.background(lambda: _run_start_commands(session, node, shell, more))
     trouble, seen = None, set[str]()
     while not wait([starting], _LOOK_SECONDS).done:
         with contextlib.suppress(HostError):  # the start command's own end will say why
@@ -84,13 +113,17 @@ def _start_under_watch(session: Session, node: Node, shell: Shell) -> list[str]:
         return starting.result()
     node.update(state=State.UNKNOWN)
     fix = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
-    said = getattr(starting.exception(), "output", ())
+    said = [line for line in getattr(starting.exception(), "output", ()) if "Killed" not in line]
     raise TransientError("start", f"its {trouble} died or froze as it started", fix, said)
 
 
-def _run_start_commands(session: Session, node: Node, shell: Shell) -> list[str]:
+def _run_start_commands(
+    session: Session, node: Node, shell: Shell, more: dict[str, str]
+) -> list[str]:
     variables = (
-        launch.variables(session.spec, node.spec, session.head_address) | node.added_variables
+        launch.variables(session.spec, node.spec, session.head_address)
+        | node.added_variables
+        | more
     )
     tag = f"{ownership.START_TAG} {node.name} {session.spec.identity}"
     output: list[str] = []

@@ -11,7 +11,7 @@ from sshcluster.remote.shell import Shell
 OPEN = "open"
 REFUSED = "refused"
 _SILENT = "no answer"
-_REACH_SECONDS = 2.5
+_REACH_SECONDS = 2
 
 Target = tuple[str, int]
 

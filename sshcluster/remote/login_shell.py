@@ -15,4 +15,6 @@ def in_login_shell(
         + f"{prelude}\n(eval {quoting.quote(command)})"
     )
     launcher = f'[ ! -e ~/.bashrc ] || source ~/.bashrc; eval "$SSHCLUSTER_COMMAND" #{tag}'
-    return f"SSHCLUSTER_COMMAND={quoting.quote(body)} bash --login -i -c {quoting.quote(launcher)}"
+    # Two commands, because bash prints the whole of one that is killed.
+    export = f"export SSHCLUSTER_COMMAND={quoting.quote(body)}"
+    return f"{{ {export}; bash --login -i -c {quoting.quote(launcher)}; }}"

@@ -33,9 +33,8 @@ def read_ssh_config(host: str, config_file: str | None) -> Options:
     return {k: v if isinstance(v, list) else [v] for k, v in found.items() if v is not None}
 
 
-@functools.cache
 def _empty_config() -> Any:
-    """Settings are already resolved, so fabric must not read any files."""
+    """It must read no files. A connection writes to it, so threads cannot share one."""
     return fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 
 
