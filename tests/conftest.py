@@ -6,7 +6,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The tests that mostly wait begin first, so that the run does not end on one of them.
-_FIRST = ("test_watch", "test_pool", "test_allocation", "test_up", "test_faults", "test_containers")
+_FIRST = (
+    "test_watch",
+    "test_pool",
+    "test_allocation",
+    "test_up",
+    "test_faults",
+    "test_jobs",
+    "test_containers",
+)
 
 
 def pytest_collection_modifyitems(items):

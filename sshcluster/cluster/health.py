@@ -69,7 +69,8 @@ def look_at_worker(session: Session, node: Node, head: Health) -> Health:
 
 def _last_words(node: Node, now: int) -> str:
     shell = node.runtime.current()
-    logs = ray_logs(node, shell, now - _RECENT_SECONDS) if shell else {}
+    every = ray_logs(node, shell, now - _RECENT_SECONDS) if shell else {}
+    logs = {name: lines for name, lines in every.items() if name.startswith("raylet")}
     found = signatures.explain(HostError("", "", ""), logs)
     if cause := found.message or "".join(found.output[:1]):
         return f": {cause}"

@@ -1,7 +1,6 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
 import contextlib
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 
@@ -86,7 +85,7 @@ def _unrotated_logs(session: Session, node: Node, shell: Shell) -> dict[str, lis
     node.update(state=State.UNKNOWN)
     with contextlib.suppress(HostError):
         _start_under_watch(session, node, shell, {"RAY_ROTATION_MAX_BYTES": "0"})
-        time.sleep(_LOOK_SECONDS)
+        prove(session, node)
     logs = ray_logs(node, shell, began)
     stop_ray(session, node, head_stays=not node.is_head)
     return logs

@@ -39,7 +39,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     data = document.data
     nodes = read_nodes(document)
     name = overrides.cluster_name or data.get("cluster_name") or "default"
-    if not name.isprintable() or len(name) > 200:
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", name) or len(name) > 200:
         document.error(("cluster_name",), "is not a short line of text", "Choose a plain name.")
     provider = data.get("provider", {})
     outside = provider.get("external_head_ip")

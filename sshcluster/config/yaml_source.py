@@ -102,6 +102,11 @@ def _refuse_syntax(path: str, text: str, error: yaml.MarkedYAMLError) -> NoRetur
     line = (text.split("\n")[mark.line : mark.line + 1] or [""])[0]
     if re.match(r" *\t", line):
         fix = "Indent with spaces: YAML does not allow tabs."
+    elif odd := re.search(r"(^|[:-])\u00a0", text[: mark.index + len(line)], re.M):
+        number = text.count("\n", 0, odd.end()) + 1
+        fix = f"Line {number} has a no-break space, as from a web page: retype it."
+    elif line.startswith("```"):
+        fix = "Remove the ``` lines, which are Markdown."
     elif placeholder := re.match(r"%\w+%", line[mark.column :]):
         fix = f"{placeholder[0]} looks like a template's placeholder: fill it in."
     elif re.search(r"\w\[\d|\[[0-9a-f]{0,4}:", line.partition("[")[2]):

@@ -74,17 +74,17 @@ def test_up_again_changed_and_down(lab, image_archive, engine):
         job = cluster.run("submit", "job.py", "--fetch").json["fetched"]
         assert lab.laptop.sh(["cat", f"{job}/work/seen"], "ada") == "built\n"
 
-    cluster.config["docker"]["image"] += "-typo"
-    assert cluster.run("up", "-y", code=1).findings()["container"] == ["head"]
-    cluster.run("status")
-    cluster.config["docker"]["image"] = containers.IMAGE
+        cluster.config["docker"]["image"] += "-typo"
+        assert cluster.run("up", "-y", code=1).findings()["container"] == ["head"]
+        cluster.run("status")
+        cluster.config["docker"]["image"] = containers.IMAGE
 
-    # The head's container stays, and its one-shot setup is not repeated; the worker's is new.
-    cluster.config["docker"]["worker_run_options"] = ["-e WHO=else"]
-    cluster.run("up", "-y")
-    assert_whole()
-    assert [now == then for now, then in zip(listed(), first, strict=True)] == [True, False]
-    assert inside(worker, "ls -d /only-once; echo $WHO") == "/only-once\nelse\n"
+        # The head's container stays, and its one-shot setup is not repeated; the worker's is new.
+        cluster.config["docker"]["worker_run_options"] = ["-e WHO=else"]
+        cluster.run("up", "-y")
+        assert_whole()
+        assert [now == then for now, then in zip(listed(), first, strict=True)] == [True, False]
+        assert inside(worker, "ls -d /only-once; echo $WHO") == "/only-once\nelse\n"
 
     cluster.run("down")
     assert listed() == [[], []]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.cluster import BARE_RAY, HEAD_START, JUDGE, Run, leftovers, verdict
+from tests.lab.cluster import BARE_RAY, HEAD_START, JUDGE, NEW_RAY, Run, leftovers, verdict
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ def demo(lab):
     laptop = lab.laptop
     shutil.copytree(Path(__file__).parents[2] / "scripts", laptop.home("ada") / "scripts")
     # Test hosts reach no package index, so the demo is handed a ready environment.
-    laptop.write("ada", "venv/bin/activate", f"source {BARE_RAY}/bin/activate")
-    laptop.write("ada", "venv/bin/python", f'#!/bin/sh\nexec {BARE_RAY}/bin/python "$@"', 0o755)
+    laptop.write("ada", "venv/bin/activate", f"source {NEW_RAY}/bin/activate")
+    laptop.write("ada", "venv/bin/python", f'#!/bin/sh\nexec {NEW_RAY}/bin/python "$@"', 0o755)
     (laptop.home("ada") / "venv/bin/sshcluster").symlink_to(lab.product / "bin/sshcluster")
     return lambda: Run(laptop, ["scripts/demo"], "ada", {"DEMO_VENV": "/home/ada/venv"})
 

@@ -7,7 +7,7 @@ import signal
 import tarfile
 from pathlib import Path
 
-from tests.lab.cluster import ACTIVATE, NEW_RAY, OLD_RAY, Cluster
+from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_FULL_RAY, Cluster
 from tests.lab.hosts import PATH, poll
 
 ROOT = Path(__file__).parents[2]
@@ -61,7 +61,7 @@ def files_in(folder):
 
 
 def test_the_guide(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_RAY)
+    cluster = Cluster(lab, workers=2, ray=OLD_FULL_RAY)
     only_ssh(cluster)
     page = (ROOT / "docs/guide.md").read_text()
     env = {"PATH": f"{lab.product}/bin:{PATH}"}
@@ -80,6 +80,8 @@ def test_the_guide(lab):
     assert "==> raylet.out <==" in said[4]
     cluster.assert_nothing_runs()
 
+    for host in cluster.hosts:
+        cluster.install(host, BARE_RAY)
     [program] = re.findall(r"```python\n(.*?)```", page, re.S)
     printed = lab.laptop.sh(["env", "-C", "project", "python", "-c", program], "ada", env)
     assert printed.endswith("10.9.0.10:6379 ['joined', 'joined', 'joined']\n")
@@ -158,7 +160,7 @@ def test_a_tune_sweep_outlives_a_cut_link_and_shows_in_the_dashboard(lab, instal
 
 
 def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab):
-    cluster = Cluster(lab, ray=OLD_RAY, head_start_ray_commands=WITH_DASHBOARD)
+    cluster = Cluster(lab, ray=OLD_FULL_RAY, head_start_ray_commands=WITH_DASHBOARD)
     cluster.settings["hosts"] = {"*": {"jump": "bob@gate"}}
     lab["gate"].start_sshd()
     for host in cluster.hosts:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_RAY, Cluster
+from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_FULL_RAY, OLD_RAY, Cluster
 from tests.lab.hosts import poll
 
 
@@ -42,7 +42,7 @@ def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
     up_anew(cluster)
 
 
-@pytest.mark.parametrize("ray", [NEW_RAY, OLD_RAY], ids=["newest", "2.9.0"])
+@pytest.mark.parametrize("ray", [NEW_RAY, OLD_FULL_RAY], ids=["newest", "2.9.0"])
 def test_over_a_cluster_that_ray_up_made(lab, ray):
     cluster = Cluster(lab, workers=3, ray=ray)
     config = cluster.config
@@ -51,7 +51,11 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
         "worker_ips": [w.address for w in cluster.hosts[1:]],
     }
     config["auth"]["ssh_private_key"] = "~/.ssh/id_ed25519"
-    config["head_start_ray_commands"][1] += " --autoscaling-config=~/ray_bootstrap_config.yaml"
+    autoscaling, start = (
+        "--autoscaling-config=~/ray_bootstrap_config.yaml",
+        config["head_start_ray_commands"],
+    )
+    start[1] = start[1].replace("--no-monitor", autoscaling)
     cluster.start("config").finish(0)
     ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", cluster.file]
     lab.laptop.sh(ray_up, user="ada", timeout=300)

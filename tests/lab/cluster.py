@@ -11,13 +11,13 @@ import yaml
 
 from tests.lab.hosts import CACHE, first_child, poll
 
-NEW_RAY, OLD_RAY = CACHE / "ray-new", CACHE / "ray-old"
-# The newest Ray without its extras starts in two thirds of the time, so most tests take that.
-BARE_RAY = CACHE / "ray-bare"
+NEW_RAY, OLD_FULL_RAY = CACHE / "ray-new", CACHE / "ray-old"
+# Without its extras Ray starts in two thirds of the time, so most tests take these.
+BARE_RAY, OLD_RAY = CACHE / "ray-bare", CACHE / "ray-old-bare"
 ACTIVATE = "source ~/env/bin/activate"
 # Two cores have to carry every node.
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
-HEAD_START = f"ray start --head --port=6379 --include-dashboard=false {SMALL}"
+HEAD_START = f"ray start --head --port=6379 --include-dashboard=false --no-monitor {SMALL}"
 WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {SMALL}"
 
 JUDGE = """

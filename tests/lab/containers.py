@@ -39,7 +39,6 @@ def build_root(folder):
     (folder / "etc/passwd").write_text("root:x:0:0::/root:/usr/bin/bash\n")
     archive = folder.with_suffix(".tar")
     subprocess.run(["tar", "-C", folder, "-cf", archive, "."], check=True)
-    return archive
 
 
 def _own_cgroups(host):

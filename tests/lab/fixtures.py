@@ -1,10 +1,10 @@
 """Fixtures for the tests that boot hosts."""
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ from tests.lab.cluster import NEW_RAY
 from tests.lab.containers import build_root
 from tests.lab.hosts import CACHE, Lab
 
+_SCRATCH = "SSHCLUSTER_TEST_SCRATCH"
 ROOT = Path(__file__).parents[2]
 
 
@@ -20,15 +21,28 @@ def uv(*arguments):
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True)
 
 
+def pytest_configure(config):
+    """The workers of one run inherit this, and share what is built in it."""
+    if _SCRATCH not in os.environ:
+        os.environ[_SCRATCH] = folder = str(CACHE / f"run-{os.getpid()}")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
 @pytest.fixture(scope="session")
 def scratch():
     """A folder that the test hosts' users can read, which the checkout need not be."""
     if os.geteuid() or not NEW_RAY.exists():
         pytest.exit("These tests need root and Ray's environments: run scripts/test.", 1)
-    folder = Path(tempfile.mkdtemp(dir=CACHE, prefix="run-"))
-    folder.chmod(0o755)
-    yield folder
-    shutil.rmtree(folder)
+    (folder := Path(os.environ[_SCRATCH])).mkdir(0o755, exist_ok=True)
+    return folder
+
+
+def built_once(path, build):
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            build()
+    return path
 
 
 @pytest.fixture(scope="session")
@@ -44,8 +58,12 @@ def install(scratch):
 @pytest.fixture(scope="session")
 def product(scratch, install):
     """Every test on hosts runs the built wheel, far from the checkout."""
-    uv("build", "--wheel", "--out-dir", scratch, ROOT)
-    return install("from-wheel", next(scratch.glob("*.whl")))
+
+    def build():
+        uv("build", "--wheel", "--out-dir", scratch, ROOT)
+        install("from-wheel", next(scratch.glob("*.whl")))
+
+    return built_once(scratch / "from-wheel", build)
 
 
 @pytest.fixture
@@ -57,4 +75,4 @@ def lab(product):
 
 @pytest.fixture(scope="session")
 def image_archive(scratch):
-    return build_root(scratch / "image")
+    return built_once(scratch / "image.tar", lambda: build_root(scratch / "image"))

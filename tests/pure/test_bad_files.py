@@ -47,6 +47,8 @@ def test_both_missing_keys_are_named(refuse):
     ("text", "expected"),
     [
         (b"", "c.yaml: the file is empty"),
+        ("a:\u00a0b\nc: d\n".encode(), "no-break space"),
+        (b"```yaml\na: b\n```", "which are Markdown"),
         (b"# nothing\n", "c.yaml: the file is empty"),
         (b"- a\n", "this is not a cluster file"),
         (b"a: 1\n---\nb: 2\n", "c.yaml:3: a second YAML document"),

@@ -76,6 +76,7 @@ def drain(node_id: str) -> bool:
     import ray
     from ray.core.generated import autoscaler_pb2
 
+    pending.pop(node_id, None)  # a result of ours in its store would keep it from going idle
     request = (node_id, autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION, "stopped by sshcluster")
     client = ray._private.worker.global_worker.gcs_client
     try:
