@@ -22,6 +22,7 @@ def variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -> di
     wanted = {
         CLUSTER_VARIABLE: spec.identity,
         HOST_VARIABLE: node.name,
+        "SPT_NOENV": "1",  # or a process that sets its title would overwrite those two
         "RAY_HEAD_IP": f"[{head_address}]"
         if head_address and ":" in head_address
         else head_address,

@@ -301,13 +301,23 @@ class Session:
     def prover(self) -> Prover:
         with self._prover_lock:
             if self._prover is None or self._prover.ended:
-                running = [p for p in self.observe(self.head)[1] if not p.frozen]
-                raylets, shell = ownership.raylets(running), self.head.runtime.current()
-                if not (shell and raylets and any(p.name == "gcs_server" for p in running)):
+                raylet, shell = self._working_raylet(), self.head.runtime.current()
+                if not (shell and raylet):
                     message = "Ray on the head is not running, or is frozen"
                     raise NoAnswerError("ray", message, "`sshcluster up` restarts the cluster.")
-                self._prover = Prover(shell, raylets[0], self.spec.timeouts.join)
+                self._prover = Prover(shell, raylet, self.spec.timeouts.join, self._is_ray_gone)
             return self._prover
+
+    def _working_raylet(self) -> Process | None:
+        """The head's, if its GCS runs too."""
+        running = [process for process in self.observe(self.head)[1] if not process.frozen]
+        has_gcs = any(process.name == "gcs_server" for process in running)
+        return next(iter(ownership.raylets(running)), None) if has_gcs else None
+
+    def _is_ray_gone(self) -> bool:
+        with contextlib.suppress(HostError):
+            return self._working_raylet() is None
+        return False
 
     def drop_prover(self) -> None:
         prover, self._prover = self._prover, None

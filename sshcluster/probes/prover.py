@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from sshcluster.remote.shell import Shell
 PROCESS_NAME = "sshcluster-prover"
 # Importing Ray on a loaded head can hold up the heartbeat for a long time.
 _SILENCE_SECONDS = 90
+_PROMPT_SECONDS = 3
 
 
 class NoAnswerError(TransientError):
@@ -65,8 +66,12 @@ def python_of(raylet: Process) -> str:
 
 
 class Prover:
-    def __init__(self, shell: Shell, raylet: Process, patience: float) -> None:
+    def __init__(
+        self, shell: Shell, raylet: Process, patience: float, is_ray_gone: Callable[[], bool]
+    ) -> None:
         self._patience = patience
+        self._is_ray_gone = is_ray_gone
+        self._next_look = Deadline(0)
         self._waiting: dict[int, Future[Any]] = {}
         self._ids = itertools.count()
         self._said: deque[str] = deque(maxlen=8)
@@ -104,6 +109,13 @@ class Prover:
     def jobs(self) -> list[Driver]:
         return [Driver(**job) for job in self._ask("jobs")]
 
+    def _is_in_vain(self) -> bool:
+        """A driver waits long for a GCS that has died. One look serves all who are waiting."""
+        if not self._next_look.passed:
+            return False
+        self._next_look = Deadline(_PROMPT_SECONDS)
+        return self._is_ray_gone()
+
     def _hear(self, line: str) -> None:
         if reply := source.answer([line]):
             self._waiting.pop(reply["id"]).set_result(reply)
@@ -114,11 +126,11 @@ class Prover:
         number = next(self._ids)
         future = self._waiting[number] = Future()
         self._conversation.send(json.dumps({"id": number, "what": what, "arguments": arguments}))
-        deadline = Deadline(self._patience + extra)
+        deadline, prompt = Deadline(self._patience + extra), Deadline(_PROMPT_SECONDS)
         while not wait([future], 0.2).done:
             if self.ended and self._conversation.lost:
                 raise self._conversation.lost
-            if self.ended or deadline.passed:
+            if self.ended or deadline.passed or (prompt.passed and self._is_in_vain()):
                 self.close()
                 fix = "Look at the head's Ray logs; `sshcluster up` restarts the cluster."
                 raise NoAnswerError("ray", "Ray on the head does not answer", fix, list(self._said))

@@ -122,8 +122,15 @@ def test_with_a_dead_head_a_frozen_worker_and_no_environment(lab):
     lab["head"].power_off()
     lab["w1"].sh("pkill -STOP -u lab -f 'ra[y]'", user="root")
     (lab["w2"].home() / "env").unlink()
+    # Agents that hang on after their raylet, as when the head dies while it starts.
+    lab["w2"].sh("pkill -STOP ^ray::; pkill -KILL 'raylet|python'; rm /tmp/ray/ray_current_cluster")
+    assert "ray::DashboardAgent" in lab["w2"].processes().values()
 
-    assert cluster.run("status", code=1).by_host("state") == dict.fromkeys(cluster.names, "unknown")
+    assert cluster.run("status", code=1).by_host("state") == {
+        "head": "unknown",
+        "w1": "unknown",
+        "w2": "failed",
+    }
     run = cluster.run("down", code=1)
 
     assert run.findings() == {"connect": ["head"]}

@@ -209,3 +209,13 @@ def test_a_daemon_that_dies_after_its_proof_is_not_reported_as_joined(lab, victi
     assert run.finish(0).by_host("attempts")[victim] == 2
     assert run.json["findings"] == []
     cluster.assert_whole()
+
+
+def test_a_gcs_that_dies_before_the_proof_leaves_time_to_try_again(lab):
+    cluster = Cluster(lab, workers=0)
+    cluster.settings["timeouts"] = {"join": 600}
+    # It ends the GCS as soon as our driver appears, which is before that can have connected.
+    strike = "until pgrep -f 'sshcluster-prove[r]'; do sleep 0.1; done; pkill -KILL gcs_server"
+    cluster.head.start(strike)
+    assert cluster.run("up").by_host("attempts") == {"head": 2}
+    cluster.assert_whole()
