@@ -3,8 +3,6 @@
 import re
 import shlex
 
-import pytest
-
 from scripts.benchmarks.timing import measure, quietly, ratios
 from tests.lab.cluster import ACTIVATE, Cluster
 from tests.lab.hosts import ADDRESSES, PATH, hardware_address, poll
@@ -63,12 +61,8 @@ def limited(cluster, words, figures, code=0):
     return work
 
 
-@pytest.mark.parametrize("route", ["direct", "jump"])
-def test_two_hundred_hosts(lab, route):
+def test_two_hundred_hosts(lab):
     large, small, figures = big(lab, 200), Cluster(lab, workers=19, file="20.yaml"), {}
-    if route == "jump":
-        for cluster in (large, small):
-            cluster.settings["hosts"] = {"*": {"jump": "bob@gate"}}
     commands = {"verify": ["verify"], "down": ["down", "-y"], "exec": ["exec", "-A", "uname"]}
     contenders = {
         f"{name}_{count}": limited(cluster, words, figures)
@@ -76,19 +70,21 @@ def test_two_hundred_hosts(lab, route):
         for count, cluster in ((20, small), (200, large))
     }
     contenders["exec_200"]()  # learns the host keys
-    pairs = [(f"{name}_200", f"{name}_20") for name in commands]
-    if route == "direct":
-        line = f"bash --login -i -c {shlex.quote(f'{ACTIVATE} && uname')} 2>/dev/null"
-        clush = ["clush", "-Sb", "-l", "lab", "-w", "head,w[1-199]", line]
-        contenders["clush_200"] = lambda: lab.laptop.sh(clush, "ada")
-        pairs.append(("exec_200", "clush_200"))
-    ratios(measure(5 if route == "direct" else 3, **contenders), *pairs)
-    print("\n(MB, lines):", figures)
-    if route == "direct":
-        for dead in (1, 10):
-            for host in large.hosts[-dead:]:
-                host.firewall("drop")
-            measure(1, **{f"exec_200_with_{dead}_dead": limited(large, commands["exec"], {}, 1)})
+    for route, hosts in (("direct", {}), ("through a jump host", {"*": {"jump": "bob@gate"}})):
+        large.settings["hosts"] = small.settings["hosts"] = hosts
+        print(f"\n{route}", end="")
+        ratios(measure(1, **contenders), *((f"{name}_200", f"{name}_20") for name in commands))
+        print("\n(MB, lines):", figures, end="")
+    large.settings["hosts"] = {}
+
+    line = f"bash --login -i -c {shlex.quote(f'{ACTIVATE} && uname')} 2>/dev/null"
+    clush = ["clush", "-Sb", "-l", "lab", "-w", "head,w[1-199]", line]
+    medians = measure(exec=contenders["exec_200"], clush=lambda: lab.laptop.sh(clush, "ada"))
+    ratios(medians, ("exec", "clush"))
+    for dead in (1, 10):
+        for host in large.hosts[-dead:]:
+            host.firewall("drop")
+        measure(1, **{f"exec_with_{dead}_dead": limited(large, commands["exec"], {}, 1)})
 
 
 def test_twenty_real_workers(lab):
@@ -116,11 +112,12 @@ def test_a_link_with_50_ms_of_delay(lab):
         logins, shells = news.count("Accepted publickey"), news.count("Starting session")
         print(f"\n{words[0]}: {logins} logins, {shells} shells on a worker", end="")
     medians = measure(
+        3,
         **{
             f"{w[0]}_{name}": quietly(c, *w)
             for name, c in (("near", near), ("far", far))
             for w in commands
-        }
+        },
     )
     for command, *_ in commands:
         trips = (medians[f"{command}_far"] - medians[f"{command}_near"]) / 0.05
