@@ -26,6 +26,7 @@ def test_time_to_repair(lab):
         began = time.monotonic()
         watch.wait_for_event("joined", "w1", count)
         seconds[how].append(time.monotonic() - began)
+        print(f"{how} took {seconds[how][-1]:.1f} s", flush=True)
     for how, times in seconds.items():
         print(
             f"\n{how}: median {statistics.median(times):.1f} s ({min(times):.1f}-{max(times):.1f})"
