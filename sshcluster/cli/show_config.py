@@ -46,6 +46,7 @@ def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
     desk = pool.submit_host and str(pool.submit_host.login)
     shown = asdict(pool) | {"submit_host": desk or "the head"}
     del shown["template"]
+    shown["directives"] = list(pool.directives)
     return shown
 
 

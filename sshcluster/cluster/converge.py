@@ -37,15 +37,15 @@ def _start_all(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> 
     lock.hold()
     before, crew = session.mark(), _Crew(session)
 
-    def start_workers() -> None:
+    def release_crew() -> None:
         for raylet in ownership.raylets(session.observe(session.head)[1])[:1]:
             session.head_address = raylet.option("--node_ip_address")
             crew.start(workers)
 
     try:
-        attempt(session, session.head, start_workers)
+        attempt(session, session.head, release_crew)
         if not crew.is_started:  # the head's commands returned before its raylet ran
-            start_workers()
+            release_crew()
         crew.see_through()
     except HostError:
         if crew.is_started:

@@ -17,7 +17,7 @@ from sshcluster.remote.fanout import Deadline
 _POLL_SECONDS = 0.5
 # A task that takes longer than this is worth a look at the network.
 _SUSPICIOUS_SECONDS = 5
-_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
+SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
 
 
 class NotRunningError(TransientError):
@@ -54,7 +54,7 @@ def prove(
             message = (
                 f"Ray lists it, but a task pinned to it had not run after {deadline.seconds:g} s"
             )
-            raise TransientError("task", message, _LOGS)
+            raise TransientError("task", message, SEE_LOGS)
     resources = listed.resources
     node.update(
         state=State.JOINED,
@@ -79,11 +79,11 @@ def check_still_running(session: Session, node: Node, in_ray: bool = False) -> N
     for name, found in daemons.items():
         if not found or found[0].frozen:
             raise TransientError(
-                "join", f"its {name} {'is frozen' if found else 'has died'}", _LOGS
+                "join", f"its {name} {'is frozen' if found else 'has died'}", SEE_LOGS
             )
     listing = session.prover().nodes() if in_ray else ()
     if in_ray and not any(each.alive and each.node_id == node.report.node_id for each in listing):
-        raise TransientError("join", "it joined, but Ray has since lost it", _LOGS)
+        raise TransientError("join", "it joined, but Ray has since lost it", SEE_LOGS)
 
 
 def _send_tasks_ahead(session: Session) -> None:
@@ -136,9 +136,9 @@ def _wait_until_listed(
                 if mine
                 else "its raylet runs, but Ray does not list it"
             )
-            problem = TransientError("join", message, _LOGS)
+            problem = TransientError("join", message, SEE_LOGS)
         else:
-            fix = "The start commands have to start Ray as the user who logs in. " + _LOGS
+            fix = "The start commands have to start Ray as the user who logs in. " + SEE_LOGS
             problem = NotRunningError(
                 "join", "the start commands ended, but no raylet is running", fix
             )

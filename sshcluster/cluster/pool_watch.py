@@ -39,8 +39,10 @@ class PoolWatch:
         plan = plan_pool(pool, listing.jobs, alive)
         # After a failure, one job has to work before the others follow.
         is_trying = any(job.state != "ending" and not job.door for job in listing.jobs)
-        most = pool.workers if not self._is_failing else 0 if is_trying else 1
-        most *= self._may_submit(supply, now)
+        if not self._may_submit(supply, now) or (self._is_failing and is_trying):
+            most = 0
+        else:
+            most = 1 if self._is_failing else pool.workers
         # Each job has a budget of its own, so that one bad node cannot starve the pool.
         self._joins = {job.id: self._joins.get(job.id, RestartBudget()) for job in listing.jobs}
         given_up = [job.id for job in plan.join if self._joins[job.id].is_used_up(policy, now)]

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 
 from sshcluster.checks import host, signatures
 from sshcluster.cluster import launch, ownership
-from sshcluster.cluster.join import prove
+from sshcluster.cluster.join import SEE_LOGS, prove
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.stop import stop_ray
@@ -111,9 +111,8 @@ def _start_under_watch(
     else:
         return starting.result()
     node.update(state=State.UNKNOWN)
-    fix = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
     said = [line for line in getattr(starting.exception(), "output", ()) if "Killed" not in line]
-    raise TransientError("start", f"its {trouble} died or froze as it started", fix, said)
+    raise TransientError("start", f"its {trouble} died or froze as it started", SEE_LOGS, said)
 
 
 def _run_start_commands(
