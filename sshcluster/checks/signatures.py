@@ -52,7 +52,7 @@ SIGNATURES = (
     ),
     Signature(
         "open-files",
-        r"Too many open files",
+        r"Too many open files|errno=24\b",
         "Ray ran out of open files",
         "Raise `ulimit -n` on the host.",
     ),

@@ -70,9 +70,11 @@ def attempt(session: Session, node: Node, on_started: Callable[[], object] = boo
 
 
 def _has_died_silently(session: Session, node: Node, logs: Mapping[str, list[str]]) -> bool:
-    """True once: the second time, or the first where there will be no second."""
-    is_silent = "raylet.out" in logs and "raylet.err" not in logs
-    if not is_silent or ownership.raylets(session.observe(node)[1]):
+    """True once: the second time, or the first where there will be no second.
+
+    What its logs do hold says nothing of what they lost.
+    """
+    if "raylet.out" not in logs or ownership.raylets(session.observe(node)[1]):
         return False
     node.silent_deaths += 1
     return node.silent_deaths == min(2, session.spec.retry.attempts)

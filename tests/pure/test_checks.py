@@ -108,3 +108,9 @@ def test_an_unknown_failure_shows_what_matters_and_is_retried():
     error = signatures.explain(TransientError("start", "failed", "", output), {"raylet.out": log})
     assert isinstance(error, TransientError)
     assert error.output == ("Exception: timed out", "raylet.out: [1 C 2 2] it broke")
+
+
+def test_a_raylet_with_no_file_left_to_log_to_is_understood():
+    said = "[symbolize_elf.inc : 1072] RAW: /proc/self/task/155/maps: errno=24"
+    error = signatures.explain(TransientError("start", "died", ""), {"raylet.err": [said]})
+    assert (error.check, error.output) == ("open-files", (f"raylet.err: {said}",))
