@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
-from sshcluster.cluster import ownership
 from sshcluster.cluster.join import check_still_running
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
@@ -22,7 +21,7 @@ _LOOK_SECONDS = 2
 def converge(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> None:
     """A head that is joined already is never restarted from here: it may have jobs."""
     head = session.head
-    if head.report.state is State.JOINED:
+    if head.is_joined:
         crew = _Crew(session)
         crew.start(workers)
         session.on_head("prove", crew.see_through, ONCE)
@@ -38,7 +37,7 @@ def _start_all(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> 
     before, crew = session.mark(), _Crew(session)
 
     def release_crew() -> None:
-        for raylet in ownership.raylets(session.observe(session.head)[1])[:1]:
+        for raylet in session.raylets(session.head)[:1]:
             session.head_address = raylet.option("--node_ip_address")
             crew.start(workers)
 
@@ -118,7 +117,7 @@ class _Crew:
     def _last_look(self) -> dict[Node, HostError]:
         """Ray goes on listing a killed raylet for a while, so the hosts are asked as well."""
         session, lost = self._session, {}
-        joined = [node for node in session.nodes if node.report.state is State.JOINED]
+        joined = [node for node in session.nodes if node.is_joined]
         attempts = {node: node.report.attempts for node in joined}
 
         def look(node: Node) -> None:

@@ -11,7 +11,6 @@ from sshcluster.cluster import intent, launch
 from sshcluster.cluster.join import find_healthy
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.provision import Provisioning, provision
-from sshcluster.cluster.records import digest
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.restart import check_beside_head, take_hold
 from sshcluster.cluster.session import ONCE, Session, sound
@@ -21,6 +20,7 @@ from sshcluster.cluster.supply import POOL, Supply
 from sshcluster.cluster.tokens import place_token, running_token
 from sshcluster.config import commands
 from sshcluster.config.shared_host import in_slot
+from sshcluster.digest import digest
 from sshcluster.errors import AbortError
 from sshcluster.model import Finding, NodeSpec, Outcome, State
 from sshcluster.remote.fanout import Deadline

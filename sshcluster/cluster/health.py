@@ -35,7 +35,7 @@ def look_at_head(session: Session) -> Health:
         wanted = intent.read(session, head)
         if wanted.down:
             return Health("down")
-        daemons = {process.name: process for process in session.observe(head)[1]}
+        daemons = {process.name: process for process in session.processes(head)}
         for name in ("gcs_server", "raylet"):
             if name not in daemons or daemons[name].frozen:
                 session.drop_prover()

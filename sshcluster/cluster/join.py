@@ -70,7 +70,7 @@ def prove(
 def check_still_running(session: Session, node: Node, in_ray: bool = False) -> None:
     """Raises unless the very raylet that was proven runs, and on the head the GCS too."""
     assert node.raylet is not None
-    ours = session.observe(node)[1]
+    ours = session.processes(node)
     daemons = {
         "raylet": [p for p in ours if (p.pid, p.started) == (node.raylet.pid, node.raylet.started)]
     }
@@ -108,7 +108,7 @@ def find_healthy(session: Session, nodes: Sequence[Node]) -> list[Node]:
             node.log(f"needs a restart: {error.message}")
 
     session.step("status", nodes, look)
-    return [node for node in nodes if node.report.state is State.JOINED]
+    return [node for node in nodes if node.is_joined]
 
 
 def _wait_until_listed(

@@ -1,13 +1,13 @@
 """Keeps two operators apart. The lock lives on the head and ends with its holder's heartbeat."""
 
 import getpass
-import hashlib
 import os
 import queue
 import socket
 import time
 
 from sshcluster.cluster.session import Session
+from sshcluster.digest import digest
 from sshcluster.errors import HostError, LinkLostError
 from sshcluster.probes import source
 from sshcluster.remote.conversation import Conversation
@@ -24,7 +24,7 @@ class ClusterLock:
         self._held: Conversation | None = None
         # By port, so that two spellings of one head, or two names for one cluster, still meet.
         port = session.spec.identity.rpartition(":")[2]
-        self._name = port if port.isdecimal() else hashlib.sha256(port.encode()).hexdigest()[:12]
+        self._name = port if port.isdecimal() else digest(port, length=12)
         since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
         who = f"{getpass.getuser()}@{socket.gethostname()}"
         self._holder = f"`{command}` by {who} (pid {os.getpid()}) since {since}"

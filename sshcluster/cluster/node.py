@@ -8,7 +8,7 @@ from typing import Any
 from sshcluster import quoting
 from sshcluster.checks.subject import Subject
 from sshcluster.events import Event, Output, Progress
-from sshcluster.model import ClusterSpec, NodeReport, NodeSpec
+from sshcluster.model import ClusterSpec, NodeReport, NodeSpec, State
 from sshcluster.probes.environment import Environment
 from sshcluster.probes.host import HostFacts
 from sshcluster.probes.processes import Process, Snapshot, take_snapshot
@@ -52,6 +52,10 @@ class Node:
         self.failed = False
         self._emit = emit
         self._began = time.monotonic()
+
+    @property
+    def is_joined(self) -> bool:
+        return self.report.state is State.JOINED
 
     @property
     def added_flags(self) -> dict[str, str]:

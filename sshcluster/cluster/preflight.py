@@ -70,7 +70,7 @@ def _check_all(
     for node, subject in subjects.items() if session.head_address else ():
         session.check(node, network.check_proxy(subject, session.head_address or ""))
     for node in nodes:
-        if not node.failed and node.report.state is not State.JOINED:
+        if not node.failed and not node.is_joined:
             node.update(state=State.READY)
             node.say("ready")
 

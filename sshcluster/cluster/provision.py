@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sshcluster.cluster.node import Node
-from sshcluster.cluster.records import Record, digest
+from sshcluster.cluster.records import Record
 from sshcluster.cluster.session import Session
 from sshcluster.config import commands
+from sshcluster.digest import digest
 from sshcluster.errors import AbortError, HostError, LinkLostError
 from sshcluster.model import ClusterSpec, Finding, Mount
 from sshcluster.remote.file_filter import FileFilter

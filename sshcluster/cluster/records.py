@@ -1,8 +1,7 @@
 """Small text files that we keep on nodes. docs/architecture.md gives their formats."""
 
-import hashlib
-
 from sshcluster import quoting
+from sshcluster.digest import digest
 from sshcluster.errors import HostError
 from sshcluster.remote.shell import Shell
 
@@ -11,17 +10,13 @@ _FOLDER = "~/.local/state/sshcluster"
 _PLACE = '"${SSHCLUSTER_TEMP:-$HOME/.local/state/sshcluster}"'
 
 
-def digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:20]
-
-
 class Record:
     def __init__(self, shell: Shell, kind: str, *owner: str) -> None:
         self._shell = shell
         self._path = f"{_PLACE}/{kind}-{digest(*owner)}"
 
     def read(self) -> list[str]:
-        return self._shell.ask(f"cat {self._path} 2>/dev/null", 4 * self._shell.silence).lines
+        return self._shell.ask(f"cat {self._path} 2>/dev/null").lines
 
     def write(self, lines: list[str]) -> None:
         script = f"rm -f {self._path}"
@@ -30,7 +25,7 @@ class Record:
                 f"mkdir -p {_PLACE} && printf '%s\\n' {quoting.join(lines)}"
                 f" >{self._path}.$$ && mv {self._path}.$$ {self._path}"
             )
-        result = self._shell.ask(script, 4 * self._shell.silence)
+        result = self._shell.ask(script)
         if result.status:
             fix = "Make room in the home folder, and check that it can be written."
             raise HostError("state", f"a note cannot be kept in {_FOLDER}", fix, result.lines[-2:])

@@ -16,7 +16,7 @@ from sshcluster.cluster.status import learn_port
 from sshcluster.cluster.stop import retire
 from sshcluster.cluster.tokens import share_token
 from sshcluster.errors import AbortError
-from sshcluster.model import Outcome, State
+from sshcluster.model import Outcome
 
 
 def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcome:
@@ -41,7 +41,7 @@ def repair(session: Session, hosts: Sequence[str]) -> Outcome:
 
     session.step("status", workers, consult)
     find_healthy(session, allowed)
-    _rejoin(session, [n for n in sound(allowed) if n.report.state is not State.JOINED], lock, False)
+    _rejoin(session, [n for n in sound(allowed) if not n.is_joined], lock, False)
     return _outcome(session)
 
 

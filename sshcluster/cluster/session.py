@@ -298,6 +298,12 @@ class Session:
         snapshot = node.snapshot()
         return snapshot, ownership.owned(snapshot, self.claim(node))
 
+    def processes(self, node: Node) -> list[Process]:
+        return self.observe(node)[1]
+
+    def raylets(self, node: Node) -> list[Process]:
+        return ownership.raylets(self.processes(node))
+
     def prover(self) -> Prover:
         with self._prover_lock:
             if self._prover is None or self._prover.ended:
@@ -310,7 +316,7 @@ class Session:
 
     def _working_raylet(self) -> Process | None:
         """The head's, if its GCS runs too."""
-        running = [process for process in self.observe(self.head)[1] if not process.frozen]
+        running = [process for process in self.processes(self.head) if not process.frozen]
         has_gcs = any(process.name == "gcs_server" for process in running)
         return next(iter(ownership.raylets(running)), None) if has_gcs else None
 

@@ -54,7 +54,7 @@ def attempt(session: Session, node: Node, on_started: Callable[[], object] = boo
         on_started()
         call = commands.start_call(node.spec.start)
         prove(session, node, may_be_starting=call is None or call.command.background)
-        folders = ownership.sessions(ownership.raylets(session.observe(node)[1]))
+        folders = ownership.sessions(session.raylets(node))
         shell.ask(mark_script(folders, session.spec.identity), node.timeouts.probe)
         if node.subject:
             session.check(node, host.check_joined_gpus(node.subject, node.report.gpus or 0))
@@ -74,7 +74,7 @@ def _has_died_silently(session: Session, node: Node, logs: Mapping[str, list[str
 
     What its logs do hold says nothing of what they lost.
     """
-    if "raylet.out" not in logs or ownership.raylets(session.observe(node)[1]):
+    if "raylet.out" not in logs or session.raylets(node):
         return False
     node.silent_deaths += 1
     return node.silent_deaths == min(2, session.spec.retry.attempts)

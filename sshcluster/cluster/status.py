@@ -3,7 +3,7 @@
 import contextlib
 
 from sshcluster.checks import auth
-from sshcluster.cluster import intent, ownership, supply
+from sshcluster.cluster import intent, supply
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.join import NotRunningError, prove
 from sshcluster.cluster.node import Node
@@ -35,11 +35,11 @@ def status(session: Session) -> Outcome:
     def look(node: Node) -> None:
         node.say("looking")
         try:
-            if not node.is_head and session.head.report.state is not State.JOINED:
+            if not node.is_head and not session.head.is_joined:
                 raise _without_head(session, node)
             prove(session, node, settled=True)
         except NotRunningError:
-            if leftovers := session.observe(node)[1]:
+            if leftovers := session.processes(node):
                 message = "its raylet is gone, but other Ray processes are left"
                 raise HostError("join", message, _REPAIR, [*map(str, leftovers)][:6]) from None
             node.update(state=State.STOPPED)
@@ -54,7 +54,7 @@ def status(session: Session) -> Outcome:
     session.step("status", [node for node in reached if not node.is_head], look, ONCE)
     complete = len(joined_workers(session)) >= session.spec.wanted_workers
     for node, error in errors.items():
-        if complete and not node.is_head and session.head.report.state is State.JOINED:
+        if complete and not node.is_head and session.head.is_joined:
             node.update(state=State.SPARE)
         else:
             session.note(error.finding(node.name, "status"))
@@ -67,9 +67,7 @@ def status(session: Session) -> Outcome:
         drivers.extend(session.prover().jobs())
         session.describe(jobs=tuple(driver.description for driver in drivers))
 
-    session.step(
-        "status", [session.head] * (session.head.report.state is State.JOINED), ask_ray, ONCE
-    )
+    session.step("status", [session.head] * (session.head.is_joined), ask_ray, ONCE)
     for node in reached:
         own = [each for each in listing if node.facts and each.address in node.facts.addresses]
         if own and not any(each.alive for each in own) and not node.spec.shares_host:
@@ -82,7 +80,7 @@ def status(session: Session) -> Outcome:
 
 
 def _without_head(session: Session, node: Node) -> TransientError:
-    if ownership.raylets(session.observe(node)[1]):
+    if session.raylets(node):
         message = "its raylet runs, but there is no working head to vouch for it"
         return NoAnswerError("ray", message, "Mend the head first.")
     return NotRunningError("join", "", "")
@@ -107,12 +105,12 @@ def learn_port(session: Session) -> None:
 
 
 def joined_workers(session: Session) -> list[Node]:
-    return [node for node in session.workers if node.report.state is State.JOINED]
+    return [node for node in session.workers if node.is_joined]
 
 
 def outcome(session: Session) -> Outcome:
     count = len(joined_workers(session))
-    if session.head.report.state is not State.JOINED or count < session.spec.min_workers:
+    if not session.head.is_joined or count < session.spec.min_workers:
         return Outcome.FAILED
     return Outcome.OK if count >= session.spec.wanted_workers else Outcome.PARTIAL
 
@@ -122,7 +120,7 @@ def describe_cluster(session: Session) -> None:
     head, prover = session.head, session.prover()
     alive = {listed.node_id: listed for listed in prover.nodes() if listed.alive}
     for node in session.nodes:
-        if node.report.state is State.JOINED and not alive.pop(node.report.node_id or "", None):
+        if node.is_joined and not alive.pop(node.report.node_id or "", None):
             session.fail(node, HostError("join", "it joined, but Ray has since lost it", _REPAIR))
     known = {a for node in session.nodes if node.facts for a in node.facts.addresses}
     strangers = sorted({listed.address for listed in alive.values()} - known)
@@ -133,7 +131,7 @@ def describe_cluster(session: Session) -> None:
     version, checks_tokens = prover.about()
     if not checks_tokens and session.spec.auth_mode != "disabled":
         session.check(head, [auth.open_cluster(head.name, version)])
-    for raylet in ownership.raylets(session.observe(head)[1])[:1]:
+    for raylet in session.raylets(head)[:1]:
         address = raylet.option("--gcs-address") or ""
         session.ray_port = split_address(address)[1]
         session.describe(address=address, python=python_of(raylet), ray_version=version)

@@ -1,12 +1,11 @@
 """Gives every node the head's token, without overwriting any that it has."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
+from sshcluster.digest import digest
 from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
@@ -33,7 +32,7 @@ def _place(node: Node, token: str) -> None:
     assert shell is not None
     if environment and environment.token == token:
         return
-    beside = f"~/.ray/sshcluster-{hashlib.sha256(token.encode()).hexdigest()[:12]}.token"
+    beside = f"~/.ray/sshcluster-{digest(token, length=12)}.token"
     own_choice = environment and environment.variables.get("RAY_AUTH_TOKEN_PATH")
     paths = [own_choice] if own_choice else [DEFAULT_PATH, beside]
     placed = place_token(shell, token, paths)
@@ -43,7 +42,7 @@ def _place(node: Node, token: str) -> None:
 
 def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
     """Returns the first of the paths that holds it now."""
-    result = shell.ask(source.bash("place_token.sh", token, *paths), 4 * shell.silence)
+    result = shell.ask(source.bash("place_token.sh", token, *paths))
     if placed := dict(source.records(result.output)).get("placed"):
         return placed
     fix = f"Make {paths[0]} writable, or put the head's token there yourself."
@@ -53,10 +52,10 @@ def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
 def running_token(session: Session) -> str | None:
     """The one that the head's raylet was started with."""
     shell = session.head.runtime.current()
-    for raylet in ownership.raylets(session.observe(session.head)[1]) if shell else ():
+    for raylet in session.raylets(session.head) if shell else ():
         assert shell is not None
         script = source.bash("raylet_env.sh", raylet.pid) + _TELL_TOKEN
-        said = dict(source.records(shell.ask(script, 4 * shell.silence).output))
+        said = dict(source.records(shell.ask(script).output))
         if token := said.get("token", "").strip():
             session.secrets.add(token)
             return token

@@ -18,7 +18,7 @@ from sshcluster.cluster.stop import plan_stop, retire, stop_ray
 from sshcluster.cluster.tokens import share_token
 from sshcluster.config import commands
 from sshcluster.errors import AbortError
-from sshcluster.model import Finding, Outcome, State
+from sshcluster.model import Finding, Outcome
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def up(session: Session, options: UpOptions) -> Outcome:
             session.head_address = head.report.address
             find_healthy(session, wanted[1:])
         _require_enough(session, wanted)
-    head_stays = head.report.state is State.JOINED
+    head_stays = head.is_joined
     if not (options.yes or head_stays):
         confirm_losing_jobs(session, "Restart the cluster", options.dry_run)
     setup = Provisioning(options.restart_only, options.force_setup, head_stays)
@@ -66,7 +66,7 @@ def up(session: Session, options: UpOptions) -> Outcome:
     _require_enough(session, wanted)
 
     session.on_head("lock", lock.hold)
-    to_start = [node for node in sound(wanted) if node.report.state is not State.JOINED]
+    to_start = [node for node in sound(wanted) if not node.is_joined]
     if not options.unattended:
         session.step("stop", sound(wanted), lambda node: intent.write(session, node, Intent()))
     _stop(session, to_start, head_stays, options.all_ray)
@@ -133,7 +133,7 @@ def _stop(session: Session, to_start: list[Node], head_stays: bool, all_ray: boo
         for node in session.nodes[1:]
         if node.facts
         and node not in to_start
-        and node.report.state is not State.JOINED
+        and not node.is_joined
         and not (node.failed and head_stays)
     ]
     retire(session, idle, head_stays, all_ray)
@@ -142,7 +142,7 @@ def _stop(session: Session, to_start: list[Node], head_stays: bool, all_ray: boo
 
 def _plan(session: Session, wanted: list[Node], options: UpOptions) -> Outcome:
     def plan(node: Node) -> None:
-        spec, joined = node.spec, node.report.state is State.JOINED
+        spec, joined = node.spec, node.is_joined
         lines = [f"copy {mount.source} to {mount.target}" for mount in session.spec.mounts]
         setup = () if options.restart_only else (*spec.initialization, *spec.setup)
         lines += [f"unless done already: {entry}" for entry in setup]

@@ -75,7 +75,7 @@ def _connect(
     if not targets:
         return []
     script = source.bash("reach.sh", seconds, greeting, *(w for target in targets for w in target))
-    answer = shell.ask(script, seconds * (1 + len(targets) / 50) + 4 * shell.silence)
+    answer = shell.ask(script, seconds * (1 + len(targets) / 50) + shell.patience)
     outcomes = (
         value.split(" ", 2) for key, value in source.records(answer.output) if key == "reach"
     )

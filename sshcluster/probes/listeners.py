@@ -25,7 +25,7 @@ def listening(
     said: list[str] = []
     script = environment.python_probe("listen.py", greeting, peer, *ports)
     with contextlib.closing(Conversation(shell, script, said.append)) as listener:
-        deadline = Deadline(4 * shell.silence)
+        deadline = Deadline(shell.patience)
         while not (source.answer(said) or deadline.passed or listener.ended.wait(0.01)):
             pass
         if listener.lost:

@@ -4,7 +4,6 @@ A changed container is made under a spare name first, so that the running cluste
 image or a failed pre-flight.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sshcluster import quoting
+from sshcluster.digest import digest
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Container, Mount, Timeouts
 from sshcluster.remote.link import Pipe
@@ -105,7 +105,7 @@ class ContainerRuntime(Runtime):
                 self.host.run(script, self._timeouts.probe), "no folder for its mounts"
             )
             self._staging = f"{made.lines[-1]}/{self._container.name}"
-        return f"{self._staging}/{_digest(mount.target)}"
+        return f"{self._staging}/{digest(mount.target, length=16)}"
 
     def prepare(
         self, mounts: Sequence[Mount], may_replace: bool, say: Callable[[str], None]
@@ -124,7 +124,7 @@ class ContainerRuntime(Runtime):
             options.append(_SHM_SIZE)
         if container.detect_gpus and not re.search(r"--runtime|--gpus|nvidia\.com/gpu", written):
             options += self._gpu_options()
-        settings = _digest(image["Id"], *options)
+        settings = digest(image["Id"], *options, length=16)
         for found in (running, self._find(self._spare_name)):
             if found and found.running and found.settings == settings:
                 self._upcoming = found
@@ -282,7 +282,3 @@ class ContainerRuntime(Runtime):
             return [] if described.status else ["--device=nvidia.com/gpu=all"]
         runtimes = self._run("info", "--format", "{{.Runtimes}}").output
         return ["--runtime=nvidia"] if b"nvidia" in runtimes else []
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]

@@ -130,6 +130,7 @@ class Shell:
     def __init__(self, connect: Callable[[], Link], silence: float) -> None:
         self._connect = connect
         self.silence = silence
+        self.patience = 4 * silence  # for what should answer at once
         self._link: Link | None = None
         self._connecting = threading.Lock()
         self._closed = False
@@ -191,7 +192,7 @@ class Shell:
 
     def _after(self, mark: bytes, stream: Stream) -> bytes:
         chatter = b""
-        deadline = Deadline(4 * self.silence)
+        deadline = Deadline(self.patience)
         while mark not in chatter:
             data = stream.read()
             if data is None or deadline.passed:
@@ -203,9 +204,9 @@ class Shell:
             chatter = chatter[-4000:] + data
         return chatter.partition(mark)[2]
 
-    def ask(self, script: str, timeout: float) -> Result:
+    def ask(self, script: str, timeout: float | None = None) -> Result:
         """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
-        return self._run(script, timeout, None, keeps_shell=True)
+        return self._run(script, timeout or self.patience, None, keeps_shell=True)
 
     def run(
         self, script: str, timeout: float, on_line: Callable[[str], None] | None = None

@@ -1,12 +1,12 @@
 """This cluster's jobs in a queue, and their folder in the home that the queue's nodes share."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sshcluster import quoting
+from sshcluster.digest import digest
 from sshcluster.errors import HostError, TransientError, UnreachableError
 from sshcluster.model import ClusterSpec
 from sshcluster.probes import source
@@ -41,10 +41,6 @@ class Listing:
     failures: Mapping[str, list[str]]  # the output of those that ended at once
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-
-
 class JobQueue:
     def __init__(self, spec: ClusterSpec, shell: Shell) -> None:
         assert spec.pool is not None
@@ -53,8 +49,8 @@ class JobQueue:
         self._shell = shell
         self._timeouts = spec.timeouts
         # A job is known by its name alone, so any machine with the file can find and cancel it.
-        self._prefix = f"ray-{_digest(spec.identity)}-"
-        self._name = self._prefix + _digest(self._scheduler.directives(spec.pool))[:4]
+        self._prefix = f"ray-{digest(spec.identity, length=8)}-"
+        self._name = self._prefix + digest(*self._scheduler.directives(spec.pool), length=4)
         self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
 
     def job_script(self, python: str, head_address: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import HostError
@@ -13,7 +12,7 @@ def running_addresses(session: Session, nodes: Sequence[Node]) -> list[str]:
 
     def look(node: Node) -> None:
         session.greet(node)
-        for raylet in ownership.raylets(session.observe(node)[1]):
+        for raylet in session.raylets(node):
             node.update(address=raylet.option("--node_ip_address"))
         if node.is_head and not node.report.address:
             raise HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")

@@ -51,7 +51,7 @@ def not_entered(output: list[str]) -> HostError:
 
 def temp_dir(session: Session, node: Node) -> str:
     """Ray's, whether or not it is running."""
-    for folder in ownership.sessions(session.observe(node)[1]):
+    for folder in ownership.sessions(session.processes(node)):
         return dirname(folder)
     read_environment(session, node, setup_has_run=True)
     if node.is_head or (node.environment and "--temp-dir" in node.environment.flags):
