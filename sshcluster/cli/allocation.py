@@ -14,7 +14,7 @@ import click
 from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import default_file
-from sshcluster.cli.run import quietly, watched
+from sshcluster.cli.runner import quietly, watched
 from sshcluster.cli.streams import HostStreams
 from sshcluster.cli.tables import node_table
 from sshcluster.cluster.up import UpOptions, up

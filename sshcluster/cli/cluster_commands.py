@@ -44,7 +44,7 @@ def up(
     if restart_only and (no_restart or force_setup):
         other = "--no-restart" if no_restart else "--force-setup"
         raise click.UsageError(f"--restart-only cannot be used with {other}.")
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster import up as work
 
     how = work.UpOptions(yes, no_restart, restart_only, force_setup, all_ray, dry_run)
@@ -73,7 +73,7 @@ def down(
 ) -> Outcome:
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
     from sshcluster.cli.loading import named_workers
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster import down as work
 
     def command(session: Any) -> Outcome:
@@ -94,7 +94,7 @@ def down(
 def restart(words: tuple[str, ...], no_drain: bool, **common: Any) -> Outcome:
     """Drain, stop and rejoin these workers, and leave the others alone."""
     from sshcluster.cli.loading import named_workers
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster.restart import restart as work
 
     has_file = os.path.isfile(words[0]) or "/" in words[0] or words[0].endswith((".yaml", ".yml"))
@@ -114,7 +114,7 @@ def restart(words: tuple[str, ...], no_drain: bool, **common: Any) -> Outcome:
 def status(live: bool, **common: Any) -> Outcome:
     """Compare the file with what Ray and the hosts say, and show what is in use."""
     from sshcluster.cli.live_status import live_status
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster.status import status as work
 
     return live_status(**common) if live else on_cluster("status", work, **common)
@@ -145,7 +145,7 @@ def watch(**arguments: Any) -> Outcome:
 @flag("--dry-run", help="Say what would be removed.")
 def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
     """Remove this cluster's oldest Ray logs, down to a budget."""
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster.clean import clean as work
 
     def command(session: Any) -> Outcome:
@@ -162,7 +162,7 @@ def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
 @waiving
 def verify(**common: Any) -> Outcome:
     """Check every host, and change nothing."""
-    from sshcluster.cli.run import on_cluster
+    from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster.verify import verify as work
 
     return on_cluster("verify", work, **common)

@@ -1,6 +1,5 @@
-"""`exec`, `attach` and `logs`."""
+"""`exec` and `attach`."""
 
-import contextlib
 import os
 import subprocess
 from collections.abc import Callable, Sequence
@@ -11,13 +10,13 @@ from typing import Any
 import click
 
 from sshcluster.cli.loading import chosen_nodes, load_spec, named_nodes
-from sshcluster.cli.run import quietly
+from sshcluster.cli.runner import quietly
 from sshcluster.cli.start_stop import around
 from sshcluster.cli.streams import MOST_STREAMED, HostStreams
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.model import ClusterSpec
-from sshcluster.work import execute, logs
+from sshcluster.work import execute
 
 OnNodes = Callable[[Session, list[Node], HostStreams], dict[str, int]]
 
@@ -32,7 +31,7 @@ def _where(
     return execute.Where(run_env == "host", "tmux" if tmux else "screen" if screen else None, ports)
 
 
-def _streamed(
+def streamed(
     name: str,
     work: OnNodes,
     spec: ClusterSpec,
@@ -87,7 +86,7 @@ def run_command(
             click.echo(f"`sshcluster attach --{where.multiplexer}` shows it.", err=True)
         return codes
 
-    run = partial(_streamed, "exec", work, spec, names, streams, verbose, as_json)
+    run = partial(streamed, "exec", work, spec, names, streams, verbose, as_json)
     return around(run, spec, verbose, as_json, start, stop, yes)
 
 
@@ -123,44 +122,3 @@ def open_terminal(
     return around(
         partial(quietly, "attach", work, with_terminal, verbose), spec, verbose, False, start
     )
-
-
-def show_logs(
-    file: str | None,
-    cluster_name: str | None,
-    as_json: bool,
-    verbose: int,
-    all_nodes: bool,
-    hosts: Sequence[str],
-    patterns: Sequence[str],
-    lines: int,
-    follow: bool,
-) -> int:
-    spec = load_spec(file, cluster_name=cluster_name)
-    names = chosen_nodes(spec, all_nodes, hosts)
-
-    def work(session: Session, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
-        tail = partial(logs.tail, session, patterns=patterns, lines=lines, follow=follow)
-        return execute.run_on_each(session, nodes, tail, streams)
-
-    streams = HostStreams(names, len(names) > 1, as_json, takes_input=False)
-    return _streamed("logs", work, spec, names, streams, verbose, as_json)
-
-
-def archive_logs(
-    path: str, file: str | None, cluster_name: str | None, as_json: bool, verbose: int, **_: Any
-) -> int:
-    spec = load_spec(file, cluster_name=cluster_name)
-    with contextlib.ExitStack() as stack:
-        try:
-            archive = stack.enter_context(open(path, "xb"))
-        except OSError as error:
-            raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
-        work = partial(logs.write_archive, file=archive)
-        code = quietly("logs", work, spec, verbose, as_json, {"archive": path})
-    if code:
-        os.remove(path)
-    else:
-        note = "Tokens and what looks like a secret are blanked; look it over before you share it."
-        click.echo(f"Wrote {path}. {note}", err=True)
-    return code

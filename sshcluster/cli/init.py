@@ -10,7 +10,7 @@ import click
 from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
-from sshcluster.cli.run import watched
+from sshcluster.cli.runner import watched
 from sshcluster.cluster.discover import discover
 from sshcluster.cluster.verify import verify
 from sshcluster.config import hosts

@@ -13,7 +13,7 @@ import click
 from sshcluster.checks.subject import size
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.render import printable
-from sshcluster.cli.run import quietly
+from sshcluster.cli.runner import quietly
 from sshcluster.cli.start_stop import around
 from sshcluster.cli.streams import write_all
 from sshcluster.cli.tables import host_list

@@ -1,47 +1,58 @@
-"""A full log of each run, one file for each host."""
+"""`logs`."""
 
 import contextlib
 import os
-import shutil
-import tempfile
-import time
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-from sshcluster.events import Event, Output, Progress
-from sshcluster.model import Finding
+import click
 
-KEPT_RUNS = 100
+from sshcluster.cli.execute import streamed
+from sshcluster.cli.loading import chosen_nodes, load_spec
+from sshcluster.cli.runner import quietly
+from sshcluster.cli.streams import HostStreams
+from sshcluster.cluster.node import Node
+from sshcluster.cluster.session import Session
+from sshcluster.work import execute, logs
 
 
-class RunLog:
-    def __init__(self, command: str) -> None:
-        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        runs = os.path.join(state, "sshcluster", "logs")
-        self.folder: str | None = None
-        # A read-only or full home is no reason to refuse `down`.
-        with contextlib.suppress(OSError):
-            os.makedirs(runs, exist_ok=True)
-            self.folder = tempfile.mkdtemp(
-                prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{command}-", dir=runs
-            )
-            for old in sorted(os.listdir(runs))[:-KEPT_RUNS]:
-                shutil.rmtree(os.path.join(runs, old))
+def show_logs(
+    file: str | None,
+    cluster_name: str | None,
+    as_json: bool,
+    verbose: int,
+    all_nodes: bool,
+    hosts: Sequence[str],
+    patterns: Sequence[str],
+    lines: int,
+    follow: bool,
+) -> int:
+    spec = load_spec(file, cluster_name=cluster_name)
+    names = chosen_nodes(spec, all_nodes, hosts)
 
-    def write(self, event: Event) -> None:
-        if self.folder:
-            kind = "== " if isinstance(event, Progress) else ""
-            # Opened for each line, so that hundreds of hosts do not hold hundreds of files.
-            path = os.path.join(self.folder, f"{event.host}.log")
-            with (
-                contextlib.suppress(OSError),
-                open(path, "a", encoding="utf-8", errors="replace") as file,
-            ):
-                file.write(f"{time.strftime('%H:%M:%S')} {kind}{event.text}\n")
+    def work(session: Session, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
+        tail = partial(logs.tail, session, patterns=patterns, lines=lines, follow=follow)
+        return execute.run_on_each(session, nodes, tail, streams)
 
-    def write_findings(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            text = "\n".join(
-                [f"{finding.severity}: {finding.message}", *finding.output, f"fix: {finding.fix}"]
-            )
-            for host in finding.hosts:
-                self.write(Output(host, text))
+    streams = HostStreams(names, len(names) > 1, as_json, takes_input=False)
+    return streamed("logs", work, spec, names, streams, verbose, as_json)
+
+
+def archive_logs(
+    path: str, file: str | None, cluster_name: str | None, as_json: bool, verbose: int, **_: Any
+) -> int:
+    spec = load_spec(file, cluster_name=cluster_name)
+    with contextlib.ExitStack() as stack:
+        try:
+            archive = stack.enter_context(open(path, "xb"))
+        except OSError as error:
+            raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
+        work = partial(logs.write_archive, file=archive)
+        code = quietly("logs", work, spec, verbose, as_json, {"archive": path})
+    if code:
+        os.remove(path)
+    else:
+        note = "Tokens and what looks like a secret are blanked; look it over before you share it."
+        click.echo(f"Wrote {path}. {note}", err=True)
+    return code

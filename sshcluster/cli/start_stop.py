@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 
 from sshcluster.cli import render
-from sshcluster.cli.run import Command, watched
+from sshcluster.cli.runner import Command, watched
 from sshcluster.cluster.down import DownOptions, down
 from sshcluster.cluster.up import UpOptions, up
 from sshcluster.model import ClusterSpec, Outcome, Report, State

@@ -15,7 +15,7 @@ import click
 from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import find_file
-from sshcluster.cli.logs import RunLog
+from sshcluster.cli.run_log import RunLog
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.watch import Surroundings, Watcher
 from sshcluster.config.cluster_file import Overrides, load

@@ -192,7 +192,7 @@ def jobs(**arguments: Any) -> int:
 )
 def dashboard(**arguments: Any) -> int:
     """Keep a tunnel to Ray's dashboard open, until Ctrl-C."""
-    from sshcluster.cli.access import keep_dashboard_open
+    from sshcluster.cli.dashboard import keep_dashboard_open
 
     return keep_dashboard_open(**arguments)
 
@@ -223,15 +223,15 @@ def dashboard(**arguments: Any) -> int:
 )
 def logs(archive: str | None, **arguments: Any) -> int:
     """Show a node's Ray logs, or archive those of all."""
-    from sshcluster.cli import execute
+    from sshcluster.cli.logs import archive_logs, show_logs
 
     if archive and any(arguments[name] for name in ("hosts", "patterns", "follow")):
         raise click.UsageError("--archive takes the logs of every node, as they are now.")
-    return execute.archive_logs(archive, **arguments) if archive else execute.show_logs(**arguments)
+    return archive_logs(archive, **arguments) if archive else show_logs(**arguments)
 
 
 def _copy(name: str, words: tuple[str, ...], **rest: Any) -> int:
-    from sshcluster.cli.access import copy_files
+    from sshcluster.cli.files import copy_files
 
     file, paths = _split(words, 2 * (len(words) > 1), "Give both SOURCE and TARGET, or neither.")
     return copy_files(name, file, paths, **rest)
@@ -260,7 +260,7 @@ def rsync_down(**arguments: Any) -> int:
 @cluster_file
 def get_head_ip(**arguments: Any) -> int:
     """Print the address of the running head."""
-    from sshcluster.cli.access import show_addresses
+    from sshcluster.cli.addresses import show_addresses
 
     return show_addresses("get-head-ip", **arguments)
 
@@ -269,6 +269,6 @@ def get_head_ip(**arguments: Any) -> int:
 @cluster_file
 def get_worker_ips(**arguments: Any) -> int:
     """Print the address of each running worker."""
-    from sshcluster.cli.access import show_addresses
+    from sshcluster.cli.addresses import show_addresses
 
     return show_addresses("get-worker-ips", **arguments)

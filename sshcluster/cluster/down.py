@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from sshcluster.cluster import intent, roster, supply
+from sshcluster.cluster import intent, roster
 from sshcluster.cluster.drain import drain
 from sshcluster.cluster.intent import Intent
-from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
+from sshcluster.cluster.pool import supply
+from sshcluster.cluster.rehearse import learn_port
+from sshcluster.cluster.running_jobs import confirm_losing_jobs
 from sshcluster.cluster.session import Session
-from sshcluster.cluster.status import learn_port
 from sshcluster.cluster.stop import plan_stop, shut_down
 from sshcluster.model import Outcome
 

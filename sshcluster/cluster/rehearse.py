@@ -1,5 +1,6 @@
 """Runs the start command with a probe in Ray's place, to see what Ray would see."""
 
+import contextlib
 from dataclasses import replace
 
 from sshcluster.checks import environment
@@ -30,7 +31,7 @@ def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[
     if command := rehearsal(node.spec.start, probe_command()):
         node.environment, result = _probe(session, node, shell, command)
         if node.environment:
-            _learn_port(session, node, node.environment)
+            _take_port(session, node, node.environment)
             return [] if node.environment.is_rays else [environment.not_rehearsed(node.name)]
         failed = result.status or environment.lacks_ray(result.lines)
         if failed and not builds_own_environment(node.spec.start):
@@ -45,7 +46,25 @@ def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[
     return findings
 
 
-def _learn_port(session: Session, node: Node, found: Environment) -> None:
+def learn_port(session: Session) -> None:
+    """A port that a variable sets is needed to know a Ray that we did not start."""
+    if session.ray_port is None and session.head.facts:
+        with contextlib.suppress(HostError):
+            read_environment(session, session.head, setup_has_run=True)
+        if session.ray_port is None:
+            message = "the variable in --port cannot be read, so a Ray started by hand is not seen"
+            session.note(
+                Finding(
+                    "head-port",
+                    "warning",
+                    (session.head.name,),
+                    message,
+                    "`sshcluster verify` says why.",
+                )
+            )
+
+
+def _take_port(session: Session, node: Node, found: Environment) -> None:
     if node.is_head and session.ray_port is None:
         port = found.flags.get("--port", str(DEFAULT_PORT))
         if not port.isdecimal() or not int(port):

@@ -10,9 +10,9 @@ from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.preflight import preflight
 from sshcluster.cluster.provision import Provisioning, provision
+from sshcluster.cluster.rehearse import learn_port
 from sshcluster.cluster.session import Session, sound
 from sshcluster.cluster.start import start_workers
-from sshcluster.cluster.status import learn_port
 from sshcluster.cluster.stop import retire
 from sshcluster.cluster.tokens import share_token
 from sshcluster.errors import AbortError

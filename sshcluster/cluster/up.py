@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 
 from sshcluster import quoting
-from sshcluster.cluster import fill, intent, roster
+from sshcluster.cluster import intent, roster
 from sshcluster.cluster.converge import converge
 from sshcluster.cluster.intent import Intent
-from sshcluster.cluster.jobs import confirm_losing_jobs
 from sshcluster.cluster.join import find_healthy
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
+from sshcluster.cluster.pool import fill
 from sshcluster.cluster.preflight import preflight
 from sshcluster.cluster.provision import Provisioning, check_sources, provision
+from sshcluster.cluster.rehearse import learn_port
+from sshcluster.cluster.running_jobs import confirm_losing_jobs
 from sshcluster.cluster.session import ONCE, Session, sound
-from sshcluster.cluster.status import describe_cluster, learn_port, outcome
 from sshcluster.cluster.stop import plan_stop, retire, stop_ray
+from sshcluster.cluster.summary import describe_cluster, outcome
 from sshcluster.cluster.tokens import share_token
 from sshcluster.config import commands
 from sshcluster.errors import AbortError

@@ -1,7 +1,7 @@
 """`verify`: pre-flight alone."""
 
 from sshcluster.checks import auth
-from sshcluster.cluster.fill import check_queue
+from sshcluster.cluster.pool.fill import check_queue
 from sshcluster.cluster.preflight import preflight
 from sshcluster.cluster.provision import check_sources
 from sshcluster.cluster.session import ONCE, Session

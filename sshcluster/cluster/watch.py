@@ -17,7 +17,7 @@ from sshcluster.cluster.budget import RestartBudget
 from sshcluster.cluster.clean import tidy
 from sshcluster.cluster.health import Health
 from sshcluster.cluster.node import Node
-from sshcluster.cluster.pool_watch import PoolWatch
+from sshcluster.cluster.pool.watch import PoolWatch
 from sshcluster.cluster.restart import repair
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.up import UpOptions, up

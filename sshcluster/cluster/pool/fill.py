@@ -10,13 +10,13 @@ from sshcluster import quoting
 from sshcluster.cluster import intent, launch
 from sshcluster.cluster.join import find_healthy
 from sshcluster.cluster.node import Node
+from sshcluster.cluster.pool.supply import POOL, Supply
 from sshcluster.cluster.provision import Provisioning, provision
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.restart import check_beside_head, take_hold
 from sshcluster.cluster.session import ONCE, Session, sound
 from sshcluster.cluster.start import start_workers
-from sshcluster.cluster.status import joined_workers
-from sshcluster.cluster.supply import POOL, Supply
+from sshcluster.cluster.summary import joined_workers
 from sshcluster.cluster.tokens import place_token, running_token
 from sshcluster.config import commands
 from sshcluster.config.shared_host import in_slot

@@ -6,8 +6,8 @@ from typing import Any
 
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
-from sshcluster.cli.logs import RunLog
 from sshcluster.cli.progress import Display
+from sshcluster.cli.run_log import RunLog
 from sshcluster.cluster.session import Connect, Session
 from sshcluster.events import Event, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report

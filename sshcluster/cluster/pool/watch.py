@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from sshcluster.cluster.budget import RestartBudget
-from sshcluster.cluster.fill import Orders, Tell, tend
 from sshcluster.cluster.health import Health
+from sshcluster.cluster.pool.fill import Orders, Tell, tend
+from sshcluster.cluster.pool.supply import POOL, Supply
 from sshcluster.cluster.session import Session
-from sshcluster.cluster.supply import POOL, Supply
 from sshcluster.errors import HostError
 from sshcluster.model import Outcome, Report
 from sshcluster.schedulers.plan import plan_pool

@@ -1,0 +1,49 @@
+"""`rsync-up` and `rsync-down`."""
+
+import os
+from collections.abc import Sequence
+
+import click
+
+from sshcluster.cli import render
+from sshcluster.cli.loading import chosen_nodes, load_spec
+from sshcluster.cli.runner import watched
+from sshcluster.cluster.provision import check_sources
+from sshcluster.cluster.session import Session
+from sshcluster.errors import ConfigError
+from sshcluster.model import Mount, Outcome
+from sshcluster.work import files
+
+
+def copy_files(
+    name: str,
+    file: str | None,
+    paths: Sequence[str],
+    cluster_name: str | None,
+    as_json: bool,
+    verbose: int,
+    all_nodes: bool,
+    hosts: Sequence[str],
+) -> int:
+    spec, is_upload = load_spec(file, cluster_name=cluster_name), name == "rsync-up"
+    names, pair = chosen_nodes(spec, all_nodes, hosts), Mount(*paths) if paths else None
+    if not all(paths) or not (pair or spec.mounts):
+        raise click.UsageError("Give SOURCE and TARGET.")
+    if not is_upload and not pair and len(names) > 1:
+        raise click.UsageError("The file_mounts can come back from one host only.")
+    if is_upload and pair and not os.path.exists(pair.source):
+        raise click.UsageError(f"{pair.source} is not on this machine.")
+    if is_upload and not pair and (missing := list(check_sources(spec))):
+        raise ConfigError(missing)
+
+    def work(session: Session) -> Outcome:
+        nodes = session.only(names)
+        if is_upload:
+            files.upload(session, nodes, pair)
+        else:
+            files.download(session, nodes, pair, by_host=all_nodes or len(nodes) > 1)
+        return Outcome.FAILED if any(node.failed for node in nodes) else Outcome.OK
+
+    report, _ = watched(name, work, spec, verbose)
+    render.show_outcome(report, as_json)
+    return report.outcome

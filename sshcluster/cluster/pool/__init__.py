@@ -1,0 +1,1 @@
+"""Workers that come from a scheduler's queue."""
