@@ -2,22 +2,14 @@
 
 import contextlib
 import getpass
+import os
 import sys
 import termios
 import threading
-import time
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
-
-from sshcluster.cli.tables import MANY_HOSTS, host_list
+from sshcluster.cli.tables import MANY_HOSTS
 from sshcluster.events import Event, Progress
-
-_SPINNER = "|/-\\"
-_AT_REST = {"joined": "green", "ready": "green", "stopped": "green", "failed": "red"}
 
 
 class Display:
@@ -27,13 +19,13 @@ class Display:
         self._verbose = verbose
         self._doing = dict.fromkeys(hosts, "waiting")
         self._width = max(map(len, hosts))
-        self._began = time.monotonic()
         self._printing = threading.RLock()
-        self._console = Console(stderr=True)
-        self._live: Live | None = None
-        self._is_live = sys.stderr.isatty() and not (
-            self._console.is_dumb_terminal or verbose or quiet
-        )
+        self._live = None
+        is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
+        if sys.stderr.isatty() and not (is_dumb or verbose or quiet):
+            from sshcluster.cli.live_progress import LiveProgress
+
+            self._live = LiveProgress(self._doing)
         self.can_ask = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
         self._terminal_mode = termios.tcgetattr(sys.stdin) if self.can_ask else None
 
@@ -42,8 +34,9 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_live = False
-        self._pause()
+        live, self._live = self._live, None
+        if live:
+            live.pause()
         # Ctrl-C may have come while another thread had turned the echo off for a password.
         if self._terminal_mode:
             with contextlib.suppress(termios.error):
@@ -58,7 +51,7 @@ class Display:
                 len(self._doing) <= MANY_HOSTS or self._verbose or event.text not in self._told
             )
             self._told.add(event.text)
-        if not self._is_live and ((is_progress and not self._quiet) or self._verbose):
+        if not self._live and ((is_progress and not self._quiet) or self._verbose):
             # A reader that has gone away must not cut a change short.
             with self._printing, contextlib.suppress(OSError):
                 for line in event.text.splitlines():
@@ -80,41 +73,11 @@ class Display:
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
         with self._printing:
-            self._pause()
+            if self._live:
+                self._live.pause()
             yield
             self._resume()
 
     def _resume(self) -> None:
-        if self._is_live:
-            self._live = Live(
-                console=self._console,
-                get_renderable=self._table,
-                transient=True,
-                refresh_per_second=8,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._live.start()
-
-    def _pause(self) -> None:
         if self._live:
-            self._live.stop()
-            self._live = None
-
-    def _table(self) -> Table:
-        doing = list(self._doing.items())
-        if len(doing) > self._console.height - 3:
-            alike: dict[str, list[str]] = {}
-            for host, text in doing:
-                alike.setdefault(text, []).append(host)
-            doing = [(host_list(hosts, 3), text) for text, hosts in alike.items()]
-        elapsed = time.monotonic() - self._began
-        table = Table.grid(padding=(0, 2))
-        table.caption, table.caption_justify = f"{elapsed:.0f} s", "left"
-        for host, text in doing:
-            colour = _AT_REST.get(text.partition(":")[0])
-            mark = " " if colour else _SPINNER[int(elapsed * 8) % len(_SPINNER)]
-            table.add_row(
-                Text(f"{mark} {host}"), Text(text, colour or "", no_wrap=True, overflow="ellipsis")
-            )
-        return table
+            self._live.resume()

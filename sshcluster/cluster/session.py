@@ -307,14 +307,14 @@ class Session:
     def prover(self) -> Prover:
         with self._prover_lock:
             if self._prover is None or self._prover.ended:
-                raylet, shell = self._working_raylet(), self.head.runtime.current()
+                raylet, shell = self.working_raylet(), self.head.runtime.current()
                 if not (shell and raylet):
                     message = "Ray on the head is not running, or is frozen"
                     raise NoAnswerError("ray", message, "`sshcluster up` restarts the cluster.")
                 self._prover = Prover(shell, raylet, self.spec.timeouts.join, self._is_ray_gone)
             return self._prover
 
-    def _working_raylet(self) -> Process | None:
+    def working_raylet(self) -> Process | None:
         """The head's, if its GCS runs too."""
         running = [process for process in self.processes(self.head) if not process.frozen]
         has_gcs = any(process.name == "gcs_server" for process in running)
@@ -322,7 +322,7 @@ class Session:
 
     def _is_ray_gone(self) -> bool:
         with contextlib.suppress(HostError):
-            return self._working_raylet() is None
+            return self.working_raylet() is None
         return False
 
     def drop_prover(self) -> None:

@@ -1,8 +1,10 @@
 """`up`: connect, set up, check, stop, start, prove."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 
 from sshcluster import quoting
+from sshcluster.checks.head_address import is_own
 from sshcluster.cluster import intent, roster
 from sshcluster.cluster.converge import converge
 from sshcluster.cluster.intent import Intent
@@ -19,7 +21,7 @@ from sshcluster.cluster.stop import plan_stop, retire, stop_ray
 from sshcluster.cluster.summary import describe_cluster, outcome
 from sshcluster.cluster.tokens import share_token
 from sshcluster.config import commands
-from sshcluster.errors import AbortError
+from sshcluster.errors import AbortError, HostError
 from sshcluster.model import Finding, Outcome
 
 
@@ -35,7 +37,6 @@ class UpOptions:
 
 
 def up(session: Session, options: UpOptions) -> Outcome:
-    head = session.head
     for finding in (missing := list(check_sources(session.spec))):
         session.note(finding)
     if missing:
@@ -46,22 +47,17 @@ def up(session: Session, options: UpOptions) -> Outcome:
         session.on_head("lock", lock.hold)
     if options.unattended:
         wanted = _respect_intent(session, wanted)
-    if options.no_restart or (session.spec.no_restart and not options.restart_only):
-        learn_port(session)
-        if find_healthy(session, [head]):
-            session.head_address = head.report.address
-            find_healthy(session, wanted[1:])
-        _require_enough(session, wanted)
-    head_stays = head.is_joined
-    if not (options.yes or head_stays):
-        confirm_losing_jobs(session, "Restart the cluster", options.dry_run)
-    setup = Provisioning(options.restart_only, options.force_setup, head_stays)
-    if not options.dry_run:
-        provision(session, wanted, setup)
-        _require_enough(session, wanted)
-    preflight(session, sound(wanted), setup_has_run=not options.dry_run)
+    may_keep = options.no_restart or (session.spec.no_restart and not options.restart_only)
+    head_stays = may_keep and _seems_healthy(session)
     _require_enough(session, wanted)
-    fill.check_queue(session, None if options.dry_run else setup)
+    _prepare(session, wanted, options, head_stays)
+    if head_stays and find_healthy(session, [session.head]):
+        find_healthy(session, sound(wanted[1:]))
+    elif head_stays:
+        _require_enough(session, wanted)
+        head_stays, session.head_address = False, None
+        _prepare(session, sound(wanted), replace(options, force_setup=False), head_stays)
+    _require_enough(session, wanted)
     if options.dry_run:
         return _plan(session, wanted, options)
     share_token(session, sound(wanted))
@@ -87,6 +83,34 @@ def _connect(session: Session) -> list[Node]:
         wanted = session.connect(session.nodes)[:count]
     _require_enough(session, wanted)
     return wanted
+
+
+def _seems_healthy(session: Session) -> bool:
+    """The head's proof follows pre-flight, so that our driver can load meanwhile."""
+    head = session.head
+    learn_port(session)
+    raylet = session.on_head("status", session.working_raylet)
+    address = raylet and raylet.option("--node_ip_address")
+    assert head.facts is not None
+    # Pre-flight would hold an address that the head has lost against the workers.
+    if not (address and (is_own(address, head.facts) or find_healthy(session, [head]))):
+        return False
+    session.head_address = address
+    with contextlib.suppress(HostError):  # the proof will meet it again
+        session.prover()
+    return True
+
+
+def _prepare(session: Session, wanted: list[Node], options: UpOptions, head_stays: bool) -> None:
+    if not (options.yes or head_stays):
+        confirm_losing_jobs(session, "Restart the cluster", options.dry_run)
+    setup = Provisioning(options.restart_only, options.force_setup, head_stays)
+    if not options.dry_run:
+        provision(session, wanted, setup)
+        _require_enough(session, wanted)
+    preflight(session, sound(wanted), setup_has_run=not options.dry_run)
+    _require_enough(session, wanted)
+    fill.check_queue(session, None if options.dry_run else setup)
 
 
 def _require_enough(session: Session, wanted: list[Node]) -> None:
