@@ -22,6 +22,13 @@ tasks = [worker.work.remote(sys.argv[1] == "busy") for worker in workers]
 while True:
     pass
 """
+CONNECT = """
+import signal, socket
+held = [socket.socket(socket.AF_UNIX) for _ in range(900)]
+for each in held:
+    each.connect("/tmp/ray/session_latest/sockets/raylet")
+signal.pause()
+"""
 
 
 def test_status_names_a_driver_bottleneck_and_is_quiet_about_real_work(lab):
@@ -51,8 +58,10 @@ def test_status_names_a_driver_bottleneck_and_is_quiet_about_real_work(lab):
     assert usage["cpus_used"] > 0.5
 
     [raylet] = worker.pids("raylet")
-    count = len(worker.sh(f"ls /proc/{raylet}/fd").split())
-    worker.sh(f"prlimit --pid {raylet} --nofile={count + 6}:")
+    # So many that the few files which come and go with its workers make no difference.
+    worker.start(["python3", "-c", CONNECT])
+    poll(lambda: len(worker.sh(f"ls /proc/{raylet}/fd").split()) > 900, "the connections")
+    worker.sh(f"prlimit --pid {raylet} --nofile=1080:")
     terminal = Terminal(lab)
     terminal.run("sshcluster status --watch")
     terminal.wait_for(r"w1: the raylet is at \d\d% of its open files")

@@ -10,7 +10,7 @@ from tests.lab.plant import limit
 
 
 def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
-    cluster = Cluster(lab, workers=5)
+    cluster = Cluster(lab, workers=5, ray=NEW_RAY)
     cluster.install(lab["w1"], OLD_RAY)
     cluster.install(lab["w2"], OLD_RAY)
     lab["head"].firewall(f"ip saddr {lab['w3'].address} tcp dport 6379 reject with tcp reset")

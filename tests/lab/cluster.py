@@ -124,14 +124,19 @@ class Cluster:
         self.head = self.hosts[0]
         for host in self.hosts if ray else ():
             self.install(host, ray)
+        # One process fewer to start, where Ray knows the flag; the other tests keep it.
+        lean = " --include-log-monitor=false" * (ray == BARE_RAY)
         self.config = {
             "cluster_name": "test",
             "provider": {"type": "local", "head_ip": "head", "worker_ips": self.names[1:]},
             "auth": {"ssh_user": user},
-            "head_start_ray_commands": [f"{ACTIVATE} && ray stop", f"{ACTIVATE} && {HEAD_START}"],
+            "head_start_ray_commands": [
+                f"{ACTIVATE} && ray stop",
+                f"{ACTIVATE} && {HEAD_START}{lean}",
+            ],
             "worker_start_ray_commands": [
                 f"{ACTIVATE} && ray stop",
-                f"{ACTIVATE} && {WORKER_START}",
+                f"{ACTIVATE} && {WORKER_START}{lean}",
             ],
             **keys,
         }
