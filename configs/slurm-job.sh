@@ -4,7 +4,6 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
-#SBATCH --signal=USR1@120
 
 # shellcheck source=/dev/null
 source ~/env/bin/activate

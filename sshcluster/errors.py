@@ -38,6 +38,10 @@ class LinkLostError(TransientError):
         )
 
 
+def not_running() -> HostError:
+    return HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
+
+
 class ConfigError(Exception):
     """The cluster file cannot be used; carries everything that is wrong with it."""
 

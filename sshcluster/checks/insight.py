@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sshcluster.checks.subject import size
+from sshcluster.amounts import size
 from sshcluster.model import Finding, NodeReport, Usage
 
 MOSTLY = 0.75

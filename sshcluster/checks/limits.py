@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sshcluster.checks.subject import Subject, size
+from sshcluster.amounts import size
+from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
 
 STORE = "--object-store-memory"

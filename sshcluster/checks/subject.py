@@ -55,9 +55,3 @@ class Subject:
 
 def is_true(text: str) -> bool:
     return text.lower() in ("1", "true", "t", "yes", "y", "on")
-
-
-def size(count: float) -> str:
-    if 0 < count < 1e6:
-        return f"{max(1, count / 1e3):.0f} kB"
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

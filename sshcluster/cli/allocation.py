@@ -65,7 +65,14 @@ def run_in_allocation(
         for number in in_allocation.ENDINGS:
             signal.signal(number, lambda number, _: signals.put(number))
         in_allocation.keep_watch(spec, agents, notify)
-        return _run_command(spec, agents, argv, report.address, signals, verbose)
+        code = _run_command(spec, agents, argv, report.address, signals, verbose)
+        if code - 128 in in_allocation.WARNINGS:
+            message = (
+                f"the scheduler's warning, {signal.Signals(code - 128).name}, ended the command"
+            )
+            fix = "Handle that signal in the command, or do not ask for it (--signal, -notify)."
+            render.show_findings([Finding("signal", "error", (), message, fix)])
+        return code
     finally:
         is_over = True
         if unseen := tuple(agents.finish()):
@@ -94,4 +101,6 @@ def _run_command(
 def _for_run(finding: Finding) -> Finding:
     """There may be no file to put a flag in, and nothing ran before."""
     fix = re.sub(r"^Pass (--[^,.]*)", r"Pass --start-flags='\1'", finding.fix).replace("`up`", "it")
+    if finding.check == "ray-missing" and finding.output:
+        fix = "Activate Ray's environment in the batch script, ahead of `sshcluster run`."
     return replace(finding, fix=fix, message=finding.message.replace("stopped", "run"))

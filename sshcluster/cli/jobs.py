@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from sshcluster.checks.subject import size
+from sshcluster.amounts import counted, size
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.render import printable
 from sshcluster.cli.runner import quietly
@@ -54,7 +54,10 @@ def submit_job(
 
     def work(session: Session) -> int:
         job = session.on_head("ship", lambda: jobs.ship(session, project), ONCE)
-        _tell(f"Shipped {len(project.files)} files ({size(project.size)}) from {project.folder}.")
+        _tell(
+            f"Shipped {counted(len(project.files), 'file')} ({size(project.size)}) "
+            f"from {project.folder}."
+        )
         if apart := jobs.hosts_without_its_folder(session, job):
             _tell(
                 f"No shared home on {host_list(apart, 3)}: Tune's and Train's checkpoints "
@@ -109,26 +112,37 @@ def manage_jobs(
         if stop:
             stopped = session.on_head("stop", partial(jobs.stop, session, resolved(stop)), ONCE)
             fields["job"] = asdict(stopped)
-            _tell(f"Job {stopped.id} is {stopped.status.lower()}.")
+            _tell(f"Job {stopped.id} has {stopped.status.lower()}.")
         code = _follow(session, resolved(follow), as_json, fields) if follow else 0
         if fetch:
             _fetch(session, resolved(fetch), to, fields)
         if not (stop or follow or fetch):
-            listed = session.on_head("jobs", lambda: jobs.every(session), ONCE)
-            fields["submitted"] = [asdict(job) for job in listed]
-            if not as_json:
-                click.echo(_table(listed))
+            _list(session, as_json, fields)
         return code
 
     spec = load_spec(file, cluster_name=cluster_name)
     return quietly("jobs", work, spec, verbose, as_json, fields)
 
 
+def _list(session: Session, as_json: bool, fields: Fields) -> None:
+    """Ray forgets its jobs when it stops, but their folders stay."""
+    kept, listed = session.on_head("jobs", lambda: jobs.kept(session), ONCE), list[jobs.Job]()
+    try:
+        listed = session.on_head("jobs", lambda: jobs.every(session), ONCE)
+        fields["submitted"] = [asdict(job) for job in listed]
+        if not as_json:
+            click.echo(_table(listed))
+    finally:
+        if earlier := [name for name in kept if name not in {job.id for job in listed}][:10]:
+            _tell(printable(f"Earlier jobs that --fetch can still bring: {', '.join(earlier)}"))
+
+
 def _follow(session: Session, job: str, as_json: bool, fields: Fields) -> int:
     try:
         ended = jobs.follow(session, job, partial(write_all, as_json))
     except BaseException:
-        _tell(f"A job does not end with this command: `sshcluster jobs --follow {job}`, or --stop.")
+        if not {"job", "not-running"} & {each.check for each in session.findings}:
+            _tell(f"The job goes on without us: `sshcluster jobs --follow {job}`, or --stop.")
         raise
     fields["job"] = asdict(ended)
     # Where the script ran, its own output has said why it failed.

@@ -9,7 +9,8 @@ import click
 from sshcluster.cli.tables import host_list
 from sshcluster.config import hosts
 from sshcluster.config.cluster_file import Overrides, load
-from sshcluster.model import ClusterSpec
+from sshcluster.errors import ConfigError
+from sshcluster.model import ClusterSpec, Finding
 
 _DEFAULT_FILE = "cluster.yaml"
 
@@ -28,7 +29,15 @@ def find_file(file: str | None) -> str:
 
 
 def load_spec(file: str | None, **overrides: Any) -> ClusterSpec:
-    return load(find_file(file), Overrides(**overrides))
+    try:
+        return load(find_file(file), Overrides(**overrides))
+    except ConfigError as error:
+        if not file or file.endswith((".yaml", ".yml")) or not default_file():
+            raise
+        message = f"{file!r} was taken as FILE, in place of {default_file()}"
+        fix = "If it was meant as a host, a job or a path, --help shows where that goes."
+        hint = Finding("usage", "error", (), message, fix)
+        raise ConfigError([*error.findings, hint]) from error
 
 
 def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
@@ -43,7 +52,10 @@ def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
             meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
             if not meant and name != spec.head_name:
                 known = host_list([node.name for node in spec.nodes])
-                raise click.UsageError(f"{name!r} is not a host in the file (those are: {known}).")
+                queue = " The workers from the queue cannot be named." * bool(spec.pool)
+                raise click.UsageError(
+                    f"{name!r} is not a host in the file (those are: {known}).{queue}"
+                )
             found += meant or [spec.head.name]
     return tuple(dict.fromkeys(found))
 
@@ -59,6 +71,8 @@ def chosen_nodes(spec: ClusterSpec, all_nodes: bool, entries: Iterable[str]) -> 
     """What --all-nodes and --hosts mean; with neither, the head."""
     if all_nodes and entries:
         raise click.UsageError("Choose one of --all-nodes and --hosts.")
+    if all_nodes and spec.pool:
+        click.echo("warning: --all-nodes leaves out the workers from the queue.", err=True)
     if all_nodes:
         return tuple(node.name for node in spec.nodes)
     return named_nodes(spec, entries) or (spec.head.name,)

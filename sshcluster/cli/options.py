@@ -13,7 +13,13 @@ class WithArguments(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:cut])
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.UsageError as error:
+            if "--" in args or isinstance(error, click.BadParameter):
+                raise
+            hint = "What is meant for your own command goes after `--`."
+            raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from error
         ctx.params["arguments"] = tuple(args[cut + 1 :])
         return rest
 

@@ -61,7 +61,7 @@ def quietly(
     def command(session: Session) -> Outcome:
         nonlocal code
         code = work(session) or 0
-        failed = any(each.severity == "error" for each in session.report(Outcome.OK).findings)
+        failed = any(each.severity == "error" for each in session.findings)
         return Outcome.FAILED if code or failed else Outcome.OK
 
     report, logs = watched(name, command, replace(spec, warnings=()), verbose, True, connect)

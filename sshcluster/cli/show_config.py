@@ -47,6 +47,8 @@ def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
     shown = asdict(pool) | {"submit_host": desk or "the head"}
     del shown["template"]
     shown["directives"] = list(pool.directives)
+    starts = commands.start_commands(pool.template, {})
+    shown["start"] = [quoting.without_tokens(command) for command in starts]
     return shown
 
 

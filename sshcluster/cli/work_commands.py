@@ -114,7 +114,7 @@ def attach(**arguments: Any) -> int:
 @commands.command(
     cls=WithArguments, epilog="Example: sshcluster submit lab.yaml sweep.py --fetch -- --epochs 3"
 )
-@_words("[FILE] SCRIPT [-- ARGS]")
+@_words("[FILE] SCRIPT [-- ARGS]", required=False)
 @click.option(
     "--working-dir",
     metavar="DIR",
@@ -138,6 +138,8 @@ def submit(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> i
     """Ship a script's project, run it as a Ray job, and exit with its code."""
     from sshcluster.cli.jobs import submit_job
 
+    if not words:
+        raise click.UsageError("Name the SCRIPT to run.")
     has_file = len(words) > 1 and not words[0].endswith(".py")
     script, *more = words[has_file:]
     return submit_job(words[0] if has_file else None, script, [*more, *arguments], **rest)

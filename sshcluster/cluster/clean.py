@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from posixpath import dirname
 
-from sshcluster.checks.subject import size
+from sshcluster.amounts import counted, size
 from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.rehearse import read_environment
@@ -28,7 +28,8 @@ class Tidied:
     left: int
 
     def describe(self, verb: str) -> str:
-        return f"{verb} {self.files} log files ({size(self.freed)}), leaving {size(self.left)}"
+        files = counted(self.files, "log file")
+        return f"{verb} {files} ({size(self.freed)}), leaving {size(self.left)}"
 
 
 def clean(session: Session, budget: int, dry_run: bool) -> Outcome:

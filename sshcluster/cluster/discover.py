@@ -27,8 +27,8 @@ def discover(session: Session, activations: dict[str, str]) -> Outcome:
                 found[node.name].setdefault((ray, python), _activation(how, folder))
         if not found[node.name]:
             fix = (
-                "Install it there: python3 -m venv ~/ray-env && ~/ray-env/bin/pip install "
-                "'ray[default]'"
+                "Write USER@HOST if another user has it, or install it there: "
+                "python3 -m venv ~/ray-env && ~/ray-env/bin/pip install 'ray[default]'"
             )
             raise HostError("ray-missing", "no environment with Ray was found", fix)
 

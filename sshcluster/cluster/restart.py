@@ -15,7 +15,7 @@ from sshcluster.cluster.session import Session, sound
 from sshcluster.cluster.start import start_workers
 from sshcluster.cluster.stop import retire
 from sshcluster.cluster.tokens import share_token
-from sshcluster.errors import AbortError
+from sshcluster.errors import AbortError, not_running
 from sshcluster.model import Outcome
 
 
@@ -55,10 +55,18 @@ def take_hold(
         raise AbortError
     lock = ClusterLock(session, command)
     session.on_head("lock", lock.hold)
+    if command == "watch" and session.on_head("lock", lambda: intent.read(session, head)).down:
+        raise AbortError
     learn_port(session)
-    session.on_head("status", lambda: prove(session, head, settled=True))
+    session.on_head("status", lambda: _prove_head(session))
     session.head_address = head.report.address
     return reached[1:], lock
+
+
+def _prove_head(session: Session) -> None:
+    if not session.raylets(session.head):
+        raise not_running()
+    prove(session, session.head, settled=True)
 
 
 def check_beside_head(session: Session, workers: Sequence[Node]) -> None:

@@ -106,9 +106,7 @@ class Session:
 
     def report(self, outcome: Outcome) -> Report:
         nodes = tuple(node.report for node in self.nodes)
-        return Report(
-            outcome, self.spec.name, self.ray_port, nodes, self._in_order(), **self._details
-        )
+        return Report(outcome, self.spec.name, self.ray_port, nodes, self.findings, **self._details)
 
     def start_afresh(self) -> None:
         """Forget what was seen, and keep the connections."""
@@ -142,7 +140,8 @@ class Session:
         self.nodes = [node for node in self.listed if node.name in hosts]
         return self.nodes
 
-    def _in_order(self) -> tuple[Finding, ...]:
+    @property
+    def findings(self) -> tuple[Finding, ...]:
         """Threads finish in any order; the report follows the file's."""
         rank = {node.name: index for index, node in enumerate(self.nodes)}
         by_host = sorted(self._findings, key=lambda f: rank.get("".join(f.hosts[:1]), len(rank)))

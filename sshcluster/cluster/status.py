@@ -10,7 +10,7 @@ from sshcluster.cluster.session import ONCE, Session
 from sshcluster.cluster.summary import REPAIR, describe_cluster, joined_workers, outcome
 from sshcluster.cluster.usage import measure_usage, start_sampling
 from sshcluster.errors import HostError, TransientError
-from sshcluster.model import Outcome, State
+from sshcluster.model import Finding, Outcome, State
 from sshcluster.probes.prover import Driver, NoAnswerError, RayNode
 
 
@@ -72,6 +72,11 @@ def status(session: Session) -> Outcome:
                 or "Ray gives no reason"
             )
     measure_usage(session, samples, listing, drivers)
+    pending = tuple(node.name for node in session.workers if node.report.state is State.PENDING)
+    if session.spec.pool and session.head.is_joined and outcome(session) is Outcome.FAILED:
+        message = f"fewer workers have joined than the {session.spec.min_workers} needed"
+        fix = "Pending jobs join by themselves; `sshcluster watch` submits those that are missing."
+        session.note(Finding("queue", "error", pending, message, fix, "status"))
     return outcome(session)
 
 

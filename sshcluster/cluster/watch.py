@@ -12,6 +12,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
 
+from sshcluster.amounts import counted
 from sshcluster.cluster import health
 from sshcluster.cluster.budget import RestartBudget
 from sshcluster.cluster.clean import tidy
@@ -64,7 +65,7 @@ class Watcher:
         self._is_over = False
 
     def run(self) -> Outcome:
-        self._tell("watching", None, f"watching the head and {self._spec.wanted_workers} workers")
+        self._tell("watching", None, f"the head and {counted(self._spec.wanted_workers, 'worker')}")
         while not self._is_over:
             self._looks.clear()
             quiet = self._outside.session(self._spec)
@@ -102,7 +103,9 @@ class Watcher:
             )
             return False
         self._spec, self._list_changed = spec, True
-        self._tell("file-changed", None, f"the file now lists {len(spec.workers)} workers")
+        self._tell(
+            "file-changed", None, f"the file now lists {counted(len(spec.workers), 'worker')}"
+        )
         return True
 
     def _round(self, session: Session, pace: fanout.Deadline) -> None:

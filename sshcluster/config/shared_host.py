@@ -13,6 +13,8 @@ _OWN_SOCKETS = (
     '--raylet-socket-name="$SSHCLUSTER_TEMP/raylet"',
     '--plasma-store-socket-name="$SSHCLUSTER_TEMP/store"',
 )
+# Where the file asks for no memory, the agent may know the queue's default.
+_GRANTED_MEMORY = "${SSHCLUSTER_MEMORY:+--memory=$((SSHCLUSTER_MEMORY * 7 / 10))}"
 _ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
 # The dotfiles would undo what the batch script has set up, so the agent keeps that in a file.
 _JOBS_ENVIRONMENT = 'source "$SSHCLUSTER_TEMP/environment"'
@@ -22,7 +24,8 @@ _OURS = ("OMP_NUM_THREADS", "PYTHONWARNINGS", "RAY_AUTH_MODE", "RAY_ADDRESS")
 def in_slot(node: NodeSpec, cpus: int, gpus: int, memory: int, is_old_ray: bool) -> NodeSpec:
     """An old Ray's workers all take the head's temp dir, so they need their sockets apart."""
     store = int(0.3 * memory)
-    sizes = [f"--object-store-memory={store}", f"--memory={memory - store}"] * bool(memory)
+    stated = [f"--object-store-memory={store}", f"--memory={memory - store}"]
+    sizes = stated if memory else [_GRANTED_MEMORY]
     own = _OWN_SOCKETS if is_old_ray else [_OWN_TEMP_DIR]
     defaults = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", *sizes, *own, *_ANY_PORTS]
     return replace(node, start=commands.with_flags(node.start, defaults, ()))

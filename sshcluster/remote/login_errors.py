@@ -32,7 +32,7 @@ class IncompatibleError(HostError):
 
 
 def unresolved() -> HostError:
-    fix = "Check its spelling in the cluster file, or use its IP address."
+    fix = "Check its spelling, or use its IP address."
     return UnresolvedError("resolve", "the name does not resolve", fix)
 
 

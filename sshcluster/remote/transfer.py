@@ -39,7 +39,8 @@ class Transfer:
         folder = target if is_folder else posixpath.dirname(target)
         # Where `target` is a folder already, a file goes inside it, as with rsync.
         script = f"mkdir -p {quoting.quote_path(folder)} && {_locate(target)}"
-        found = self._look(script, f"{target} cannot be made")
+        hint = " Quote a ~ that means the node's home." * target.startswith(str(Path.home()))
+        found = self._look(script, f"{target} cannot be made", _FIX + hint)
         real_source = os.path.realpath(source)
         if found.has_rsync:
             options = ["--inplace"] * in_place
@@ -67,10 +68,10 @@ class Transfer:
                 _download(sftp, found.path, target, sftp.stat(found.path), keeps_newer)
         return found.exists
 
-    def _look(self, script: str, problem: str) -> "_Found":
-        result = self.shell.run(script, self.shell.silence * 4)
+    def _look(self, script: str, problem: str, fix: str = _FIX) -> "_Found":
+        result = self.shell.run(script, self.shell.patience)
         if result.status:
-            raise HostError("file-mount", problem, _FIX, result.lines[-3:])
+            raise HostError("file-mount", problem, fix, result.lines[-3:])
         flags, _, path = result.output.decode(errors="replace").partition(" ")
         return _Found(
             path, "e" in flags, "d" in flags, "r" in flags and bool(shutil.which("rsync"))
@@ -79,7 +80,7 @@ class Transfer:
     @contextlib.contextmanager
     def _sftp(self, path: str) -> Iterator[Any]:
         try:
-            with sftp_over(self.shell.link().spawn_sftp(), self.shell.silence * 4) as sftp:
+            with sftp_over(self.shell.link().spawn_sftp(), self.shell.patience) as sftp:
                 yield sftp
         except OSError as error:
             fix = f"{_FIX} Installing rsync here and on the host also helps."

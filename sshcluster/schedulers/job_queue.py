@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sshcluster import quoting
@@ -38,7 +38,8 @@ exec "$python" -I agent.py {name} --seconds="$1" --folder='~' \\
 class Listing:
     jobs: Sequence[QueueJob]
     ended: Sequence[str]  # gone from the queue
-    failures: Mapping[str, list[str]]  # the output of those that ended at once
+    failures: Mapping[str, list[str]]  # the output of those that ended at once, or early
+    had_started: Collection[str] = ()  # those of them in which Ray did run
 
 
 class JobQueue:
@@ -150,6 +151,7 @@ class JobQueue:
             sorted(jobs, key=lambda job: (len(job.id), job.id)),
             list(files),
             {id: clean_lines(files[id]["out"].encode()) for id in failed},
+            [id for id, found in files.items() if "started" in found],
         )
 
     def _has_failed(self, files: Mapping[str, str], now: int) -> bool:

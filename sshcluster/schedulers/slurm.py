@@ -44,6 +44,7 @@ class Slurm:
     def launcher(self, host: str, is_first: bool, argv: Sequence[str]) -> list[str]:
         # The head too: under salloc we are on a login node.
         place = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", "--overlap", "--whole"]
+        place.append("--mem=0")  # all of the job's, even where an srun around us holds it
         return ["srun", *place, "--cpu-bind=none", "--mpi=none", "--export=ALL", *argv]
 
     def launcher_env(self, env: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
-from sshcluster.errors import HostError
+from sshcluster.errors import not_running
 
 
 def running_addresses(session: Session, nodes: Sequence[Node]) -> list[str]:
@@ -15,7 +15,7 @@ def running_addresses(session: Session, nodes: Sequence[Node]) -> list[str]:
         for raylet in session.raylets(node):
             node.update(address=raylet.option("--node_ip_address"))
         if node.is_head and not node.report.address:
-            raise HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
+            raise not_running()
         if node.is_head and node.spec.login.host != session.spec.head_name:
             node.update(address=node.spec.login.host)  # external_head_ip, as in Ray
 

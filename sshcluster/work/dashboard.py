@@ -10,7 +10,7 @@ from sshcluster.cluster import ownership
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.tokens import running_token
 from sshcluster.config.hosts import join_address
-from sshcluster.errors import HostError
+from sshcluster.errors import HostError, not_running
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process
 from sshcluster.probes.prover import python_of
@@ -41,9 +41,9 @@ class Dashboard:
         if "value" in (answer := source.answer(lines)):
             return answer["value"]
         message, *rest = answer.get("error", "Ray's Jobs API cannot be asked").splitlines()
-        fix = (
-            "`sshcluster jobs` lists the jobs, and `sshcluster logs --file dashboard.log` its log."
-        )
+        fix = "`sshcluster logs --file dashboard.log` shows what Ray says."
+        if message.startswith("Ray knows no job"):
+            fix = "`sshcluster jobs` lists them; --fetch also knows those from before a restart."
         raise HostError("job", message, fix, (rest if answer else lines)[-6:])
 
 
@@ -51,7 +51,7 @@ def find_dashboard(session: Session) -> Dashboard:
     session.greet(session.head)
     snapshot, ours = session.observe(session.head)
     if not (raylets := ownership.raylets(ours)):
-        raise HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
+        raise not_running()
     for process in ours:
         is_dashboard = any(word.endswith("/dashboard/dashboard.py") for word in process.argv[:3])
         if is_dashboard and not {"--disable-frontend", "--minimal"}.intersection(process.argv):

@@ -18,6 +18,7 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.records import Record
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import AbortError, HostError, TransientError
+from sshcluster.model import Finding
 from sshcluster.probes import source
 from sshcluster.probes.prover import python_of
 from sshcluster.remote import fanout
@@ -116,6 +117,12 @@ def every(session: Session) -> list[Job]:
     return sorted(found, key=lambda job: job.started)
 
 
+def kept(session: Session) -> list[str]:
+    """The jobs whose folders are on the head, the newest first."""
+    shell = session.head.runtime.current()
+    return shell.ask(f"ls -t ~/{JOBS_FOLDER} 2>/dev/null").lines if shell else []
+
+
 def stop(session: Session, job: str) -> Job:
     return Job(**find_dashboard(session).ask("stop", job))
 
@@ -178,4 +185,7 @@ def fetch(session: Session, job: str, target: Path) -> bool:
         passed = session.step("fetch", session.workers, collect, ONCE)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
+    if session.spec.pool:
+        message = "what tasks wrote on the queue's workers is not fetched"
+        session.note(Finding("job", "warning", (), message, "Have them write to the shared home."))
     return passed == session.workers

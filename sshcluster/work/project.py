@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from sshcluster.checks.subject import size
+from sshcluster.amounts import size
 from sshcluster.errors import ConfigError
 from sshcluster.model import Finding
 

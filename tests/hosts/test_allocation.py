@@ -139,3 +139,15 @@ def test_low_limits_and_a_node_without_its_task(lab):
     lab["w2"].sh(f"mount -t tmpfs tmpfs {lab.product}", "root")
     assert re.search(r"error: w2: no task could be started there(.|\n)*code 1", run("-c 0"))
     scheduler.assert_nothing_is_left()
+
+
+def test_under_srun_a_command_with_no_handler_is_ended_by_the_warning(lab):
+    scheduler = prepared(lab, Slurm, BARE_RAY)
+    script = "srun sshcluster run -- bash -c 'echo begun; exec sleep 1000'; echo code $?"
+    job = scheduler.batch(script, *scheduler.two_nodes)
+    scheduler.wait_for(job, "begun")
+    scheduler.warn(job)
+    output = scheduler.wait_until_gone(job)
+    assert output.count("begun") == 1
+    assert re.search(r"warning, SIGUSR1, ended the command(.|\n)*code 138", output)
+    scheduler.assert_nothing_is_left()

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 def test_status_and_repair(lab):
     cluster = Cluster(lab, workers=2)
     assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
+    assert cluster.run("restart", "w1", code=1).findings() == {"not-running": ["head"]}
     partial = cluster.run("up", "--max-workers", "1")
     assert partial.by_host("state") == {"head": "joined", "w1": "joined", "w2": "spare"}
     before = cluster.node_ids()

@@ -184,6 +184,8 @@ def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab
 
     job = cluster.run("submit", "quick.py", "--start", "--stop").json["job"]
     cluster.assert_nothing_runs()
+    assert f"can still bring: {job['id']}, wait-" in cluster.run("jobs", code=1).stderr
+    assert "goes on" not in cluster.run("jobs", "--follow", "last", code=1).stderr
     cluster.run("jobs", "--fetch", job["id"], "--to", "out")
     assert (lab.laptop.home("ada") / "out" / job["id"] / "work/result").read_text() == "done\n"
     assert "raylet.out" in cluster.start("logs").finish(0).stdout

@@ -54,6 +54,8 @@ def test_three_generations_under_a_job(lab, kind, ray):
     first = cluster.run("up").json["nodes"][1:]
     watch = cluster.start("watch", "--json")
     assert [node["state"] for node in first] == ["joined", "joined"]
+    if kind is Slurm:  # the file asks for no memory, and the queue's default is 1000 MiB
+        assert [node["memory"] for node in first] == [700 * 2**20] * 2
     assert {node["job"] for node in first} == set(scheduler.jobs()) - {unrelated}
     cluster.head.write("lab", "job.py", JOB)
     job = cluster.head.start("env/bin/python job.py")
@@ -95,7 +97,7 @@ def test_pending_jobs_are_explained_and_join_with_nobody_watching(lab):
     assert cluster.head.pids("raylet") == []
     del cluster.settings["scheduler"]["queue"]
     run = cluster.run("up", code=1)
-    assert "1 jobs (Resources)" in run.stderr
+    assert "1 job (Resources)" in run.stderr
     assert run.findings() == {"queue": ["w1"]}
     shown = cluster.start("status", "--min-workers=1").finish(3).stdout
     assert re.search(
@@ -113,6 +115,14 @@ def test_pending_jobs_are_explained_and_join_with_nobody_watching(lab):
     jobs = scheduler.jobs()
     cluster.run("up", "-y")
     assert (list(cluster.judge()), scheduler.jobs()) == (list(nodes), jobs)
+    assert "leaves out the workers from the queue" in cluster.run("exec", "-A", "true").stderr
+
+    scheduler.cancel(jobs[0])
+    poll(lambda: jobs[0] not in scheduler.jobs(), "the job to go", pause=0.5)
+    run = cluster.run("status", code=1)
+    assert "its job ran Ray, but ended early" in run.stderr
+    assert "CANCELLED" in run.stderr
+    assert run.findings() == {"queue": []}
     cluster.run("down", "--workers-only")
     assert (list(cluster.judge()), scheduler.jobs()) == (["head"], [])
 

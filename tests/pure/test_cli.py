@@ -75,6 +75,9 @@ def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
         (["submit", "job.py", "--detach", "--stop"], "has to wait"),
         (["rsync-up", "c.yaml", "a", "b", "c"], "both SOURCE and TARGET"),
         (["jobs", "--fetch", "../x"], "is not the id of a job"),
+        (["submit"], "Name the SCRIPT"),
+        (["submit", "job.py", "--epochs", "5"], "goes after `--`"),
+        (["exec", "ls", "-la"], "goes after `--`"),
         (["init", "pc1", "pc2;id"], "is not a host name"),
     ],
 )
@@ -84,6 +87,14 @@ def test_bad_usage_exits_2_with_json_too(sshcluster, arguments, message):
     assert (report["ok"], report["ray_port"], report["nodes"]) == (False, None, [])
     assert message in report["findings"][0]["message"]
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("words", ["logs pc2", "jobs last", "rsync-up notes", "exec pc2 ls"])
+def test_a_stray_word_that_is_taken_as_the_file_is_pointed_out(sshcluster, tmp_path, words):
+    (tmp_path / "cluster.yaml").write_text(FILE)
+    (tmp_path / "notes").write_text("3")
+    said = sshcluster(*words.split(), code=2).stderr
+    assert f"'{words.split()[1]}' was taken as FILE, in place of cluster.yaml" in said
 
 
 def test_completion_and_the_schema(sshcluster):

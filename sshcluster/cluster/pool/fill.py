@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sshcluster import quoting
+from sshcluster.amounts import counted
 from sshcluster.cluster import intent, launch
 from sshcluster.cluster.join import find_healthy
 from sshcluster.cluster.node import Node
@@ -72,13 +73,14 @@ def fill(session: Session) -> None:
         if deadline.passed or not (is_starting or 0 < short <= len(waiting)):
             break
         reasons = Counter(job.reason or job.state.replace("running", "starting") for job in waiting)
-        filler.say("waiting for " + ", ".join(f"{n} jobs ({why})" for why, n in reasons.items()))
+        groups = (f"{counted(count, 'job')} ({why})" for why, count in reasons.items())
+        filler.say(f"waiting for {', '.join(groups)}")
         time.sleep(min(pause := min(1.5 * pause, supply.pool.poll), deadline.left))
         jobs = filler.settle(supply.look(with_reasons=True), Orders(0))
     for job in waiting:
         supply.add(job, supply.pool.template)
     if 0 < short <= len(waiting):
-        message = f"{short} more workers are needed, and still wait after {deadline.seconds:g} s"
+        message = f"it still lacks {counted(short, 'worker')} after {deadline.seconds:g} s"
         fix = "They stay queued, and join by themselves. timeouts.queue sets how long `up` waits."
         session.note(Finding("queue", "error", (supply.desk.name,), message, fix, "queue"))
 
@@ -86,8 +88,7 @@ def fill(session: Session) -> None:
 def tend(session: Session, orders: Orders, tell: Tell) -> Outcome:
     """For `watch`: one round under the lock."""
     take_hold(session, [], "watch")
-    wanted = intent.read(session, session.head)
-    if not (wanted.down or POOL in wanted.out):
+    if POOL not in intent.read(session, session.head).out:
         filler = _Filler(session, tell)
         filler.settle(filler.supply.look(with_reasons=True), orders)
     return Outcome.OK
@@ -137,7 +138,7 @@ class _Filler:
         # What has just failed would fail again.
         if walltimes := plan.walltimes[: 0 if failures or failed else orders.most]:
             self.install()
-            self.say(f"submitting {len(walltimes)} jobs")
+            self.say(f"submitting {counted(len(walltimes), 'job')}")
             self.on_desk(
                 lambda: jobs.extend(QueueJob(i, "pending") for i in queue.submit(walltimes))
             )

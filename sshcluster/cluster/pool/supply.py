@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from sshcluster.amounts import counted
 from sshcluster.checks import signatures
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
@@ -48,8 +49,13 @@ class Supply:
 
     def failures(self, listing: Listing) -> Iterator[Finding]:
         fix = "Its nodes need the submit host's home, and the worker's environment."
+        why = "If nobody cancelled it, the scheduler's accounting (sacct, qacct) says why."
         for id, output in listing.failures.items():
             error = HostError("job-failed", "its job ended at once", fix, output)
+            if id in listing.had_started:
+                error = HostError(
+                    "job-failed", "its job ran Ray, but ended early", why, output[-2:]
+                )
             yield signatures.explain(error, {}).finding(f"job-{id}", "queue")
         for job in (job for job in listing.jobs if job.state == "error" and not job.is_cancelled):
             error = HostError("job-failed", "the scheduler could not start it", fix, [job.reason])
@@ -95,7 +101,7 @@ def withdraw(session: Session, stop: Callable[[Node], None], dry_run: bool) -> N
 def _cancel(supply: Supply, jobs: Sequence[QueueJob]) -> list[str]:
     """Returns those that have not left."""
     deadline, pause = Deadline(_CANCEL_SECONDS), 0.5
-    supply.desk.say(f"cancelling {len(jobs)} jobs")
+    supply.desk.say(f"cancelling {counted(len(jobs), 'job')}")
     while jobs and not deadline.passed:
         staying = [job.id for job in jobs if job.state != "ending"]
         supply.session.on_node(supply.desk, "queue", partial(supply.queue.cancel, staying))

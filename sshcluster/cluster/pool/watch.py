@@ -13,6 +13,8 @@ from sshcluster.errors import HostError
 from sshcluster.model import Outcome, Report
 from sshcluster.schedulers.plan import plan_pool
 
+_NO_NEWS = ("lock", "not-running")  # no job is at fault, and the look at the head tells of them
+
 
 class PoolWatch:
     def __init__(self, tell: Tell) -> None:
@@ -64,7 +66,7 @@ class PoolWatch:
         return self._budget.allows(policy, now)
 
     def collect(self, report: Report) -> None:
-        errors = [f for f in report.findings if f.severity == "error" and f.check != "lock"]
+        errors = [f for f in report.findings if f.severity == "error" and f.check not in _NO_NEWS]
         for error in errors:
             message = " | ".join([error.message, *error.output[-4:]])
             self._tell("job-failed", None, f"{', '.join(error.hosts)}: {message}. {error.fix}")
