@@ -7,19 +7,24 @@ from scripts.benchmarks.timing import measure, quietly, ratios
 from tests.lab.cluster import ACTIVATE, Cluster
 from tests.lab.hosts import ADDRESSES, PATH, hardware_address, poll
 
-# This kernel need not have netem, so a relay in front of each sshd holds the bytes back.
+# This kernel need not have netem, so a relay in front of each sshd holds the bytes back. It also
+# counts round trips: each time that the client speaks after the server has.
 RELAY = """
-import asyncio, sys
+import asyncio, contextlib
 
-async def carry(reader, writer):
+async def carry(reader, writer, speakers, name):
     later = asyncio.get_running_loop().call_later
-    while data := await reader.read(1 << 16):
-        later(0.025, writer.write, data)
+    with contextlib.suppress(OSError):
+        while data := await reader.read(1 << 16):
+            speakers.append(name)
+            later(0.025, writer.write, data)
     later(0.026, writer.close)
 
 async def serve(reader, writer):
     far_reader, far_writer = await asyncio.open_connection("127.0.0.1", 22)
-    await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer))
+    said = []
+    await asyncio.gather(carry(reader, far_writer, said, "c"), carry(far_reader, writer, said, "s"))
+    print("".join(said).count("sc"), file=open("trips", "a"), flush=True)
 
 async def main():
     await (await asyncio.start_server(serve, port=2222)).serve_forever()
@@ -73,7 +78,7 @@ def test_two_hundred_hosts(lab):
     for route, hosts in (("direct", {}), ("through a jump host", {"*": {"jump": "bob@gate"}})):
         large.settings["hosts"] = small.settings["hosts"] = hosts
         print(f"\n{route}", end="")
-        ratios(measure(1, **contenders), *((f"{name}_200", f"{name}_20") for name in commands))
+        ratios(measure(**contenders), *((f"{name}_200", f"{name}_20") for name in commands))
         print("\n(MB, lines):", figures, end="")
     large.settings["hosts"] = {}
 
@@ -101,24 +106,15 @@ def test_a_link_with_50_ms_of_delay(lab):
         host.start_sshd("LogLevel VERBOSE")
         host.start(["python3", "-c", RELAY], "bob")
         poll(lambda host=host: host.sh("ss -Hltn sport = :2222"), "the relay")
-    worker, commands = (
-        far.hosts[1],
-        [("verify",), ("up", "-y"), ("status",), ("exec", "-A", "true"), ("down", "-y")],
-    )
+    worker, trips = far.hosts[1], far.hosts[1].home("bob") / "trips"
+    commands = [("verify",), ("up", "-y"), ("status",), ("exec", "-A", "true"), ("down", "-y")]
     for words in commands:
         before = worker.sshd_log.read_text()
-        quietly(near, *words)()
+        trips.unlink(missing_ok=True)
+        quietly(far, *words)()
+        count = poll(lambda: trips.exists() and trips.read_text().split(), "the relay's count")
         news = worker.sshd_log.read_text().removeprefix(before)
         logins, shells = news.count("Accepted publickey"), news.count("Starting session")
-        print(f"\n{words[0]}: {logins} logins, {shells} shells on a worker", end="")
-    medians = measure(
-        3,
-        **{
-            f"{w[0]}_{name}": quietly(c, *w)
-            for name, c in (("near", near), ("far", far))
-            for w in commands
-        },
-    )
-    for command, *_ in commands:
-        trips = (medians[f"{command}_far"] - medians[f"{command}_near"]) / 0.05
-        print(f"\n{command}: about {trips:.0f} round trips, one after another", end="")
+        print(f"\n{words[0]} on a worker: {logins=} {shells=} round trips={count}", end="")
+    links = (("near", near), ("far", far))
+    measure(**{f"{w[0]}_{name}": quietly(c, *w) for name, c in links for w in commands})

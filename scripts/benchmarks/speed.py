@@ -1,9 +1,15 @@
 """sshcluster beside a hand-made script and `ray up`, on 1 + 3 hosts."""
 
+import collections
+import statistics
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from scripts.benchmarks.timing import (
     HEAD,
+    ROUNDS,
     WORKER,
     as_users_have_it,
     measure,
@@ -62,6 +68,34 @@ def test_up_and_down_against_a_script(lab):
     )
     pairs = ("up", "script"), ("down", "script_stop"), ("status", "up"), ("up_no_restart", "up")
     ratios(medians, *pairs)
+
+
+def test_the_steps_of_up_no_restart(lab):
+    cluster, steps = as_users_have_it(lab), collections.defaultdict(list)
+    quietly(cluster, "up")()
+    quietly(cluster, "status")()  # uses up the workers that Ray starts in advance
+
+    def counts():
+        ticks = Path("/proc/stat").read_text().split()
+        log = "grep -c 'Started worker process' /tmp/ray/session_latest/logs/raylet.out; true"
+        workers = sum(int(host.sh(log)) for host in cluster.hosts)
+        return {
+            "CPU seconds": sum(int(ticks[n]) for n in (1, 2, 3, 6, 7)) / 100,
+            "workers": workers,
+        }
+
+    for _ in range(ROUNDS):
+        before, began, reached = counts(), time.monotonic(), {}
+        argv = [lab.product / "bin/sshcluster", "up", cluster.file, "--no-restart"]
+        process = lab.laptop.start(argv, "ada", stderr=subprocess.PIPE)
+        for line in process.stderr:
+            reached.setdefault(line.decode().split(None, 1)[1].strip(), time.monotonic() - began)
+        assert process.wait() == 0
+        reached["the end"] = time.monotonic() - began
+        for name, value in (reached | {k: n - before[k] for k, n in counts().items()}).items():
+            steps[name].append(value)
+    for name, values in steps.items():
+        print(f"\n{name}: {statistics.median(values):.2f}", end="")
 
 
 def test_up_against_ray_up(lab):

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests.lab.cluster import Cluster, leftovers
+from tests.lab.cluster import ACTIVATE, WORKER_START, Cluster, leftovers
 from tests.lab.hosts import poll
 from tests.lab.terminal import Terminal
 
@@ -124,3 +124,17 @@ def test_installed_from_a_git_url_with_tokens_disabled(lab, install, tmp_path):
     assert not (lab["head"].home() / ".ray/auth_token").exists()
     cluster.run("down", program=program)
     cluster.assert_nothing_runs()
+
+
+def test_no_restart_restarts_a_head_that_runs_but_fails_its_proof(lab):
+    cluster = Cluster(lab, workers=0, setup_commands=["echo >> setups"])
+    cluster.run("up")
+    cluster.head.sh(f"{ACTIVATE} && {WORKER_START}", env={"RAY_HEAD_IP": cluster.head.address})
+    before = cluster.head.pids("raylet")
+
+    cluster.run("up", "--no-restart", "--force-setup")
+
+    [now] = cluster.head.pids("raylet")
+    assert len(before) == 2
+    assert now not in before
+    assert (cluster.head.home() / "setups").read_text() == "\n\n"
