@@ -45,8 +45,8 @@ SIGNATURES = (
     ),
     Signature(
         "threads",
-        r"pthread_create failed|(thread|fork|system_error).*temporarily unavailable|can't "
-        r"start new thread",
+        r"pthread_create failed|can't start new thread|"
+        r"(thread|fork|what\(\)|get node info).*temporarily unavailable",
         "Ray could not create a thread",
         "Raise `ulimit -u`, or pass a smaller --num-cpus.",
     ),

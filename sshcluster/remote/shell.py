@@ -134,6 +134,7 @@ class Shell:
         self._link: Link | None = None
         self._connecting = threading.Lock()
         self._closed = False
+        self._commands: set[str] = set()  # the marks of those that are in `run`
         self._idle: list[tuple[Link, Stream, Deadline]] = []
 
     def link(self) -> Link:
@@ -162,16 +163,26 @@ class Shell:
             fanout.background(stream.close)  # on a dead link, even that may block
 
     def open(
-        self, script: str, silence: float | None = None, on_stderr: Callable[[bytes], object] = len
+        self,
+        script: str,
+        silence: float | None = None,
+        on_stderr: Callable[[bytes], object] = len,
+        is_probe: bool = False,
     ) -> Stream:
         """Start a script that has stdin and stdout to itself."""
         link = self.link()
+
+        def on_loss() -> None:
+            # A probe may only lack room for a process. A running command's heartbeat knows better.
+            if not (is_probe and self._commands):
+                self.forget(link)
+
         try:
             pipe = self._idle_pipe(link) or link.spawn()
         except OSError as error:
-            self.forget(link)
+            on_loss()
             raise LinkLostError(str(error) or "it had closed") from error
-        stream = Stream(pipe, silence or self.silence, lambda: self.forget(link), on_stderr)
+        stream = Stream(pipe, silence or self.silence, on_loss, on_stderr)
         mark = secrets.token_hex(8)
         try:
             stream.write(f"printf %s {mark}\n{script}\0".encode())
@@ -220,7 +231,10 @@ class Shell:
         watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
         ending = re.compile(mark.encode() + rb" (\d{3})")
         deadline = Deadline(timeout)
-        link, stream = self.link(), self.open(watched + _TAKE_MORE * keeps_shell)
+        link = self.link()
+        stream = self.open(watched + _TAKE_MORE * keeps_shell, is_probe=keeps_shell)
+        if not keeps_shell:
+            self._commands.add(mark)
         output, told, status = bytearray(), 0, None
         try:
             while status is None:
@@ -243,6 +257,7 @@ class Shell:
                 del output[:excess]
                 told = max(0, whole - excess)
         finally:
+            self._commands.discard(mark)
             if keeps_shell and status is not None and not (self._idle or self._closed):
                 self._idle.append((link, stream, Deadline(_IDLE_SECONDS)))
             else:

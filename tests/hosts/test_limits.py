@@ -2,7 +2,7 @@
 
 import re
 
-from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
+from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, Cluster
 from tests.lab.hosts import CACHE
 from tests.lab.plant import add_flags, confine, export, fake_nvidia_smi, hold_port, limit
 
@@ -98,7 +98,9 @@ def test_a_start_that_fails_all_the_same_leads_with_the_cause(lab):
     limit(cluster, "w4", "--nofile=30")
     cluster.head.write("lab", ".ray/auth_token", "first-secret")
     export(cluster, "w5", RAY_AUTH_TOKEN="second-secret")
-    confine(cluster, "w6", "pids", "pids.max", 40)
+    # A limit on the whole login would, now and then, keep our own shells from saying anything.
+    (lab["w6"].home("bob") / "env").symlink_to(BARE_RAY)
+    cluster.settings.setdefault("hosts", {})["w6"] = {"user": "bob", "activate": "ulimit -u 40"}
 
     run = cluster.run("up", "--min-workers=0", code=3)
 
@@ -110,5 +112,6 @@ def test_a_start_that_fails_all_the_same_leads_with_the_cause(lab):
         "token": ["w5"],
         "threads": ["w6"],
     }
-    assert re.search(r"\| raylet\.\w+: .*mmap failed", run.stderr)
-    assert list(cluster.judge()) == ["head"]
+    assert re.search(r"\| raylet\.[\w.]+: .*mmap failed", run.stderr)
+    assert [name for name, pids in cluster.raylets().items() if pids] == ["head"]
+    assert lab["w6"].pids("raylet", "bob") == []

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import secrets
 import time
 
 import pytest
@@ -132,3 +133,15 @@ def test_a_dropped_link_is_told_from_a_quiet_command_and_mended(shell, host):
     host.firewall()
     assert heard == ["still here"]
     assert shell.run("echo back", 30).lines == ["back"]
+
+
+def test_a_probe_that_dies_does_not_end_the_command_beside_it(shell):
+    def probe(line):
+        if line == "begun":
+            with pytest.raises(LinkLostError):
+                shell.ask("kill -KILL $watchdog $$")
+            shell.ask(f"touch {flag}")
+
+    flag = f"/tmp/{secrets.token_hex(8)}"
+    wait = f"echo begun; until rm {flag} 2>/dev/null; do sleep 0.1; done; echo ended"
+    assert shell.run(wait, 60, probe).lines == ["begun", "ended"]

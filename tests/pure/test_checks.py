@@ -110,7 +110,14 @@ def test_an_unknown_failure_shows_what_matters_and_is_retried():
     assert error.output == ("Exception: timed out", "raylet.out: [1 C 2 2] it broke")
 
 
-def test_a_raylet_with_no_file_left_to_log_to_is_understood():
-    said = "[symbolize_elf.inc : 1072] RAW: /proc/self/task/155/maps: errno=24"
-    error = signatures.explain(TransientError("start", "died", ""), {"raylet.err": [said]})
-    assert (error.check, error.output) == ("open-files", (f"raylet.err: {said}",))
+@pytest.mark.parametrize(
+    ("said", "check"),
+    [
+        ("[symbolize_elf.inc : 1072] RAW: /proc/self/task/155/maps: errno=24", "open-files"),
+        ("  what():  Resource temporarily unavailable", "threads"),
+        ("INFO node.py:459 -- Failed to get node info Resource temporarily unavailable", "threads"),
+    ],
+)
+def test_a_ray_that_is_too_starved_to_say_so_plainly_is_understood(said, check):
+    error = signatures.explain(TransientError("start", "died", "", [said]), {})
+    assert (error.check, error.output) == (check, (said,))
