@@ -124,7 +124,8 @@ def test_pending_jobs_are_explained_and_join_with_nobody_watching(lab):
     assert "CANCELLED" in run.stderr
     assert run.findings() == {"queue": []}
     cluster.run("down", "--workers-only")
-    assert (list(cluster.judge()), scheduler.jobs()) == (["head"], [])
+    assert [len(host.pids("raylet")) for host in scheduler.hosts] == [1, 0, 0]
+    assert scheduler.jobs() == []
 
 
 def test_a_job_that_fails_is_reported_with_its_output_and_not_resubmitted_in_a_loop(lab):
