@@ -86,7 +86,7 @@ def test_a_tune_sweep_on_two_nodes(lab, kind):
 )
 def test_two_jobs_share_nodes_until_a_cancel_and_the_time_limit(lab, kind, ray):
     scheduler = prepared(lab, kind, ray)
-    limit = [] if kind is Slurm else ["-notify", "-l", "h_rt=100"]
+    limit = [] if kind is Slurm else ["-notify", "-l", "h_rt=200"]
     first, second = (
         scheduler.batch(
             f"exec sshcluster run -- python stay.py {name}", *scheduler.two_nodes, *limit

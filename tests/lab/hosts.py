@@ -180,7 +180,8 @@ class Host:
                 "--cgroup",
             ),
             *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--init-groups"),
-            *("env", "-i", "-C", f"/home/{user}"),
+            # A suite that is started in the background would pass on its ignored SIGINT.
+            *("env", "--default-signal", "-i", "-C", f"/home/{user}"),
             *(f"{name}={value}" for name, value in (variables | (env or {})).items()),
             *(["bash", "-c", command] if isinstance(command, str) else map(str, command)),
         ]

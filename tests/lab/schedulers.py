@@ -78,7 +78,7 @@ class Scheduler:
             raise
 
     def wait_until_gone(self, job):
-        poll(lambda: job not in self.jobs(), f"job {job} to end", 180, pause=0.5)
+        poll(lambda: job not in self.jobs(), f"job {job} to end", 240, pause=0.5)
         print(self.output(job))
         return self.output(job)
 
