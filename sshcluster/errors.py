@@ -23,6 +23,10 @@ class TransientError(HostError):
     """Trying again may help."""
 
 
+class CrashError(TransientError):
+    """The raylet died. Slow hosts do that to it, and there one try outlasts the retry deadline."""
+
+
 class UnreachableError(TransientError):
     """No connection could be made, so nothing ran."""
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sshcluster.errors import HostError, TransientError
+from sshcluster.errors import CrashError, HostError, TransientError
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Signature:
     pattern: str
     cause: str
     fix: str
-    permanent: bool = True
+    kind: type[HostError] = HostError
 
 
 SIGNATURES = (
@@ -67,13 +67,22 @@ SIGNATURES = (
         r"[Aa]ddress already in use",
         "a port that Ray needs is in use",
         "Stop what holds it, or give `ray start` another port.",
-        permanent=False,
+        kind=TransientError,
     ),
     Signature(
         "command",
         r"command not found",
         "a start command was not found",
         "Correct it, or activate its environment in the same entry.",
+    ),
+    # Last, since any of the above may be what held an agent up.
+    Signature(
+        "slow-agents",
+        r"Timed out waiting for file \S+_port",
+        "Ray's agents took longer to load than the 15 s that its raylet allows",
+        "Free the host's CPUs, move Ray's environment to a local disk, "
+        "and see that `nvidia-smi` answers at once.",
+        kind=CrashError,
     ),
 )
 
@@ -89,8 +98,7 @@ def explain(error: HostError, logs: Mapping[str, Sequence[str]]) -> HostError:
         matches = re.compile(signature.pattern).search
         said = next((output[i : i + 6] for i, line in enumerate(output) if matches(line)), None)
         if evidence := said or list(filter(matches, logged))[:2]:
-            kind = HostError if signature.permanent else TransientError
-            return kind(signature.check, signature.cause, signature.fix, evidence)
+            return signature.kind(signature.check, signature.cause, signature.fix, evidence)
     trouble = [
         line
         for line in logged

@@ -11,7 +11,7 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.stop import stop_ray
 from sshcluster.config import commands
-from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError
+from sshcluster.errors import CrashError, HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script
@@ -62,22 +62,22 @@ def attempt(session: Session, node: Node, on_started: Callable[[], object] = boo
         raise
     except TransientError as error:
         error.output = error.output or tuple(output[-4:])
-        logs = ray_logs(node, shell, began)
-        explained = signatures.explain(error, logs)
-        if explained.check == error.check and _has_died_silently(session, node, logs):
-            explained = signatures.explain(error, _unrotated_logs(session, node, shell) or logs)
-        raise explained from error
+        raise _diagnose(session, node, shell, error, ray_logs(node, shell, began)) from error
 
 
-def _has_died_silently(session: Session, node: Node, logs: Mapping[str, list[str]]) -> bool:
-    """True once: the second time, or the first where there will be no second.
-
-    What its logs do hold says nothing of what they lost.
-    """
-    if "raylet.out" not in logs or session.raylets(node):
-        return False
+def _diagnose(
+    session: Session, node: Node, shell: Shell, error: HostError, logs: Mapping[str, list[str]]
+) -> HostError:
+    found = signatures.explain(error, logs)
+    if found.check != error.check or "raylet.out" not in logs or session.raylets(node):
+        return found
     node.silent_deaths += 1
-    return node.silent_deaths == min(2, session.spec.retry.attempts)
+    # Once: the second time, or the first where there will be no second.
+    if node.silent_deaths == min(2, session.spec.retry.attempts):
+        found = signatures.explain(error, _unrotated_logs(session, node, shell) or logs)
+    if found.check != error.check:
+        return found
+    return CrashError(found.check, found.message, found.fix, found.output)
 
 
 def _unrotated_logs(session: Session, node: Node, shell: Shell) -> dict[str, list[str]]:

@@ -75,6 +75,25 @@ def test_behind_a_firewall_that_opens_only_ssh_and_the_printed_ports(lab):
         assert {port for port in map(int, public) if not 20000 <= port <= 20099} <= {22, 6379, 8265}
 
 
+def test_agents_that_load_too_slowly_are_named_and_tried_again_past_the_deadline(lab):
+    cluster = Cluster(lab, workers=0)
+    cluster.settings["retry"] = {"deadline": 1}
+    cold = """
+import os, sys, time
+if "/dashboard/agent.py" in str(sys.orig_argv[:3]) and not os.path.exists("/tmp/warm"):
+    time.sleep(100)
+"""
+    cluster.head.write("lab", "cold/sitecustomize.py", cold)
+    export(cluster, "head", PYTHONPATH="/home/lab/cold")
+
+    run = cluster.start("up")
+    run.wait_for("than the 15 s that its raylet allows; trying again")
+    cluster.head.sh("touch /tmp/warm")
+
+    run.finish(0)
+    cluster.assert_whole()
+
+
 def test_a_start_that_fails_all_the_same_leads_with_the_cause(lab):
     cluster = Cluster(lab, workers=6)
     cluster.settings["retry"] = {"attempts": 1}
