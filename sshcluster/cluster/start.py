@@ -1,6 +1,7 @@
 """One node's attempt: stop, start, prove. This is the unit that is retried."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 
@@ -20,6 +21,8 @@ from sshcluster.remote.shell import Shell, clean_lines
 
 _LOOK_SECONDS = 2.5
 _DAEMONS = ("gcs_server", "raylet")
+# Later raylets of one session get a number.
+_RAYLET_LOG = re.compile(r"raylet(\.\d+)?\.out")
 
 
 def start_workers(session: Session, workers: list[Node]) -> None:
@@ -69,7 +72,8 @@ def _diagnose(
     session: Session, node: Node, shell: Shell, error: HostError, logs: Mapping[str, list[str]]
 ) -> HostError:
     found = signatures.explain(error, logs)
-    if found.check != error.check or "raylet.out" not in logs or session.raylets(node):
+    had_raylet = any(map(_RAYLET_LOG.fullmatch, logs))
+    if found.check != error.check or not had_raylet or session.raylets(node):
         return found
     node.silent_deaths += 1
     # Once: the second time, or the first where there will be no second.

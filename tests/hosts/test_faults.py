@@ -31,6 +31,19 @@ def test_a_refusing_sshd_and_a_start_that_does_nothing_are_retried_alone(lab):
     assert starts() == {"head": 1, "w1": 1, "w2": 2, "w3": 1}
 
 
+def test_a_raylet_that_keeps_dying_without_a_word_gets_all_its_attempts(lab):
+    cluster = Cluster(lab)
+    cluster.settings["retry"] = {"deadline": 1}
+    kill = "while pkill -KILL -x raylet -r R,S,D; do :; done"
+    count_starts(cluster, f"{WORKER_START} && if [ $(wc -l < starts) -lt 4 ]; then {kill}; fi")
+
+    run = cluster.run("up")
+
+    cluster.assert_whole()
+    assert run.by_host("attempts") == {"head": 1, "w1": 3}
+    assert run.stderr.count("starting Ray without log rotation") == 1
+
+
 def test_blocked_ports_are_named_within_90_seconds(lab):
     cluster = Cluster(lab, workers=3)
     lab["w1"].firewall("tcp dport 10002-19999 drop")
