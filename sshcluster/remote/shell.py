@@ -33,6 +33,9 @@ status=$?
 printf '%s %03d' {mark} $status
 }} 3>&2 2>&1
 """
+# sshd allows ten sessions on a connection. Every worker's thread may ask the head, which also has
+# our lock, driver and start command, and a container's shell beside its own.
+_PROBES_AT_ONCE = 3
 # A new shell costs two round trips, a login and its dotfiles, so a used one waits for more.
 _IDLE_SECONDS = 30
 _TAKE_MORE = f"""\
@@ -133,6 +136,7 @@ class Shell:
         self.patience = 4 * silence  # for what should answer at once
         self._link: Link | None = None
         self._connecting = threading.Lock()
+        self._probing = threading.Semaphore(_PROBES_AT_ONCE)
         self._closed = False
         self._commands: set[str] = set()  # the marks of those that are in `run`
         self._idle: list[tuple[Link, Stream, Deadline]] = []
@@ -217,7 +221,8 @@ class Shell:
 
     def ask(self, script: str, timeout: float | None = None) -> Result:
         """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
-        return self._run(script, timeout or self.patience, None, keeps_shell=True)
+        with self._probing:
+            return self._run(script, timeout or self.patience, None, keeps_shell=True)
 
     def run(
         self, script: str, timeout: float, on_line: Callable[[str], None] | None = None
@@ -258,7 +263,7 @@ class Shell:
                 told = max(0, whole - excess)
         finally:
             self._commands.discard(mark)
-            if keeps_shell and status is not None and not (self._idle or self._closed):
+            if keeps_shell and status is not None and not self._closed:
                 self._idle.append((link, stream, Deadline(_IDLE_SECONDS)))
             else:
                 stream.close()

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -101,6 +102,12 @@ def test_any_text_survives_quoting(shell, text):
 
 def test_large_scripts_and_output(shell):
     assert shell.run(f"#{'x' * 200_000}\nhead -c 5000000 /dev/zero", 60).output == bytes(5_000_000)
+
+
+def test_more_probes_at_once_than_sshd_allows_sessions(shell):
+    with ThreadPoolExecutor(30) as pool:
+        said = pool.map(lambda n: shell.ask(f"sleep 0.1; echo {n}", 30).lines, range(30))
+    assert list(said) == [[str(n)] for n in range(30)]
 
 
 def test_a_command_gets_no_input_and_a_child_that_stays_does_not_hold_us(shell, host):
