@@ -69,8 +69,9 @@ def test_three_generations_under_a_job(lab, kind, ray):
         return json.loads((home / "seen").read_text()) if (home / "seen").exists() else [0, 0]
 
     poll(lambda: seen()[1] >= 6, "tasks on three generations", 240, pause=0.5)
+    oldest = {node["job"] for node in first}
+    poll(lambda: oldest.isdisjoint(scheduler.jobs()), "the first generation to go", pause=0.5)
     assert seen()[0] >= 2
-    assert not {node["job"] for node in first} & set(scheduler.jobs())
     cluster.head.write("lab", "enough", "")
     assert job.wait(60) == 0
 
