@@ -84,12 +84,12 @@ def test_a_tune_sweep_on_two_nodes(lab, kind):
 @pytest.mark.parametrize(
     ("kind", "ray"), [(Slurm, OLD_RAY), (GridEngine, BARE_RAY)], ids=["slurm", "sge"]
 )
-def test_two_jobs_share_nodes_until_a_cancel_and_the_time_limit(lab, kind, ray):
+def test_two_jobs_share_nodes_until_each_is_ended(lab, kind, ray):
     scheduler = prepared(lab, kind, ray)
-    limit = [] if kind is Slurm else ["-notify", "-l", "h_rt=200"]
+    notify = [] if kind is Slurm else ["-notify"]
     first, second = (
         scheduler.batch(
-            f"exec sshcluster run -- python stay.py {name}", *scheduler.two_nodes, *limit
+            f"exec sshcluster run -- python stay.py {name}", *scheduler.two_nodes, *notify
         )
         for name in ("first", "second")
     )
@@ -120,7 +120,20 @@ def test_two_jobs_share_nodes_until_a_cancel_and_the_time_limit(lab, kind, ray):
     if kind is Slurm:
         scheduler.wait_for(second, f"{worker.name}: has joined")
         scheduler.end_by_time_limit(second)
+    else:
+        scheduler.cancel(second)
     assert ("TIME LIMIT" in scheduler.wait_until_gone(second)) is (kind is Slurm)
+    scheduler.assert_nothing_is_left()
+
+
+def test_grid_engines_time_limit_leaves_nothing(lab):
+    # It cannot be moved once the job runs, so nothing but the start has to fit before it.
+    scheduler = prepared(lab, GridEngine, BARE_RAY)
+    scheduler.head.write("lab", "ask-alone", "")
+    script = "exec sshcluster run -- python stay.py alone"
+    job = scheduler.batch(script, *scheduler.two_nodes, "-notify", "-l", "h_rt=120")
+    scheduler.wait_for(job, "ask-alone w1 w2\n")
+    assert "warned 12" in scheduler.wait_until_gone(job)
     scheduler.assert_nothing_is_left()
 
 
