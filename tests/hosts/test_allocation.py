@@ -137,8 +137,9 @@ def test_grid_engines_time_limit_leaves_nothing(lab):
     scheduler.assert_nothing_is_left()
 
 
-def test_low_limits_and_a_node_without_its_task(lab):
-    scheduler = prepared(lab, Slurm, BARE_RAY)
+@both
+def test_low_limits_and_a_node_without_its_task(lab, kind):
+    scheduler = prepared(lab, kind, BARE_RAY)
     count = "python -c 'import ray; ray.init(); print(len(ray.nodes()), \"nodes\")'; echo code $?"
 
     def run(limit, flags=""):
