@@ -11,6 +11,7 @@ from sshcluster.checks import insight
 from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
+from sshcluster.errors import HostError
 from sshcluster.model import Usage
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot
@@ -94,8 +95,12 @@ def _usage(
     script = source.bash("usage.sh", min(ownership.sessions(raylets), default=""), *daemons)
     records = source.records(shell.ask(script, node.timeouts.probe).output)
     numbers = {key: [int(n) for n in re.findall(r"\d+", value)] for key, value in records}
+    if len(numbers.get("memory", ())) != 2 or "gpus" not in numbers:
+        fix = "A node needs /proc, and room for a few more processes."
+        raise HostError("processes", "its use of memory could not be read", fix)
     total, available = (1024 * n for n in numbers["memory"])
-    files = (value.split() for key, value in records if key == "files")
+    # A daemon that ends meanwhile leaves a gap in its record.
+    files = (re.fullmatch(r"(\S+) (\d+) (\d+)", value) for key, value in records if key == "files")
     return Usage(
         uptime=round(sample.after.uptime - raylets[0].started / 100),
         cpus_used=round(sum(map(sample.load, ownership.doing_work(ours))), 2),
@@ -106,9 +111,7 @@ def _usage(
         memory_total=total,
         temp_free=sum(numbers["free"]),
         log_bytes=sum(numbers["logs"]),
-        open_files={
-            name: (int(count), int(limit)) for name, count, limit in files if limit.isdecimal()
-        },
+        open_files={match[1]: (int(match[2]), int(match[3])) for match in files if match},
         cpus_reserved=listed.reserved("CPU") if listed else None,
         gpus_reserved=listed.reserved("GPU") if listed else None,
         store_used=listed.reserved("object_store_memory") if listed else None,

@@ -43,7 +43,7 @@ def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
     asked = time.time()
     records = source.records(shell.ask(source.bash("host.sh", head_name), timeout).output)
     one = dict(records)
-    now = int(one["now"]) if one.get("now", "").isdecimal() else asked
+    now = source.clock(records) or asked
     addresses = [value.partition(" ") for key, value in records if key == "address"]
     return HostFacts(
         clock=(now - time.time(), now + 1 - asked),

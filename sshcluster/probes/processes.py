@@ -13,6 +13,7 @@ from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
 
 AGENT_NAME = "sshcluster-agent"
+_SOCKET = re.compile(r"socket:\[(\d+)\]")
 
 
 @dataclass(frozen=True)
@@ -103,14 +104,14 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
             files[int(match[1])][kind].append(value)
         else:
             other[key] = value
-    if "end" not in other or not other["now"]:
+    if "end" not in other or (now := source.clock(other.items())) is None:
         return None
     return Snapshot(
         tuple(process for pid, found in files.items() if (process := _process(pid, found))),
         tuple(_listener(line.split()) for line in other["listening"].splitlines()),
         own_pid=int(other["self"]),
         uid=int(other["uid"]),
-        now=int(other["now"]),
+        now=now,
         uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
         last_session=other["last-session"],
@@ -142,7 +143,8 @@ def _process(pid: int, files: dict[str, list[str]]) -> Process | None:
         frozen=state in "Tt",
         env=dict(variable.partition("=")[::2] for variable in files["environ"]),
         outputs=tuple(files["output"]),
-        sockets=frozenset(int(link[len("socket:[") : -1]) for link in files["fd"]),
+        # find reads a link twice: a socket may be closed, or be a file, by the time it is printed.
+        sockets=frozenset(int(match[1]) for match in map(_SOCKET.fullmatch, files["fd"]) if match),
     )
 
 

@@ -36,8 +36,7 @@ def mark_script(folders: Iterable[str], identity: str) -> str:
 def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> list[SessionFolder]:
     records = source.records(shell.run(source.bash("session_files.sh", *temp_dirs), timeout).output)
     open_files = {value for key, value in records if key == "open"}
-    now = next((int(value) for key, value in records if key == "now"), None)
-    if now is None:
+    if (now := source.clock(records)) is None:
         raise HostError("clean", "its log folders could not be listed", "Run this again.")
     folders: list[SessionFolder] = []
     for key, value in records:

@@ -49,3 +49,8 @@ def records(output: bytes) -> list[tuple[str, str]]:
     """A bash probe's answer: `key:value` records, with NULs to part them from stray output."""
     parts = (record.decode(errors="replace").partition(":") for record in output.split(b"\0"))
     return [(key, value) for key, colon, value in parts if colon]
+
+
+def clock(answer: Iterable[tuple[str, str]]) -> int | None:
+    """The `now` among these records. It is empty on a host that had no room to run `date`."""
+    return next((int(value) for key, value in answer if key == "now" and value.isdecimal()), None)

@@ -136,7 +136,7 @@ class JobQueue:
             if match := re.fullmatch(r"(\d+)\.(\w+)", key):
                 files[match[1]][match[2]] = value
         try:
-            if answer.get("status") != "0":
+            if answer.get("status") != "0" or (now := source.clock(records)) is None:
                 raise ValueError(answer.get("status"))
             every = self._scheduler.parse(answer["queue"])
         except ValueError as error:
@@ -145,8 +145,8 @@ class JobQueue:
             raise TransientError("scheduler", "the queue cannot be listed", fix, said) from error
         ours = [job for job in every if job.name.startswith(self._prefix)]
         ours = self._with_reasons(ours) if with_reasons else ours
-        jobs = [self._job(job, files.pop(job.id, {}), int(answer["now"])) for job in ours]
-        failed = (id for id, found in files.items() if self._has_failed(found, int(answer["now"])))
+        jobs = [self._job(job, files.pop(job.id, {}), now) for job in ours]
+        failed = (id for id, found in files.items() if self._has_failed(found, now))
         return Listing(
             sorted(jobs, key=lambda job: (len(job.id), job.id)),
             list(files),
