@@ -1,8 +1,13 @@
 """Failures, classified once, where they are first understood."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator, Sequence
 
 from sshcluster.model import Finding, Report
+
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class HostError(Exception):
@@ -44,6 +49,23 @@ class LinkLostError(TransientError):
 
 def not_running() -> HostError:
     return HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
+
+
+@contextlib.contextmanager
+def containing_bugs() -> Iterator[None]:
+    """An unforeseen answer fails its host alone. It may not recur, so the trace is kept."""
+    try:
+        yield
+    except _BUGS as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        places = [f"{os.path.basename(f.filename)}:{f.lineno} in {f.name}" for f in frames]
+        kind = type(error).__name__
+        raise HostError(
+            "internal",
+            f"a bug in sshcluster raised {kind} at {places[-1]}",
+            "Run this again, and please report these lines.",
+            [*places[-8:], f"{kind}: {error}"],
+        ) from error
 
 
 class ConfigError(Exception):

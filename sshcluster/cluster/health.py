@@ -1,6 +1,6 @@
 """A quick look at a running node for `watch`. It runs no task, so a busy node never looks dead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ from sshcluster.cluster.join import match_listing
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.start import ray_logs
-from sshcluster.errors import HostError
+from sshcluster.errors import HostError, containing_bugs
 from sshcluster.probes.prover import RayNode
 
 _RECENT_SECONDS = 600
@@ -29,37 +29,46 @@ class Health:
 
 
 def look_at_head(session: Session) -> Health:
-    head = session.head
-    try:
-        session.greet(head)
-        wanted = intent.read(session, head)
-        if wanted.down:
-            return Health("down")
-        daemons = {process.name: process for process in session.processes(head)}
-        for name in ("gcs_server", "raylet"):
-            if name not in daemons or daemons[name].frozen:
-                session.drop_prover()
-                state = "frozen" if name in daemons else "not running"
-                return Health("suspect", f"its {name} is {state}", intent=wanted)
-        return Health("healthy", listing=session.prover().nodes(), intent=wanted)
-    except HostError as error:
-        return Health("unknown", error.message)
+    return _or_unknown(lambda: _head_health(session))
 
 
 def look_at_worker(session: Session, node: Node, head: Health) -> Health:
+    return _or_unknown(lambda: _worker_health(session, node, head))
+
+
+def _or_unknown(look: Callable[[], Health]) -> Health:
     try:
-        if head.intent.excludes(node):
-            return Health("out")
-        session.greet(node)
-        snapshot, ours = session.observe(node)
-        raylets = ownership.raylets(ours)
-        if not raylets and (own := intent.read(session, node)).excludes(node):
-            return Health("down" if own.down else "out")
-        cause = "" if raylets else _last_words(node, snapshot.now)
+        with containing_bugs():
+            return look()
     except HostError as error:
         return Health("unknown", error.message)
+
+
+def _head_health(session: Session) -> Health:
+    head = session.head
+    session.greet(head)
+    wanted = intent.read(session, head)
+    if wanted.down:
+        return Health("down")
+    daemons = {process.name: process for process in session.processes(head)}
+    for name in ("gcs_server", "raylet"):
+        if name not in daemons or daemons[name].frozen:
+            session.drop_prover()
+            state = "frozen" if name in daemons else "not running"
+            return Health("suspect", f"its {name} is {state}", intent=wanted)
+    return Health("healthy", listing=session.prover().nodes(), intent=wanted)
+
+
+def _worker_health(session: Session, node: Node, head: Health) -> Health:
+    if head.intent.excludes(node):
+        return Health("out")
+    session.greet(node)
+    snapshot, ours = session.observe(node)
+    raylets = ownership.raylets(ours)
     if not raylets:
-        return Health("dead", f"its raylet is not running{cause}")
+        if (own := intent.read(session, node)).excludes(node):
+            return Health("down" if own.down else "out")
+        return Health("dead", f"its raylet is not running{_last_words(node, snapshot.now)}")
     if raylets[0].frozen:
         return Health("suspect", "its raylet is frozen")
     if listed := match_listing(snapshot, raylets[0], head.listing)[0]:

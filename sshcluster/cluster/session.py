@@ -18,6 +18,7 @@ from sshcluster.errors import (
     LinkLostError,
     TransientError,
     UnreachableError,
+    containing_bugs,
 )
 from sshcluster.events import Event, Operator
 from sshcluster.model import (
@@ -225,7 +226,8 @@ class Session:
             node.update(step=name, attempts=max(1, node.report.attempts))
             try:
                 policy = ONCE if node in self._optional else retry or self.spec.retry
-                with_retries(policy, lambda: work(node), again)
+                with containing_bugs():
+                    with_retries(policy, lambda: work(node), again)
             except HostError as error:
                 self.fail(node, error)
             else:
@@ -250,7 +252,8 @@ class Session:
     def tolerating(self, node: Node) -> Iterator[None]:
         """For extras, such as our notes on a node: a full home must not cost the cluster."""
         try:
-            yield
+            with containing_bugs():
+                yield
         except HostError as error:
             self.note(replace(error.finding(node.name, node.report.step), severity="warning"))
 

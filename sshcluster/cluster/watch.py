@@ -22,7 +22,7 @@ from sshcluster.cluster.pool.watch import PoolWatch
 from sshcluster.cluster.restart import repair
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.up import UpOptions, up
-from sshcluster.errors import ConfigError, HostError
+from sshcluster.errors import ConfigError, HostError, containing_bugs
 from sshcluster.events import Notice, Operator
 from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
 from sshcluster.remote import fanout
@@ -142,7 +142,7 @@ class Watcher:
     def _tidy(self, session: Session, node: Node) -> None:
         if time.monotonic() >= self._tidy_after[node.name]:
             self._tidy_after[node.name] = time.monotonic() + _TIDY_SECONDS
-            with contextlib.suppress(HostError):
+            with contextlib.suppress(HostError), containing_bugs():
                 if (result := tidy(session, node, self._spec.log_budget)).files:
                     self._tell("cleaned", node.name, result.describe("removed"))
 

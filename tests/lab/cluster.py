@@ -30,6 +30,7 @@ tasks = [where.options(scheduling_strategy=On(n["NodeID"], False)).remote() for 
 names = ray.get(tasks, timeout=90)
 print("verdict", json.dumps(sorted(zip(names, alive), key=lambda pair: pair[0])))
 """
+BUG = "bug in sshcluster"  # it may come as a warning, or as the reason for an expected exit 1
 
 
 class Run:
@@ -61,7 +62,9 @@ class Run:
 
     def events(self):
         """What `watch --json` has said so far, as (event, host)."""
-        lines = self.stdout.splitlines()[: self.stdout.count("\n")]
+        said = self.stdout
+        assert BUG not in said
+        lines = said.splitlines()[: said.count("\n")]
         return [(each["event"], each["host"]) for each in map(json.loads, lines)]
 
     def wait_for_event(self, event, host=None, count=1):
@@ -96,6 +99,7 @@ class Run:
         print(f"{self.stderr}{self.stdout}[{time.monotonic() - self._began:.1f} s]")
         assert self.process.returncode == code
         assert "Traceback" not in self.stderr.replace("| Traceback", "")
+        assert BUG not in self.stderr + self.stdout
         return self
 
     @property

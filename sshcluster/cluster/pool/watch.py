@@ -9,7 +9,7 @@ from sshcluster.cluster.health import Health
 from sshcluster.cluster.pool.fill import Orders, Tell, tend
 from sshcluster.cluster.pool.supply import POOL, Supply
 from sshcluster.cluster.session import Session
-from sshcluster.errors import HostError
+from sshcluster.errors import HostError, containing_bugs
 from sshcluster.model import Outcome, Report
 from sshcluster.schedulers.plan import plan_pool
 
@@ -32,7 +32,8 @@ class PoolWatch:
             return None
         self._next_look, supply = now + pool.poll, Supply(session)
         try:
-            listing = supply.queue.look()
+            with containing_bugs():
+                listing = supply.queue.look()
         except HostError as error:
             self._tell_once("unknown", supply, f"{error.message}; nothing is submitted on a guess")
             return None
