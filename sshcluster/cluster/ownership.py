@@ -63,7 +63,9 @@ def owned(snapshot: Snapshot, claim: Claim, known_sessions: Iterable[str] = ()) 
 
 
 def raylets(processes: Iterable[Process]) -> list[Process]:
-    return [process for process in processes if process.name == "raylet" and process.argv]
+    """A worker that a raylet has just forked looks like one too, until it becomes Python."""
+    found = {p.pid: p for p in processes if p.name == "raylet" and p.argv}
+    return [process for process in found.values() if process.parent not in found]
 
 
 def doing_work(processes: Iterable[Process]) -> list[Process]:

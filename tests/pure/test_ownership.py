@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.cluster.ownership import Claim, owned
+from sshcluster.cluster.ownership import Claim, owned, raylets
 from sshcluster.cluster.provision import still_to_run
 from sshcluster.probes.processes import Process, Snapshot
 
@@ -91,3 +91,8 @@ def test_we_never_kill_our_own_ancestors():
 )
 def test_setup_resumes_or_starts_over(recorded, first):
     assert still_to_run(["a", "b"], recorded) == first
+
+
+def test_a_worker_that_was_just_forked_is_no_second_raylet():
+    forked, second = replace(raylet(), pid=11, parent=10), replace(raylet(), pid=12)
+    assert [process.pid for process in raylets([forked, raylet(), second])] == [10, 12]
