@@ -1,5 +1,6 @@
 """Getting nodes ready for Ray, in Ray's order: initialization, files, container, setup."""
 
+import contextlib
 import hashlib
 import os
 import tempfile
@@ -124,7 +125,8 @@ def _files_digest(session: Session) -> str:
             names = _filter(spec).walk(mount.source) if os.path.isdir(mount.source) else [""]
             for name in names:
                 path = os.path.join(mount.source, name) if name else os.path.realpath(mount.source)
-                parts += [mount.target, name, _fingerprint(path)]
+                with contextlib.suppress(FileNotFoundError):  # gone since it was listed
+                    parts += [mount.target, name, _fingerprint(path)]
     except OSError as error:
         message = f"{error.filename} cannot be read: {error.strerror}"
         session.note(

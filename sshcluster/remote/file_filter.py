@@ -1,5 +1,6 @@
 """rsync's exclude rules, for when we list or copy files without rsync."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,8 @@ class FileFilter:
             if not any(rule.fullmatch(folder + entry.name + "/" * is_folder) for rule in rules):
                 yield folder + entry.name
                 if is_folder:
-                    yield from self._walk(root, f"{folder}{entry.name}/", rules)
+                    with contextlib.suppress(FileNotFoundError):  # gone since it was listed
+                        yield from self._walk(root, f"{folder}{entry.name}/", rules)
 
 
 def _compile(pattern: str, folder: str) -> re.Pattern[str]:

@@ -51,8 +51,13 @@ class Transfer:
             top = posixpath.join(found.path, os.path.basename(source)) if inside else found.path
             for name in self.filter.walk(source) if is_folder else [""]:
                 pair = (f"{real_source}/{name}", f"{top}/{name}") if name else (real_source, top)
-                if _upload(sftp, *pair, in_place):
-                    self.on_file(name or os.path.basename(source))
+                try:
+                    if _upload(sftp, *pair, in_place):
+                        self.on_file(name or os.path.basename(source))
+                except FileNotFoundError:
+                    # As with rsync, a file that has gone since it was listed is passed over.
+                    if not name or os.path.lexists(pair[0]):
+                        raise
 
     def fetch(self, source: str, target: str, keeps_newer: bool = False) -> bool:
         """Copy a node's file or folder to the path `target`; False if it has none."""
@@ -210,21 +215,23 @@ def _download(sftp: Any, source: str, target: str, remote: Any, keeps_newer: boo
     if stat.S_ISDIR(remote.st_mode):
         os.makedirs(target, exist_ok=True)
         for entry in sftp.listdir_attr(source):
-            if "/" not in entry.filename:
-                _download(
-                    sftp,
-                    f"{source}/{entry.filename}",
-                    f"{target}/{entry.filename}",
-                    entry,
-                    keeps_newer,
-                )
+            pair = f"{source}/{entry.filename}", f"{target}/{entry.filename}"
+            try:
+                if "/" not in entry.filename:
+                    _download(sftp, *pair, entry, keeps_newer)
+            except FileNotFoundError:
+                if entry.filename in sftp.listdir(source):  # else it has gone since it was listed
+                    raise
     elif keeps_newer and os.path.exists(target) and os.path.getmtime(target) > remote.st_mtime:
         return
     elif stat.S_ISLNK(remote.st_mode):
+        link = sftp.readlink(source)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(target)
-        os.symlink(sftp.readlink(source), target)
+        os.symlink(link, target)
     elif stat.S_ISREG(remote.st_mode):
-        sftp.get(source, target, prefetch=False)
+        # Theirs is opened first, so that our copy outlasts a file that cannot be read.
+        with sftp.open(source) as theirs, open(target, "wb") as ours:
+            shutil.copyfileobj(theirs, ours, 1 << 15)
         os.chmod(target, stat.S_IMODE(remote.st_mode))
         os.utime(target, (remote.st_atime, remote.st_mtime))

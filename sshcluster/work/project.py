@@ -1,5 +1,6 @@
 """The folder that a script belongs to, and the part of it that is shipped."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from sshcluster.amounts import size
-from sshcluster.errors import ConfigError
+from sshcluster.errors import ConfigError, HostError
 from sshcluster.model import Finding
 
 JOBS_FOLDER = "sshcluster-jobs"
@@ -41,7 +42,15 @@ class Project:
             (target / name).mkdir(parents=True, exist_ok=True)
         for name in self.files:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(self.folder / name, target / name)
+            try:
+                shutil.copy2(self.folder / name, target / name)
+            except OSError as error:
+                # The files were listed before `up`, and an editor's swap file does not last.
+                if isinstance(error, FileNotFoundError) and name != self.script:
+                    continue
+                message = f"{self.folder / name} could not be packed: {error.strerror}"
+                fix = "Check that it can be read, and that this machine's temp folder has room."
+                raise HostError("project", message, fix) from error
             if "\n" not in str(name):
                 sums.append(f"{hashlib.sha256((target / name).read_bytes()).hexdigest()}  {name}\n")
         (target / manifest).write_bytes(os.fsencode("".join(sums)))
@@ -68,9 +77,11 @@ def find_project(script: str, working_dir: str | None) -> Project:
         for file in folder.glob("*.py") if loose else _walk(folder, [], ()):
             if file.is_dir():
                 folders.append(file.relative_to(folder))
-            elif file not in sizes and file.is_file() and not _is_private_key(file):
-                sizes[file] = file.stat().st_size
-                total += sizes[file]
+            elif file not in sizes and file.is_file():
+                with contextlib.suppress(FileNotFoundError):
+                    if not _is_private_key(file):
+                        sizes[file] = file.stat().st_size
+                        total += sizes[file]
             if total > MAX_BYTES or len(sizes) > MAX_FILES:
                 raise _too_large(folder, sizes)
     except OSError as error:
@@ -89,7 +100,11 @@ def _walk(folder: Path, rules: Rules, above: tuple[Path, ...]) -> Iterator[Path]
     for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
         lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
         rules = [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))), *rules]
-    for path in sorted(folder.iterdir()):
+    try:
+        paths = sorted(folder.iterdir())
+    except FileNotFoundError:
+        return
+    for path in paths:
         slash = "/" * path.is_dir()
         verdicts = (
             spec.check_file(f"{path.relative_to(top)}{slash}").include for top, spec in rules
