@@ -47,6 +47,10 @@ class LinkLostError(TransientError):
         )
 
 
+class BugError(HostError):
+    """Our own fault. It says nothing about the host's Ray, which is therefore left alone."""
+
+
 def not_running() -> HostError:
     return HostError("not-running", "Ray is not running", "`sshcluster up` starts it.")
 
@@ -60,7 +64,7 @@ def containing_bugs() -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         places = [f"{os.path.basename(f.filename)}:{f.lineno} in {f.name}" for f in frames]
         kind = type(error).__name__
-        raise HostError(
+        raise BugError(
             "internal",
             f"a bug in sshcluster raised {kind} at {places[-1]}",
             "Run this again, and please report these lines.",

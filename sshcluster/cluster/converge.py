@@ -11,7 +11,13 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.cluster.start import attempt, clear_failed
 from sshcluster.cluster.stop import stop_ray
-from sshcluster.errors import AbortError, HostError, LinkLostError, UnreachableError
+from sshcluster.errors import (
+    AbortError,
+    HostError,
+    LinkLostError,
+    UnreachableError,
+    containing_bugs,
+)
 from sshcluster.model import State
 from sshcluster.remote import fanout
 
@@ -42,10 +48,11 @@ def _start_all(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> 
             crew.start(workers)
 
     try:
-        attempt(session, session.head, release_crew)
-        if not crew.is_started:  # the head's commands returned before its raylet ran
-            release_crew()
-        crew.see_through()
+        with containing_bugs():  # the crew must not outlast this attempt, however it ends
+            attempt(session, session.head, release_crew)
+            if not crew.is_started:  # the head's commands returned before its raylet ran
+                release_crew()
+            crew.see_through()
     except HostError:
         if crew.is_started:
             crew.dismiss(workers)

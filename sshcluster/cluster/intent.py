@@ -30,6 +30,11 @@ def read(session: Session, node: Node) -> Intent:
     return Intent("down" in lines, frozenset(out))
 
 
+def of_cluster(session: Session) -> Intent:
+    """The head's note, read as a step of its own."""
+    return session.on_head("lock", lambda: read(session, session.head))
+
+
 def write(session: Session, node: Node, intent: Intent) -> None:
     lines = ["down"] * intent.down + [f"out {name}" for name in sorted(intent.out)]
     with session.tolerating(node):

@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.5
 # A task that takes longer than this is worth a look at the network.
 _SUSPICIOUS_SECONDS = 5
 SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
+_FAILED_LOOKS = ("processes", "shell", "timeout")  # these say nothing about the node's Ray
 
 
 class NotRunningError(TransientError):
@@ -103,11 +104,13 @@ def find_healthy(session: Session, nodes: Sequence[Node]) -> list[Node]:
         except (LinkLostError, UnreachableError):
             raise
         except HostError as error:
-            if isinstance(error, NoAnswerError) and not node.is_head:
+            is_heads_fault = isinstance(error, NoAnswerError) and not node.is_head
+            if is_heads_fault or error.check in _FAILED_LOOKS:
                 raise
             node.log(f"needs a restart: {error.message}")
 
-    session.step("status", nodes, look)
+    for node in set(nodes) - set(session.step("status", nodes, look)):
+        node.update(state=State.UNKNOWN)
     return [node for node in nodes if node.is_joined]
 
 

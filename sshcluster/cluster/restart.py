@@ -21,7 +21,7 @@ from sshcluster.model import Outcome
 
 def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcome:
     workers, lock = take_hold(session, hosts, "restart")
-    wanted = intent.read(session, session.head)
+    wanted = intent.of_cluster(session)
     intent.write(session, session.head, Intent(out=wanted.out - {node.name for node in workers}))
     session.step("lock", workers, lambda node: intent.write(session, node, Intent()))
     _rejoin(session, workers, lock, drain_first)
@@ -31,7 +31,7 @@ def restart(session: Session, hosts: Sequence[str], drain_first: bool) -> Outcom
 def repair(session: Session, hosts: Sequence[str]) -> Outcome:
     """Everything is looked at again under the lock: a person may have acted meanwhile."""
     workers, lock = take_hold(session, hosts, "watch")
-    wanted = intent.read(session, session.head)
+    wanted = intent.of_cluster(session)
     retire(session, roster.connect_removed(session), head_stays=True)
     allowed: list[Node] = []
 
@@ -55,7 +55,7 @@ def take_hold(
         raise AbortError
     lock = ClusterLock(session, command)
     session.on_head("lock", lock.hold)
-    if command == "watch" and session.on_head("lock", lambda: intent.read(session, head)).down:
+    if command == "watch" and intent.of_cluster(session).down:
         raise AbortError
     learn_port(session)
     session.on_head("status", lambda: _prove_head(session))

@@ -13,6 +13,7 @@ from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.errors import (
     AbortError,
+    BugError,
     CancelledError,
     HostError,
     LinkLostError,
@@ -97,6 +98,8 @@ class Session:
                 outcome = command(self)
         except KeyboardInterrupt:
             outcome = Outcome.INTERRUPTED
+        except HostError as error:  # between two steps, where no host is known
+            self.note(replace(error.finding("", ""), hosts=()))
         finally:
             # Closing wakes the threads, which would record failures that we caused ourselves.
             report = self.report(outcome)
@@ -202,7 +205,7 @@ class Session:
     def fail(self, node: Node, error: HostError) -> None:
         self._judge(node, error.finding(node.name, node.report.step))
         if node.facts is None or isinstance(
-            error, UnreachableError | LinkLostError | NoAnswerError
+            error, UnreachableError | LinkLostError | NoAnswerError | BugError
         ):
             node.update(state=State.UNKNOWN)
 

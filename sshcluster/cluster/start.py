@@ -12,7 +12,14 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.stop import stop_ray
 from sshcluster.config import commands
-from sshcluster.errors import CrashError, HostError, LinkLostError, TransientError, UnreachableError
+from sshcluster.errors import (
+    CrashError,
+    HostError,
+    LinkLostError,
+    TransientError,
+    UnreachableError,
+    containing_bugs,
+)
 from sshcluster.model import State
 from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script
@@ -34,7 +41,7 @@ def clear_failed(session: Session, nodes: list[Node]) -> None:
     """A half-joined node would be handed tasks that never finish."""
 
     def clear(node: Node) -> None:
-        with contextlib.suppress(HostError):
+        with contextlib.suppress(HostError), containing_bugs():
             stop_ray(session, node, head_stays=not node.is_head)
         node.update(state=State.FAILED)
 

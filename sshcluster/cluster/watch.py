@@ -4,7 +4,6 @@ Each look runs by itself, so a host that is off delays no other. A repair is a c
 with its own connections and lock, which keeps this loop free of anything that accumulates.
 """
 
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from sshcluster.cluster.pool.watch import PoolWatch
 from sshcluster.cluster.restart import repair
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.up import UpOptions, up
-from sshcluster.errors import ConfigError, HostError, containing_bugs
+from sshcluster.errors import BugError, ConfigError, HostError, containing_bugs
 from sshcluster.events import Notice, Operator
 from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
 from sshcluster.remote import fanout
@@ -142,9 +141,15 @@ class Watcher:
     def _tidy(self, session: Session, node: Node) -> None:
         if time.monotonic() >= self._tidy_after[node.name]:
             self._tidy_after[node.name] = time.monotonic() + _TIDY_SECONDS
-            with contextlib.suppress(HostError), containing_bugs():
-                if (result := tidy(session, node, self._spec.log_budget)).files:
-                    self._tell("cleaned", node.name, result.describe("removed"))
+            try:
+                with containing_bugs():
+                    result = tidy(session, node, self._spec.log_budget)
+            except HostError as error:
+                if isinstance(error, BugError):  # the next look tells of a host's own trouble
+                    self._tell("unknown", None, f"the logs on {node.name}: {error.message}")
+                return
+            if result.files:
+                self._tell("cleaned", node.name, result.describe("removed"))
 
     def _record(self, name: str, seen: Health) -> None:
         before = self._seen.get(name)
@@ -212,8 +217,8 @@ class Watcher:
         spec = replace(
             self._spec, retry=replace(self._spec.retry, attempts=1), min_workers=0, warnings=()
         )
-        self._repairing = names
-        self._repair = fanout.background(lambda: self._outside.run(spec, command))
+        self._repairing, contained = names, containing_bugs()(command)
+        self._repair = fanout.background(lambda: self._outside.run(spec, contained))
 
     def _collect_repair(self) -> None:
         if not (self._repair and self._repair.done()):

@@ -129,6 +129,24 @@ def test_pending_jobs_are_explained_and_join_with_nobody_watching(lab):
     assert scheduler.jobs() == []
 
 
+def test_a_job_that_is_suspended_while_up_waits_does_not_count(lab):
+    scheduler, cluster = pool(lab, Slurm, workers=2, cpus=4)
+    blocker = scheduler.batch("sleep 1000", "--cpus-per-task=4")
+    up = cluster.start("up", "--json")
+    notes = cluster.head.home() / ".local/state/sshcluster"
+    poll(lambda: list(notes.glob("*pool/*.joined")), "the first worker", 180)
+    [first] = [note.stem for note in notes.glob("*pool/*.joined")]
+    cluster.head.sh(f"scontrol suspend {first}", "root")
+    scheduler.cancel(blocker)
+
+    states = {node["job"]: node["state"] for node in up.finish(1).json["nodes"][1:]}
+    assert (states.pop(first), list(states.values())) == ("failed", ["joined"])
+    assert "its job no longer runs" in up.stderr
+    cluster.run("down")
+    assert scheduler.jobs() == []
+    scheduler.assert_nothing_is_left()
+
+
 def test_a_job_that_fails_is_reported_with_its_output_and_not_resubmitted_in_a_loop(lab):
     scheduler, cluster = pool(lab, GridEngine, workers=3)
     cluster.settings["watch"] = {"interval": 0.5, "backoff": 0, "restarts": 2}

@@ -22,7 +22,7 @@ from sshcluster.cluster.tokens import place_token, running_token
 from sshcluster.config import commands
 from sshcluster.config.shared_host import in_slot
 from sshcluster.digest import digest
-from sshcluster.errors import AbortError
+from sshcluster.errors import AbortError, HostError
 from sshcluster.model import Finding, NodeSpec, Outcome, State
 from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.login_shell import in_login_shell
@@ -67,7 +67,8 @@ def fill(session: Session) -> None:
     jobs = [job if job.is_retiring else replace(job, node_id=None) for job in listing.jobs]
     jobs = filler.settle(Listing(jobs, (), {}), Orders(supply.pool.workers))
     while True:
-        waiting = [job for job in jobs if not job.door and job.state in ("pending", "running")]
+        idle = [job for job in jobs if not job.door and job.state in ("pending", "running")]
+        waiting = [job for job in idle if job.id not in supply.nodes]
         short = needed - len(joined_workers(session))
         is_starting = any(job.state == "running" for job in waiting)
         if deadline.passed or not (is_starting or 0 < short <= len(waiting)):
@@ -79,6 +80,9 @@ def fill(session: Session) -> None:
         jobs = filler.settle(supply.look(with_reasons=True), Orders(0))
     for job in waiting:
         supply.add(job, supply.pool.template)
+    for node in sound(supply.nodes[job.id] for job in idle if job not in waiting):
+        fix = "If it is suspended, resume or cancel it. Then run `sshcluster up --no-restart`."
+        session.fail(node, HostError("join", "it joined, but its job no longer runs", fix))
     if 0 < short <= len(waiting):
         message = f"it still lacks {counted(short, 'worker')} after {deadline.seconds:g} s"
         fix = "They stay queued, and join by themselves. timeouts.queue sets how long `up` waits."
@@ -88,7 +92,7 @@ def fill(session: Session) -> None:
 def tend(session: Session, orders: Orders, tell: Tell) -> Outcome:
     """For `watch`: one round under the lock."""
     take_hold(session, [], "watch")
-    if POOL not in intent.read(session, session.head).out:
+    if POOL not in intent.of_cluster(session).out:
         filler = _Filler(session, tell)
         filler.settle(filler.supply.look(with_reasons=True), orders)
     return Outcome.OK
@@ -171,9 +175,12 @@ class _Filler:
             self._tell("retiring", job.name, "takes no new work, and ends when it is idle")
             if node := self.supply.nodes.get(job.id):
                 node.update(state=State.SPARE)
-            if not session.on_head("drain", partial(session.prover().drain, job.node_id or "")):
+            if not session.on_head("drain", partial(self._drain, job)):
                 stubborn.append(job.id)
         return stubborn
+
+    def _drain(self, job: QueueJob) -> bool:
+        return self._session.prover().drain(job.node_id or "")
 
     def install(self) -> NodeSpec:
         """Write what a job runs, once. Returns the node that it is."""
