@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from sshcluster.checks.environment import release
+from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
-from sshcluster.probes.environment import Environment
+from sshcluster.probes.ray_environment import Environment
 
 _FIRST_WITH_TOKENS = (2, 52)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sshcluster.amounts import size
-from sshcluster.checks.environment import release
+from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
 from sshcluster.probes.disk import Disk

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from sshcluster.config.hosts import is_address, split_address
 from sshcluster.model import Finding
-from sshcluster.probes.environment import Environment
 from sshcluster.probes.host import HostFacts, is_loopback
+from sshcluster.probes.ray_environment import Environment
 
 MEANS_ITSELF = "that address means this worker itself"
 

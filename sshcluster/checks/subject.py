@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sshcluster.model import Finding
-from sshcluster.probes.environment import Environment, Machine
 from sshcluster.probes.host import HostFacts
+from sshcluster.probes.ray_environment import Environment, Machine
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Subject:
     resources: Mapping[str, float] = field(default_factory=dict)  # these overrule the flags
     ray_threads: int = 0  # of this cluster's running Ray, which a restart frees
     other_threads: int = 0  # of this user
+    engine: str | None = None  # docker or podman, where Ray runs in a container
 
     @property
     def machine(self) -> Machine:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import click
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.cli import render
 from sshcluster.cli.loading import find_file
 from sshcluster.cli.run_log import RunLog
@@ -21,7 +21,6 @@ from sshcluster.cluster.watch import Surroundings, Watcher
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.events import Event, Notice, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
-from sshcluster.remote import fanout
 
 HOOK_SECONDS = 60
 _UNIT = """\
@@ -112,7 +111,7 @@ class _Announcer:
         self._as_json = as_json
         self._printing = threading.Lock()
         self._waiting: queue.Queue[tuple[str, Notice]] = queue.Queue(maxsize=1000)
-        fanout.background(self._call_hooks)
+        threads.background(self._call_hooks)
 
     def announce(self, notice: Notice) -> None:
         now, message = time.strftime("%Y-%m-%dT%H:%M:%S%z"), " ".join(notice.message.split())
@@ -131,7 +130,7 @@ class _Announcer:
 
     def finish(self) -> None:
         with contextlib.suppress(TimeoutError):
-            fanout.within(HOOK_SECONDS, self._waiting.join)
+            threads.within(HOOK_SECONDS, self._waiting.join)
 
     def _call_hooks(self) -> None:
         while True:

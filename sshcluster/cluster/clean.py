@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from posixpath import dirname
 
 from sshcluster.amounts import counted, size
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.model import Outcome
+from sshcluster.observe import ownership
 from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
 
 # In a running session: a log that is named after a process, or one that Ray has moved on from.

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
+from sshcluster import threads
 from sshcluster.cluster.join import check_still_running
 from sshcluster.cluster.lock import ClusterLock
 from sshcluster.cluster.node import Node
@@ -19,7 +20,6 @@ from sshcluster.errors import (
     containing_bugs,
 )
 from sshcluster.model import State
-from sshcluster.remote import fanout
 
 _LOOK_SECONDS = 2
 
@@ -78,7 +78,7 @@ class _Crew:
             self._session.step("start", workers, self._attempt)
             clear_failed(self._session, list(workers))
 
-        self._working = fanout.background(work)
+        self._working = threads.background(work)
 
     def see_through(self) -> None:
         """Raises if the head is lost. A worker lost after its proof gets another attempt."""
@@ -111,7 +111,7 @@ class _Crew:
             with contextlib.suppress(HostError):
                 stop_ray(self._session, node, head_stays=False)
 
-        fanout.each(workers, stop)
+        threads.each(workers, stop)
 
     def _attempt(self, node: Node) -> None:
         try:

@@ -3,13 +3,13 @@
 import contextlib
 import time
 
-from sshcluster.cluster import ownership
 from sshcluster.cluster.join import match_listing
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import TransientError
 from sshcluster.model import Finding
-from sshcluster.remote.fanout import Deadline
+from sshcluster.observe import ownership
+from sshcluster.threads import Deadline
 
 
 def drain(session: Session, node: Node) -> None:

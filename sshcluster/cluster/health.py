@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sshcluster.checks import signatures
-from sshcluster.cluster import intent, ownership
+from sshcluster.cluster import intent
 from sshcluster.cluster.intent import Intent
 from sshcluster.cluster.join import match_listing
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.start import ray_logs
 from sshcluster.errors import HostError, containing_bugs
+from sshcluster.observe import ownership
 from sshcluster.probes.prover import RayNode
 
 _RECENT_SECONDS = 600

@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 
 from sshcluster.checks import network
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
+from sshcluster.observe import ownership
 from sshcluster.probes.host import OPEN, reach
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import PROCESS_NAME, NoAnswerError, RayNode
-from sshcluster.remote.fanout import Deadline
+from sshcluster.threads import Deadline
 
 _POLL_SECONDS = 0.5
 # A task that takes longer than this is worth a look at the network.

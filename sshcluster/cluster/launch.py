@@ -2,8 +2,8 @@
 
 import json
 
-from sshcluster.cluster.ownership import CLUSTER_VARIABLE, HOST_VARIABLE
 from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.observe.ownership import CLUSTER_VARIABLE, HOST_VARIABLE
 
 # Defaults that the user's own environment may overrule. Ray's own resolver can hang for minutes
 # on a name that is only in /etc/hosts. Open files go up to the hard limit, but not to the billion

@@ -11,7 +11,7 @@ from sshcluster.digest import digest
 from sshcluster.errors import HostError, LinkLostError
 from sshcluster.probes import source
 from sshcluster.remote.conversation import Conversation
-from sshcluster.remote.fanout import Deadline
+from sshcluster.threads import Deadline
 
 LEASE_SECONDS = 15
 _REPAIR_SECONDS = 600

@@ -9,9 +9,9 @@ from sshcluster import quoting
 from sshcluster.checks.subject import Subject
 from sshcluster.events import Event, Output, Progress
 from sshcluster.model import ClusterSpec, NodeReport, NodeSpec, State
-from sshcluster.probes.environment import Environment
 from sshcluster.probes.host import HostFacts
 from sshcluster.probes.processes import Process, Snapshot, take_snapshot
+from sshcluster.probes.ray_environment import Environment
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.link import Link
 from sshcluster.remote.login_shell import in_login_shell
@@ -89,6 +89,7 @@ class Node:
             self.spec.resources,
             self.ray_threads,
             self.other_threads,
+            self.spec.container.engine if self.spec.container else None,
         )
 
     def forget(self) -> None:

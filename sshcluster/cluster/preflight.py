@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from sshcluster.checks import auth, disk, environment, head_address, host, limits, network, ports
+from sshcluster.checks import auth, disk, head_address, host, installation, limits, network, ports
 from sshcluster.checks.subject import Subject
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.reachability import check_reachability
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import Session
 from sshcluster.model import Finding, RetryPolicy, State
+from sshcluster.observe import ownership
 from sshcluster.probes.disk import Disk, read_disk
 from sshcluster.probes.processes import Snapshot, take_snapshot, user_names
 
@@ -82,13 +82,13 @@ def _findings(node: Subject, head: Subject | None, cluster_cpus: int) -> Iterato
     if not node.environment.is_rays:
         return
     yield from chain(
-        environment.check_ray(node),
+        installation.check_ray(node),
         limits.check_limits(node, cluster_cpus),
         host.check_gpus(node),
         auth.check_tls_files(node),
     )
     if head and head is not node and head.environment.is_rays:
-        yield from chain(environment.check_versions(node, head), auth.check_agreement(node, head))
+        yield from chain(installation.check_versions(node, head), auth.check_agreement(node, head))
 
 
 def _measure(session: Session, node: Node, setup_has_run: bool) -> None:

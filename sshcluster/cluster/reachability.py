@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from sshcluster import threads
 from sshcluster.checks import head_address, network, ports
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
@@ -16,7 +17,6 @@ from sshcluster.config.hosts import split_address
 from sshcluster.model import Finding, RetryPolicy
 from sshcluster.probes.host import OPEN, REFUSED, reach
 from sshcluster.probes.listeners import listening
-from sshcluster.remote import fanout
 
 STEP = "pre-flight"
 
@@ -53,7 +53,7 @@ def check_reachability(
         )
         _try_each_other(session, workers, stand_ins, retry)
     # After Ctrl-C there is no need: the listeners end with their connections.
-    fanout.each(stand_ins.values(), lambda stand_in: stand_in.open.close())
+    threads.each(stand_ins.values(), lambda stand_in: stand_in.open.close())
 
 
 def _settle(session: Session, address: str | None) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from sshcluster.checks import environment
+from sshcluster.checks import installation
 from sshcluster.cluster import launch
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
@@ -13,7 +13,7 @@ from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.errors import HostError
 from sshcluster.model import Finding
 from sshcluster.probes import source
-from sshcluster.probes.environment import Environment, parse_environment, probe_command
+from sshcluster.probes.ray_environment import Environment, parse_environment, probe_command
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result, Shell
 
@@ -32,15 +32,15 @@ def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[
         node.environment, result = _probe(session, node, shell, command)
         if node.environment:
             _take_port(session, node, node.environment)
-            return [] if node.environment.is_rays else [environment.not_rehearsed(node.name)]
-        failed = result.status or environment.lacks_ray(result.lines)
+            return [] if node.environment.is_rays else [installation.not_rehearsed(node.name)]
+        failed = result.status or installation.lacks_ray(result.lines)
         if failed and not builds_own_environment(node.spec.start):
-            findings.append(environment.activation_failure(node.spec, result.lines, setup_has_run))
+            findings.append(installation.activation_failure(node.spec, result.lines, setup_has_run))
         else:
-            findings.append(environment.not_rehearsed(node.name))
+            findings.append(installation.not_rehearsed(node.name))
     node.environment, result = _probe(session, node, shell, f"{probe_command()} ''")
     if not (node.environment or result.status):
-        return [environment.hijacked_shell(node.name)]
+        return [installation.hijacked_shell(node.name)]
     if node.environment:
         node.environment = replace(node.environment, is_rays=False, ray_version=None)
     return findings

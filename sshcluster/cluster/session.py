@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.checks.head_address import candidates
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.errors import (
     AbortError,
@@ -32,11 +31,11 @@ from sshcluster.model import (
     State,
     fold,
 )
+from sshcluster.observe import ownership
 from sshcluster.probes.host import is_loopback, read_host
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import NoAnswerError, Prover
 from sshcluster.probes.source import ANSWER
-from sshcluster.remote import fanout
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.link import Link
 from sshcluster.remote.retry import with_retries
@@ -105,7 +104,7 @@ class Session:
             report = self.report(outcome)
             self._closed = True
             with contextlib.suppress(TimeoutError, KeyboardInterrupt):
-                fanout.within(1.5, self._close)
+                threads.within(1.5, self._close)
         return report
 
     def report(self, outcome: Outcome) -> Report:
@@ -236,7 +235,7 @@ class Session:
             else:
                 passed.add(node)
 
-        fanout.each(nodes, run)
+        threads.each(nodes, run)
         return [node for node in nodes if node in passed]
 
     def on_head(self, step: str, work: Callable[[], T], retry: RetryPolicy | None = None) -> T:

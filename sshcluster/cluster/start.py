@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 
+from sshcluster import threads
 from sshcluster.checks import host, signatures
-from sshcluster.cluster import launch, ownership
+from sshcluster.cluster import launch
 from sshcluster.cluster.join import SEE_LOGS, prove
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
@@ -21,9 +22,9 @@ from sshcluster.errors import (
     containing_bugs,
 )
 from sshcluster.model import State
+from sshcluster.observe import ownership
 from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script
-from sshcluster.remote import fanout
 from sshcluster.remote.shell import Shell, clean_lines
 
 _LOOK_SECONDS = 2.5
@@ -45,7 +46,7 @@ def clear_failed(session: Session, nodes: list[Node]) -> None:
             stop_ray(session, node, head_stays=not node.is_head)
         node.update(state=State.FAILED)
 
-    fanout.each([node for node in nodes if node.report.state is State.FAILED], clear)
+    threads.each([node for node in nodes if node.report.state is State.FAILED], clear)
 
 
 def attempt(session: Session, node: Node, on_started: Callable[[], object] = bool) -> None:
@@ -108,7 +109,7 @@ def _start_under_watch(
     session: Session, node: Node, shell: Shell, more: dict[str, str]
 ) -> list[str]:
     """`ray start` waits for half a minute or more for a daemon that has died."""
-    starting = fanout.background(lambda: _run_start_commands(session, node, shell, more))
+    starting = threads.background(lambda: _run_start_commands(session, node, shell, more))
     trouble, seen = None, set[str]()
     while not wait([starting], _LOOK_SECONDS).done:
         with contextlib.suppress(HostError):  # the start command's own end will say why

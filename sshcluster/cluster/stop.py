@@ -3,14 +3,14 @@
 from posixpath import dirname
 
 from sshcluster import quoting
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import TransientError
 from sshcluster.model import Finding, State
+from sshcluster.observe import ownership
 from sshcluster.probes.processes import Listener, Process, Snapshot, send_signal
 from sshcluster.probes.session_files import mark_script
-from sshcluster.remote.fanout import Deadline
+from sshcluster.threads import Deadline
 
 _GOODBYE_SECONDS = 3
 _STOP_SECONDS = 20

@@ -7,16 +7,16 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from sshcluster import threads
 from sshcluster.checks import insight
-from sshcluster.cluster import ownership
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import Session
 from sshcluster.errors import HostError
 from sshcluster.model import Usage
+from sshcluster.observe import ownership
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import Driver, RayNode
-from sshcluster.remote import fanout
 
 SAMPLE_SECONDS = 1.0
 
@@ -55,7 +55,7 @@ def start_sampling(session: Session, nodes: Sequence[Node]) -> Samples:
         time.sleep(SAMPLE_SECONDS)
         return _Sample(before, *session.observe(node))
 
-    return {node: fanout.background(partial(sample, node)) for node in nodes}
+    return {node: threads.background(partial(sample, node)) for node in nodes}
 
 
 def measure_usage(
@@ -78,7 +78,7 @@ def measure_usage(
         with session.tolerating(node):
             measure(node)
 
-    fanout.each(nodes, try_to_measure)
+    threads.each(nodes, try_to_measure)
     reports = [node.report for node in nodes]
     busiest = [(node.name, driver.description, load) for node, driver, load in driver_loads]
     for finding in insight.conclusions(reports, busiest, session.spec.log_budget):

@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
 
+from sshcluster import threads
 from sshcluster.amounts import counted
 from sshcluster.cluster import health
 from sshcluster.cluster.budget import RestartBudget
@@ -24,7 +25,6 @@ from sshcluster.cluster.up import UpOptions, up
 from sshcluster.errors import BugError, ConfigError, HostError, containing_bugs
 from sshcluster.events import Notice, Operator
 from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
-from sshcluster.remote import fanout
 
 _TIDY_SECONDS = 60
 _STATES = {
@@ -75,7 +75,7 @@ class Watcher:
 
     def _until_the_file_changes(self, session: Session) -> Outcome:
         while not (self._is_over or self._reloaded()):
-            pace = fanout.Deadline(self._spec.watch.interval)
+            pace = threads.Deadline(self._spec.watch.interval)
             self._round(session, pace)
             time.sleep(pace.left)
         return Outcome.OK
@@ -107,7 +107,7 @@ class Watcher:
         )
         return True
 
-    def _round(self, session: Session, pace: fanout.Deadline) -> None:
+    def _round(self, session: Session, pace: threads.Deadline) -> None:
         self._collect_repair()
         if session.head.name in self._repairing:
             return
@@ -116,7 +116,9 @@ class Watcher:
         workers = [node for node in session.workers if node.name not in self._repairing]
         for node in workers:
             if node.name not in self._looks:
-                self._looks[node.name] = fanout.background(partial(self._look, session, node, head))
+                self._looks[node.name] = threads.background(
+                    partial(self._look, session, node, head)
+                )
         if head.kind == "healthy":
             self._tidy(session, session.head)
         wait(self._looks.values(), max(1.0, pace.left))
@@ -218,7 +220,7 @@ class Watcher:
             self._spec, retry=replace(self._spec.retry, attempts=1), min_workers=0, warnings=()
         )
         self._repairing, contained = names, containing_bugs()(command)
-        self._repair = fanout.background(lambda: self._outside.run(spec, contained))
+        self._repair = threads.background(lambda: self._outside.run(spec, contained))
 
     def _collect_repair(self) -> None:
         if not (self._repair and self._repair.done()):

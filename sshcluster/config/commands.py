@@ -10,7 +10,7 @@ from functools import cache
 from posixpath import basename
 
 from sshcluster import quoting
-from sshcluster.config.shell_syntax import Command, Edit, Script, Word, parse
+from sshcluster.config.shell_syntax import Edit, Script, SimpleCommand, Word, parse
 from sshcluster.model import NodeSpec
 
 # Programs that run the rest of their arguments as a command, on this host and as this user.
@@ -31,7 +31,7 @@ _ACTIVATING_VERBS = {"activate", "deactivate", "load", "unload", "shell"}
 @dataclass(frozen=True)
 class RayCall:
     verb: str
-    command: Command
+    command: SimpleCommand
     program: Word  # `ray`, or the python of `python -m ray.scripts.scripts`
     arguments: tuple[Word, ...]  # after the verb
 
@@ -68,7 +68,7 @@ def read(entry: str) -> tuple[Script, tuple[RayCall, ...]]:
     return script, tuple(call for command in script.commands if (call := _ray_call(command)))
 
 
-def _ray_call(command: Command) -> RayCall | None:
+def _ray_call(command: SimpleCommand) -> RayCall | None:
     words = command.words
     values = [word.value for word in words]
     for index, value in enumerate(values):
@@ -167,7 +167,7 @@ def _final(entry: str, extra_flags: Sequence[str]) -> str:
     return script.edited(edits)
 
 
-def activates(command: Command) -> bool:
+def activates(command: SimpleCommand) -> bool:
     name, *arguments = [word.value for word in command.words] or [""]
     if name in INSTALLERS:
         return bool(_ACTIVATING_VERBS.intersection(arguments[:2]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sshcluster.config.commands import INSTALLERS, RayCall, activates, read, start_calls
-from sshcluster.config.shell_syntax import Command, Edit, Script
+from sshcluster.config.shell_syntax import Edit, Script, SimpleCommand
 
 # These answer a question and change nothing, so a rehearsal may branch on them.
 _READ_ONLY = {
@@ -99,7 +99,7 @@ def _probe_call(script: Script, call: RayCall, probe: str) -> str:
     return f"{{ {hidden}{runner}{probe} {words} >&8 2>&8; exit; }}"
 
 
-def _ahead_of_start(script: Script, command: Command, after_a_skip: bool) -> str | None:
+def _ahead_of_start(script: Script, command: SimpleCommand, after_a_skip: bool) -> str | None:
     """What stands in for a command; None keeps it."""
     if not command.words or command.substituted:
         return None

@@ -25,7 +25,7 @@ class Word:
 
 
 @dataclass(frozen=True)
-class Command:
+class SimpleCommand:
     start: int  # includes leading VAR=x assignments
     end: int
     words: tuple[Word, ...]
@@ -39,7 +39,7 @@ class Command:
 @dataclass(frozen=True)
 class Script:
     text: str
-    commands: tuple[Command, ...]
+    commands: tuple[SimpleCommand, ...]
     file_writes: tuple[tuple[int, int], ...]  # where redirections name a file to write
     loops: tuple[tuple[int, int], ...]  # `while` and `until`
     well_formed: bool
@@ -81,7 +81,7 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode()
 
 
-def _command(node: Node) -> Command:
+def _command(node: Node) -> SimpleCommand:
     parts = node.children_by_field_name("name") + node.children_by_field_name("argument")
     lineage = [node]
     while lineage[-1].parent:
@@ -95,7 +95,7 @@ def _command(node: Node) -> Command:
             else ()
         ):
             parts += redirect.children_by_field_name("destination")[1:]
-    return Command(
+    return SimpleCommand(
         node.start_byte,
         node.end_byte,
         tuple(_word(part) for part in parts),

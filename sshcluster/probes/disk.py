@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sshcluster.probes import source
-from sshcluster.probes.environment import Environment
+from sshcluster.probes.ray_environment import Environment
 from sshcluster.remote.shell import Shell
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from sshcluster.errors import HostError
 from sshcluster.probes import source
-from sshcluster.probes.environment import Environment
+from sshcluster.probes.ray_environment import Environment
 from sshcluster.remote.conversation import Conversation
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.shell import Shell
+from sshcluster.threads import Deadline
 
 
 @dataclass(frozen=True)

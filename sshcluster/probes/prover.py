@@ -13,8 +13,8 @@ from sshcluster.errors import TransientError
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process
 from sshcluster.remote.conversation import Conversation
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.shell import Shell
+from sshcluster.threads import Deadline
 
 PROCESS_NAME = "sshcluster-prover"
 # Importing Ray on a loaded head can hold up the heartbeat for a long time.

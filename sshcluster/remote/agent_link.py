@@ -11,8 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sshcluster import quoting
-from sshcluster.remote import fanout
+from sshcluster import quoting, threads
 from sshcluster.remote.link import Pipe
 from sshcluster.remote.shell import clean_lines
 
@@ -64,7 +63,7 @@ class AgentLink:
         self.about: dict[str, Any] = {}
         self.reply = ""
         self.ended = threading.Event()
-        fanout.background(self._listen)
+        threads.background(self._listen)
 
     def is_ready(self, seconds: float) -> bool:
         return self._ready.wait(seconds) and not self.ended.is_set()

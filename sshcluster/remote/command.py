@@ -5,8 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable
 
-from sshcluster import quoting
-from sshcluster.remote import fanout
+from sshcluster import quoting, threads
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_lines
 
 Sink = Callable[[bytes], object]
@@ -62,7 +61,7 @@ class Unmarker:
             self._sink(data)
 
 
-class Command:
+class StreamedCommand:
     def __init__(self, shell: Shell, script: str, prepare: str = "") -> None:
         self._shell = shell
         self._mark = secrets.token_hex(8)
@@ -82,7 +81,7 @@ class Command:
         )
         self._notes = err.notes
         with contextlib.closing(self._shell.open(self._script, on_stderr=err.add)) as stream:
-            fanout.background(lambda: stream.feed(stdin))
+            threads.background(lambda: stream.feed(stdin))
             while not ("s" in out.notes and "s" in err.notes):
                 if (data := stream.read()) is None:
                     raise stream.lost("closed by the other side")

@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sshcluster import threads
 from sshcluster.config.hosts import parse_login
 from sshcluster.errors import HostError, UnreachableError
 from sshcluster.model import Login, SshOptions, Timeouts
-from sshcluster.remote import fanout, known_hosts, login_errors, ssh_settings
+from sshcluster.remote import known_hosts, login_errors, ssh_settings
 from sshcluster.remote.credentials import MAX_QUESTIONS, Credentials, Secrets
 from sshcluster.remote.link import Link
 from sshcluster.remote.login_errors import IncompatibleError, RejectedError, UnresolvedError
@@ -47,7 +48,7 @@ class Connector:
         self._timeouts = timeouts
         self._credentials = Credentials(ask_secret)
         self._gateways: dict[tuple[Route, bool], SshLink] = {}
-        self._gateway_failures: dict[tuple[Route, bool], tuple[HostError, fanout.Deadline]] = {}
+        self._gateway_failures: dict[tuple[Route, bool], tuple[HostError, threads.Deadline]] = {}
         self._gateway_locks: dict[tuple[Route, bool], threading.Lock] = defaultdict(threading.Lock)
         self._routes: dict[tuple[Login, int], Route] = {}
         self._route_locks: dict[tuple[Login, int], threading.Lock] = defaultdict(threading.Lock)
@@ -63,7 +64,7 @@ class Connector:
         if head is None:
             return self._open(route)
         reached = threading.Event()
-        direct = fanout.background(lambda: self._open(route, reached=reached))
+        direct = threads.background(lambda: self._open(route, reached=reached))
         direct.add_done_callback(lambda _: reached.set())
         if reached.wait(_DIRECT_HEAD_START) and not _no_way(direct.exception()):
             return direct.result()
@@ -71,8 +72,8 @@ class Connector:
         if self._is_local(gateway):
             return direct.result()
         detour = Route(replace(route.settings, proxy_command=None), gateway)
-        through_head = fanout.background(lambda: self._open(detour))
-        if winner := fanout.first_success([direct, through_head], lambda link: link.close()):
+        through_head = threads.background(lambda: self._open(detour))
+        if winner := threads.first_success([direct, through_head], lambda link: link.close()):
             return winner.result()
         # Where only the head got as far as the host's sshd, its answer is the one that helps.
         error = through_head.exception()
@@ -178,7 +179,7 @@ class Connector:
                     kind = UnreachableError if isinstance(cause, UnreachableError) else HostError
                     message = f"its jump host {route.settings.login.host}: {cause.message}"
                     error = kind("jump", message, cause.fix, cause.output)
-                    self._gateway_failures[key] = (error, fanout.Deadline(0.5))
+                    self._gateway_failures[key] = (error, threads.Deadline(0.5))
                     raise error from cause
             return self._gateways[key]
 
@@ -232,7 +233,7 @@ def _proxied(command: str) -> Iterator[socket.socket]:
                 stderr=complaints,
                 start_new_session=True,
             )
-        fanout.background(process.wait)
+        threads.background(process.wait)
         try:
             yield ours
         except UnreachableError as error:

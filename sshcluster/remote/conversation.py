@@ -7,8 +7,8 @@ and it ends itself when they stop. So nothing of ours outlives us for long, howe
 import threading
 from collections.abc import Callable
 
+from sshcluster import threads
 from sshcluster.errors import LinkLostError
-from sshcluster.remote import fanout
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_line
 
 
@@ -26,8 +26,8 @@ class Conversation:
         self._closing = False
         self.lost: LinkLostError | None = None
         self.ended = threading.Event()
-        fanout.background(self._listen)
-        fanout.background(self._beat)
+        threads.background(self._listen)
+        threads.background(self._beat)
 
     def send(self, line: str) -> None:
         with self._writing:

@@ -11,11 +11,11 @@ from sshcluster.errors import HostError
 from sshcluster.model import Timeouts
 from sshcluster.remote import login_errors
 from sshcluster.remote.credentials import Secrets
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.paramiko_link import locked_keys
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import clean_lines
 from sshcluster.remote.ssh_settings import SshSettings
+from sshcluster.threads import Deadline
 
 _READY = "sshcluster-is-in"
 # Settings meant for a person's own sessions.

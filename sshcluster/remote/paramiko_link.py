@@ -12,10 +12,10 @@ from typing import Any
 import fabric
 import paramiko
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.errors import HostError
 from sshcluster.model import Timeouts
-from sshcluster.remote import fanout, known_hosts, login_errors
+from sshcluster.remote import known_hosts, login_errors
 from sshcluster.remote.credentials import Secrets
 from sshcluster.remote.link import Pipe
 from sshcluster.remote.ssh_settings import Options, SshSettings
@@ -112,7 +112,7 @@ class ParamikoLink:
         )
         self._connection.client.set_missing_host_key_policy(_HostKeyPolicy(settings))
         try:
-            fanout.within(timeouts.connect + timeouts.probe, self._connection.open)
+            threads.within(timeouts.connect + timeouts.probe, self._connection.open)
         except paramiko.ssh_exception.IncompatiblePeer as error:
             self.close()
             fix = "Install OpenSSH's client, which sshcluster then uses for this host."
@@ -151,7 +151,7 @@ class ParamikoLink:
         with _as_os_error():
             channel = self._transport.open_session(timeout=self._timeouts.silence)
             channel.settimeout(self._timeouts.probe)
-            fanout.within(self._timeouts.silence, lambda: start(channel))
+            threads.within(self._timeouts.silence, lambda: start(channel))
         return ChannelPipe(channel)
 
     def tunnel(self, host: str, port: int) -> paramiko.Channel:
@@ -275,7 +275,7 @@ class _PipeAsSocket:
         return len(data)
 
     def recv(self, size: int) -> bytes:
-        deadline = fanout.Deadline(self._silence)
+        deadline = threads.Deadline(self._silence)
         while not self._unread and (received := self._pipe.read(0.2)) is not None:
             self._unread = received[0]
             if deadline.passed:

@@ -9,8 +9,7 @@ import subprocess
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
-from sshcluster import quoting
-from sshcluster.remote import fanout
+from sshcluster import quoting, threads
 
 _WRITE_SECONDS = 60
 _LOGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -71,7 +70,7 @@ class ProcessPipe:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._input.shutdown(socket.SHUT_RDWR)
-        fanout.background(self._reap)
+        threads.background(self._reap)
 
     def _reap(self) -> None:
         try:

@@ -8,11 +8,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.errors import CancelledError, HostError, LinkLostError, TransientError
-from sshcluster.remote import fanout
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.link import Link, Pipe
+from sshcluster.threads import Deadline
 
 HEARTBEAT_SECONDS = 2
 _KEPT_BYTES = 32_000_000
@@ -164,7 +163,7 @@ class Shell:
     def _close_idle(self) -> None:
         idle, self._idle = self._idle, []
         for _, stream, _ in idle:
-            fanout.background(stream.close)  # on a dead link, even that may block
+            threads.background(stream.close)  # on a dead link, even that may block
 
     def open(
         self,

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.errors import HostError, LinkLostError
-from sshcluster.remote import fanout
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.paramiko_link import sftp_over
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_line, clean_lines
@@ -112,7 +111,7 @@ class Transfer:
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
                 )
-            complaints = fanout.background(lambda: self._follow(rsync))
+            complaints = threads.background(lambda: self._follow(rsync))
             try:
                 said = self._relay(ours, remote_path)
                 ours.shutdown(socket.SHUT_WR)
@@ -152,9 +151,9 @@ class Transfer:
             while data := sock.recv(1 << 16):
                 stream.write(data)
 
-        deadline = fanout.Deadline(self.timeout)
+        deadline = threads.Deadline(self.timeout)
         with contextlib.closing(stream):
-            fanout.background(forward).add_done_callback(lambda _: stream.close())
+            threads.background(forward).add_done_callback(lambda _: stream.close())
             while (data := stream.read()) is not None:
                 if deadline.passed:
                     fix = "Raise provider.sshcluster.timeouts.setup."

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from sshcluster import threads
 from sshcluster.errors import HostError
-from sshcluster.remote import fanout
 from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.shell import Shell
 
@@ -26,7 +26,7 @@ class Tunnel:
             message = f"port {port} cannot be opened on this machine ({error.strerror})"
             raise HostError("tunnel", message, "Choose another with -p.") from error
         self.port: int = self._server.getsockname()[1]
-        fanout.background(self._accept)
+        threads.background(self._accept)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -51,11 +51,11 @@ class Tunnel:
 
     def _accept(self) -> None:
         while True:
-            fanout.background(partial(self._serve, self._server.accept()[0]))
+            threads.background(partial(self._serve, self._server.accept()[0]))
 
     def _serve(self, client: socket.socket) -> None:
         with client, contextlib.closing(self._shell.link().dial(*self._target)) as pipe:
-            fanout.background(lambda: pipe.feed(iter(lambda: client.recv(1 << 16), b"")))
+            threads.background(lambda: pipe.feed(iter(lambda: client.recv(1 << 16), b"")))
             try:
                 while (received := pipe.read(60)) is not None:
                     client.sendall(received[0])

@@ -12,11 +12,11 @@ from sshcluster.model import Finding, NodeSpec
 from sshcluster.probes import source
 from sshcluster.probes.processes import AGENT_NAME
 from sshcluster.remote.agent_link import AgentLink
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.link import Link
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.base import LONGEST_TEMP, Scheduler
+from sshcluster.threads import Deadline
 
 _CLEAN_UP_SECONDS = 15
 

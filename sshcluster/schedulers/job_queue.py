@@ -17,7 +17,7 @@ from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result, Shell, clean_lines
 from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.base import LONGEST_TEMP, Listed
-from sshcluster.schedulers.plan import Door, QueueJob
+from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob
 
 _SOON_SECONDS = 600
 _JOB_SCRIPT = """\
@@ -171,7 +171,7 @@ class JobQueue:
             job.host,
             job.reason,
             is_current=job.name == self._name,
-            door=Door(fields[0], int(fields[1]), *fields[2:4]) if fields else None,
+            agent=AgentAddress(fields[0], int(fields[1]), *fields[2:4]) if fields else None,
             seconds_left=max(0, int(fields[4]) - now) if fields else None,
             node_id=files.get("joined"),
             is_retiring="retiring" in files,
@@ -206,16 +206,16 @@ class JobQueue:
         return result
 
 
-def enter_job(head: Shell, door: Door, timeout: float) -> Link:
+def enter_job(head: Shell, agent: AgentAddress, timeout: float) -> Link:
     """By way of the head, which Ray needs to reach the job anyway."""
     fix = "Open the nodes' high ports to the head, whose sshd needs AllowTcpForwarding yes."
     try:
-        pipe = head.link().dial(door.address, door.port)
-        pipe.write(door.password.encode())
+        pipe = head.link().dial(agent.address, agent.port)
+        pipe.write(agent.password.encode())
     except OSError as error:
         raise UnreachableError("connect", f"the head cannot reach it ({error})", fix) from error
     link = AgentLink(pipe)
-    if not link.is_ready(timeout) or link.reply != door.reply:
+    if not link.is_ready(timeout) or link.reply != agent.reply:
         link.close()
         raise UnreachableError("connect", "its job does not answer the head", fix)
     return link

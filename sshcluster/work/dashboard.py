@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from sshcluster import quoting
-from sshcluster.cluster import ownership
 from sshcluster.cluster.session import Session
 from sshcluster.cluster.tokens import running_token
 from sshcluster.config.hosts import join_address
 from sshcluster.errors import HostError, not_running
+from sshcluster.observe import ownership
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process
 from sshcluster.probes.prover import python_of
-from sshcluster.remote.command import Command, Sink
+from sshcluster.remote.command import Sink, StreamedCommand
 from sshcluster.remote.shell import Shell, clean_lines
 from sshcluster.remote.tunnel import LOOPBACK, Tunnel
-from sshcluster.work.environment import ray_shell
+from sshcluster.work.activation import ray_shell
 
 DEFAULT_PORT = 8265
 
@@ -36,7 +36,7 @@ class Dashboard:
             "job_client.py", quoting.quote(python_of(self.raylet)), words
         )
         said = bytearray()
-        Command(self.shell, script).run(stdout, said.extend)
+        StreamedCommand(self.shell, script).run(stdout, said.extend)
         lines = clean_lines(bytes(said))
         if "value" in (answer := source.answer(lines)):
             return answer["value"]

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import HostError
 from sshcluster.model import State
-from sshcluster.remote import fanout
-from sshcluster.remote.command import Command, NotBegunError
+from sshcluster.remote.command import NotBegunError, StreamedCommand
 from sshcluster.remote.tunnel import Tunnel
-from sshcluster.work.environment import entrance, not_entered
+from sshcluster.work.activation import entrance, not_entered
 
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
 _ATTACH = {
@@ -47,19 +46,22 @@ def execute(
         inner = quoting.quote(f"({script}); interactive")
         script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'
 
-    def command(node: Node) -> Command:
+    def command(node: Node) -> StreamedCommand:
         way = entrance(session, node, where.on_host)
         forward(session, node, where.ports)
-        return Command(way.shell, script, way.script)
+        return StreamedCommand(way.shell, script, way.script)
 
     return run_on_each(session, nodes, command, streams)
 
 
 def run_on_each(
-    session: Session, nodes: Sequence[Node], make: Callable[[Node], Command], streams: Streams
+    session: Session,
+    nodes: Sequence[Node],
+    make: Callable[[Node], StreamedCommand],
+    streams: Streams,
 ) -> dict[str, int]:
     """The first Ctrl-C goes to the commands, which decide when to end. The second ends them."""
-    running: dict[Node, Command] = {}
+    running: dict[Node, StreamedCommand] = {}
     codes: dict[str, int] = {}
     interrupted = threading.Event()
 
@@ -77,11 +79,11 @@ def run_on_each(
     def signal(name: str) -> bool:
         with contextlib.suppress(TimeoutError, HostError):
             begun = list(running.values())
-            fanout.within(1.2, lambda: fanout.each(begun, lambda command: command.signal(name)))
+            threads.within(1.2, lambda: threads.each(begun, lambda command: command.signal(name)))
             return True
         return False
 
-    finished = fanout.background(lambda: session.step("exec", nodes, run, ONCE))
+    finished = threads.background(lambda: session.step("exec", nodes, run, ONCE))
     try:
         finished.result()
     except KeyboardInterrupt:

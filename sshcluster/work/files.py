@@ -10,7 +10,7 @@ from sshcluster.cluster.provision import send_mounts, transfer_to
 from sshcluster.cluster.session import Session
 from sshcluster.errors import HostError
 from sshcluster.model import Mount
-from sshcluster.work.environment import ray_shell
+from sshcluster.work.activation import ray_shell
 
 
 def _inside(source: str, target: str) -> str:

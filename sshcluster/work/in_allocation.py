@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from sshcluster import quoting
+from sshcluster import quoting, threads
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.cluster.watch import Surroundings, Watcher
@@ -18,10 +18,9 @@ from sshcluster.config.shared_host import in_allocation
 from sshcluster.errors import HostError
 from sshcluster.events import Notice, Operator
 from sshcluster.model import ClusterSpec
-from sshcluster.remote import fanout
-from sshcluster.remote.command import Command, NotBegunError
+from sshcluster.remote.command import NotBegunError, StreamedCommand
 from sshcluster.schedulers.allocation import Agents, Allocation
-from sshcluster.work.environment import entrance, not_entered
+from sshcluster.work.activation import entrance, not_entered
 from sshcluster.work.execute import Streams
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
@@ -56,7 +55,7 @@ def keep_watch(spec: ClusterSpec, agents: Agents, notify: Callable[[Notice], Non
 
     quiet = replace(spec, watch=replace(spec.watch, restart_head=False))
     outside = Surroundings(lambda: None, lambda s, work: session(s).conclude(work), notify, session)
-    fanout.background(Watcher(quiet, outside, is_fresh=True).run)
+    threads.background(Watcher(quiet, outside, is_fresh=True).run)
 
 
 def run_on_head(
@@ -73,7 +72,7 @@ def run_on_head(
     variables |= {"RAY_ADDRESS": address, "PYTHONUNBUFFERED": "1"}
     words = quoting.join([sys.executable, "-Ic", _HEED_SIGNALS, *argv])
     script = f"unset {' '.join(_DRIVERS_OWN)}\n{quoting.exports(variables)}exec {words}"
-    command = Command(way.shell, script, way.script)
+    command = StreamedCommand(way.shell, script, way.script)
 
     def run() -> int:
         try:
@@ -86,14 +85,14 @@ def run_on_head(
             raise not_entered(error.output) from error
 
     def relay() -> int:
-        fanout.background(run).add_done_callback(signals.put)
+        threads.background(run).add_done_callback(signals.put)
         ending, deadline, passed_on = 0, None, dict[int, float]()
         with contextlib.suppress(queue.Empty):
             while isinstance(
                 heard := signals.get(timeout=deadline.left if deadline else None), int
             ):
                 if heard in ENDINGS and not ending:
-                    ending, deadline = heard, fanout.Deadline(_GRACE_SECONDS * command.is_begun)
+                    ending, deadline = heard, threads.Deadline(_GRACE_SECONDS * command.is_begun)
                 # It may reach us twice: directly, and from the head's agent.
                 if time.monotonic() > passed_on.get(heard, 0) + 2:
                     passed_on[heard] = time.monotonic()

@@ -12,21 +12,20 @@ from functools import partial
 from pathlib import Path
 from posixpath import basename
 
-from sshcluster import quoting
-from sshcluster.cluster import ownership
+from sshcluster import quoting, threads
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.records import Record
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import AbortError, HostError, TransientError
 from sshcluster.model import Finding
+from sshcluster.observe import ownership
 from sshcluster.probes import source
 from sshcluster.probes.prover import python_of
-from sshcluster.remote import fanout
 from sshcluster.remote.command import Sink
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
+from sshcluster.work.activation import ray_shell, temp_dir
 from sshcluster.work.dashboard import find_dashboard
-from sshcluster.work.environment import ray_shell, temp_dir
 from sshcluster.work.project import JOBS_FOLDER, Project
 
 LAST = "last"
@@ -89,7 +88,7 @@ def hosts_without_its_folder(session: Session, job: str) -> list[str]:
         test = f"test -d {quoting.quote_path(folder_of(job))}"
         return bool(ray_shell(node).run(test, node.timeouts.probe).status)
 
-    asked = {n.name: fanout.background(partial(lacks, n)) for n in session.workers[:8]}
+    asked = {n.name: threads.background(partial(lacks, n)) for n in session.workers[:8]}
     wait(asked.values(), 3)
     return [name for name, it in asked.items() if it.done() and not it.exception() and it.result()]
 

@@ -17,8 +17,8 @@ from sshcluster.cluster.session import ONCE, Session
 from sshcluster.cluster.verify import verify
 from sshcluster.errors import HostError
 from sshcluster.probes import source
-from sshcluster.remote.command import Command
-from sshcluster.work.environment import ray_shell, temp_dir
+from sshcluster.remote.command import StreamedCommand
+from sshcluster.work.activation import ray_shell, temp_dir
 
 DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
 ARCHIVED_FILES = 120
@@ -50,7 +50,7 @@ def _folder(session: Session, node: Node) -> str:
 
 def tail(
     session: Session, node: Node, patterns: Sequence[str], lines: int, follow: bool
-) -> Command:
+) -> StreamedCommand:
     shell, folder = ray_shell(node), _folder(session, node)
     listing = shell.run(f"ls -p {quoting.quote(folder)}/ 2>/dev/null", node.timeouts.probe).lines
     if not listing:
@@ -62,7 +62,7 @@ def tail(
         fix = f"There are: {', '.join(named)}, and those of the workers."
         raise HostError("logs", f"no log is named {' or '.join(patterns)}", fix)
     words = ["tail", f"--lines={lines}", *["-F"] * follow, "--", *names]
-    return Command(shell, f"cd {quoting.quote(folder)} && exec {quoting.join(words)}")
+    return StreamedCommand(shell, f"cd {quoting.quote(folder)} && exec {quoting.join(words)}")
 
 
 def write_archive(session: Session, file: BinaryIO) -> None:

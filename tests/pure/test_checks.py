@@ -8,8 +8,8 @@ from sshcluster.checks import disk, host, limits, signatures
 from sshcluster.checks.subject import Subject
 from sshcluster.errors import TransientError
 from sshcluster.probes.disk import Disk
-from sshcluster.probes.environment import Environment, Machine
 from sshcluster.probes.host import HostFacts
+from sshcluster.probes.ray_environment import Environment, Machine
 
 GB = 10**9
 BIG = Machine(

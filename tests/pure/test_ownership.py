@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.cluster.ownership import Claim, owned, raylets
 from sshcluster.cluster.provision import still_to_run
+from sshcluster.observe.ownership import Claim, owned, raylets
 from sshcluster.probes.processes import Process, Snapshot
 
 SESSION = "/tmp/ray/session_2026-01-02_03-04-05_678901_23"

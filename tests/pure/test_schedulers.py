@@ -17,7 +17,7 @@ from sshcluster.model import Finding, Outcome, PoolSpec, Report
 from sshcluster.probes.prover import RayNode
 from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.job_queue import JobQueue, Listing
-from sshcluster.schedulers.plan import Door, QueueJob, plan_pool
+from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob, plan_pool
 
 POOL = PoolSpec("slurm", 2, walltime=1000, overlap=200, template=None, submit_host=None)
 FILE = "provider: {type: local, head_ip: pc1, %s sshcluster: {scheduler: {type: SGE, %s}}}\n"
@@ -25,7 +25,7 @@ FILE = "provider: {type: local, head_ip: pc1, %s sshcluster: {scheduler: {type: 
 
 def running(id, left=900, **fields):
     return QueueJob(
-        id, "running", door=Door("", 0, "", ""), seconds_left=left, node_id=id, **fields
+        id, "running", agent=AgentAddress("", 0, "", ""), seconds_left=left, node_id=id, **fields
     )
 
 

@@ -24,10 +24,10 @@ from sshcluster.config.shared_host import in_slot
 from sshcluster.digest import digest
 from sshcluster.errors import AbortError, HostError
 from sshcluster.model import Finding, NodeSpec, Outcome, State
-from sshcluster.remote.fanout import Deadline
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.schedulers.job_queue import Listing
-from sshcluster.schedulers.plan import QueueJob, plan_pool
+from sshcluster.schedulers.pool_plan import QueueJob, plan_pool
+from sshcluster.threads import Deadline
 
 Tell = Callable[[str, str | None, str], None]  # an event, a host, a message
 
@@ -67,7 +67,7 @@ def fill(session: Session) -> None:
     jobs = [job if job.is_retiring else replace(job, node_id=None) for job in listing.jobs]
     jobs = filler.settle(Listing(jobs, (), {}), Orders(supply.pool.workers))
     while True:
-        idle = [job for job in jobs if not job.door and job.state in ("pending", "running")]
+        idle = [job for job in jobs if not job.agent and job.state in ("pending", "running")]
         waiting = [job for job in idle if job.id not in supply.nodes]
         short = needed - len(joined_workers(session))
         is_starting = any(job.state == "running" for job in waiting)

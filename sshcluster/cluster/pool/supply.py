@@ -11,9 +11,9 @@ from sshcluster.cluster.node import Node
 from sshcluster.cluster.session import ONCE, Session
 from sshcluster.errors import HostError
 from sshcluster.model import Finding, Login, NodeSpec, State
-from sshcluster.remote.fanout import Deadline
 from sshcluster.schedulers.job_queue import JobQueue, Listing, enter_job
-from sshcluster.schedulers.plan import QueueJob
+from sshcluster.schedulers.pool_plan import QueueJob
+from sshcluster.threads import Deadline
 
 POOL = "(queue)"  # stands for all of its workers in a note of intent
 _CANCEL_SECONDS = 90
@@ -36,13 +36,13 @@ class Supply:
         """One that has no door yet is only a line in the report."""
         session, spec = self.session, replace(template, name=job.name, login=Login(job.host))
         assert job.id not in self.nodes
-        connect = job.door and partial(
-            enter_job, session.head.host, job.door, session.spec.timeouts.connect
+        connect = job.agent and partial(
+            enter_job, session.head.host, job.agent, session.spec.timeouts.connect
         )
         node = self.nodes[job.id] = session.add_node(spec, connect or None)
         session.workers.append(node)
         node.update(job=job.id, seconds_left=job.seconds_left)
-        if not job.door:
+        if not job.agent:
             why = "starting" if job.state == "running" else job.reason or job.state
             node.update(state=State.PENDING, step="queue", waiting_for=why)
         return node
@@ -72,7 +72,7 @@ def enter(session: Session) -> list[Node]:
         session.note(replace(finding, severity="warning"))
     jobs = [job for listing in found for job in listing.jobs if job.state != "ending"]
     nodes = {supply.add(job, supply.pool.template): job for job in jobs}
-    return session.connect([node for node, job in nodes.items() if job.door], ONCE)
+    return session.connect([node for node, job in nodes.items() if job.agent], ONCE)
 
 
 def withdraw(session: Session, stop: Callable[[Node], None], dry_run: bool) -> None:
@@ -82,7 +82,7 @@ def withdraw(session: Session, stop: Callable[[Node], None], dry_run: bool) -> N
     supply = Supply(session)
     jobs = supply.look().jobs
     nodes = {supply.add(job, supply.pool.template): job for job in jobs}
-    running = [node for node, job in nodes.items() if job.door and session.head.facts]
+    running = [node for node, job in nodes.items() if job.agent and session.head.facts]
     with session.optional(running):
         session.step("stop", session.connect(running), stop)
     if dry_run:

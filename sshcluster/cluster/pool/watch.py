@@ -11,7 +11,7 @@ from sshcluster.cluster.pool.supply import POOL, Supply
 from sshcluster.cluster.session import Session
 from sshcluster.errors import HostError, containing_bugs
 from sshcluster.model import Outcome, Report
-from sshcluster.schedulers.plan import plan_pool
+from sshcluster.schedulers.pool_plan import plan_pool
 
 _NO_NEWS = ("lock", "not-running")  # no job is at fault, and the look at the head tells of them
 
@@ -41,7 +41,7 @@ class PoolWatch:
         self.is_whole = sum(job.node_id in alive for job in listing.jobs) >= pool.workers
         plan = plan_pool(pool, listing.jobs, alive)
         # After a failure, one job has to work before the others follow.
-        is_trying = any(job.state != "ending" and not job.door for job in listing.jobs)
+        is_trying = any(job.state != "ending" and not job.agent for job in listing.jobs)
         if not self._may_submit(supply, now) or (self._is_failing and is_trying):
             most = 0
         else:

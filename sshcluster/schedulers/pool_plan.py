@@ -8,7 +8,7 @@ from sshcluster.schedulers.base import JobState
 
 
 @dataclass(frozen=True)
-class Door:
+class AgentAddress:
     """Where a job's agent listens."""
 
     address: str
@@ -24,7 +24,7 @@ class QueueJob:
     host: str = ""
     reason: str = ""
     is_current: bool = True  # it asks for what the file asks for now
-    door: Door | None = None  # once its start commands have ended
+    agent: AgentAddress | None = None  # once its start commands have ended
     seconds_left: int | None = None
     node_id: str | None = None  # with which it was last proven
     is_retiring: bool = False
@@ -67,7 +67,7 @@ def plan_pool(pool: PoolSpec, jobs: Sequence[QueueJob], alive: Collection[str]) 
     working = sorted((job for job in leaving if job.node_id in alive), key=left, reverse=True)
     last_moment = min(60, pool.overlap / 10)
     return Plan(
-        join=[job for job in (*staying, *leaving) if job.door and job.node_id not in alive],
+        join=[job for job in (*staying, *leaving) if job.agent and job.node_id not in alive],
         retire=[job for n, job in enumerate(working) if n >= places or left(job) <= last_moment],
         cancel=cancel,
         walltimes=_staggered(pool, pool.workers - len(staying)),

@@ -68,7 +68,7 @@ class Environment:
 def probe_command() -> str:
     """A command that takes the `ray` program and the arguments of `ray start`."""
     machine = source.python("machine.py", '"$python" -S')
-    environment = source.python("environment.py", '"$python"', '"$@"')
+    environment = source.python("inspect_ray.py", '"$python"', '"$@"')
     return quoting.armoured(f"{source.text('find_python.sh')}({machine}) &&\n{environment}")
 
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from posixpath import dirname
 
 from sshcluster import quoting
-from sshcluster.cluster import launch, ownership
+from sshcluster.cluster import launch
 from sshcluster.cluster.node import Node
 from sshcluster.cluster.rehearse import read_environment
 from sshcluster.cluster.session import Session
 from sshcluster.config import commands
 from sshcluster.config.rehearsal import rehearsal
 from sshcluster.errors import HostError
+from sshcluster.observe import ownership
 from sshcluster.probes import source
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Shell
