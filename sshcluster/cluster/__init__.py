@@ -1,1 +1,0 @@
-"""Observe the hosts, decide what each needs, do it, observe again."""

@@ -1,1 +1,0 @@
-"""Workers that come from a scheduler's queue."""

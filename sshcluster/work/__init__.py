@@ -1,1 +1,0 @@
-"""Using a cluster: commands, terminals, jobs, files, logs and the dashboard."""
