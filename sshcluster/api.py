@@ -4,11 +4,11 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 
-from sshcluster.cluster.down import DownOptions, down
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.status import status
-from sshcluster.cluster.up import UpOptions, up
-from sshcluster.cluster.verify import verify
+from sshcluster.commands.context import Command, Run
+from sshcluster.commands.down import DownOptions, down
+from sshcluster.commands.status import status
+from sshcluster.commands.up import UpOptions, up
+from sshcluster.commands.verify import verify
 from sshcluster.config import cluster_file
 from sshcluster.errors import ClusterError
 from sshcluster.events import Event, Operator, Progress
@@ -47,7 +47,7 @@ class Cluster:
 
     def up(self, *, yes: bool = False, no_restart: bool = False) -> Report:
         """Restart Ray on every host and prove it. Running jobs are ended only with `yes`."""
-        return self._run(lambda session: up(session, UpOptions(yes, no_restart)))
+        return self._run(lambda run: up(run, UpOptions(yes, no_restart)))
 
     def status(self) -> Report:
         """Prove each node as it is now."""
@@ -55,7 +55,7 @@ class Cluster:
 
     def down(self, *, yes: bool = False) -> Report:
         """Stop this cluster's Ray on every host. Running jobs are ended only with `yes`."""
-        return self._run(lambda session: down(session, DownOptions(yes)))
+        return self._run(lambda run: down(run, DownOptions(yes)))
 
     @contextlib.contextmanager
     def running(self, *, yes: bool = False) -> Iterator[Report]:
@@ -77,8 +77,8 @@ class Cluster:
         if any(node.name in joined and node.state is not State.STOPPED for node in stopped.nodes):
             raise ClusterError(stopped)
 
-    def _run(self, command: Callable[[Session], Outcome]) -> Report:
-        report = Session(self._spec, self._operator).conclude(command)
+    def _run(self, command: Command) -> Report:
+        report = Run(self._spec, self._operator).conclude(command)
         if report.outcome is Outcome.INTERRUPTED:
             raise KeyboardInterrupt
         return report

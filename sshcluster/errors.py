@@ -13,6 +13,8 @@ _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError
 class HostError(Exception):
     """A failure on one host. It is permanent unless a subclass says otherwise."""
 
+    is_unknown = False  # it says nothing about the host's Ray, which is therefore left alone
+
     def __init__(self, check: str, message: str, fix: str, output: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.check = check
@@ -32,11 +34,17 @@ class CrashError(TransientError):
     """The raylet died. Slow hosts do that to it, and there one try outlasts the retry deadline."""
 
 
-class UnreachableError(TransientError):
+class UnknownError(TransientError):
+    """No answer came."""
+
+    is_unknown = True
+
+
+class UnreachableError(UnknownError):
     """No connection could be made, so nothing ran."""
 
 
-class LinkLostError(TransientError):
+class LinkLostError(UnknownError):
     """The link fell mid-command. The outcome is unknown: observe before acting."""
 
     def __init__(self, cause: str) -> None:
@@ -48,7 +56,9 @@ class LinkLostError(TransientError):
 
 
 class BugError(HostError):
-    """Our own fault. It says nothing about the host's Ray, which is therefore left alone."""
+    """Our own fault."""
+
+    is_unknown = True
 
 
 def not_running() -> HostError:
@@ -56,10 +66,15 @@ def not_running() -> HostError:
 
 
 @contextlib.contextmanager
-def containing_bugs() -> Iterator[None]:
-    """An unforeseen answer fails its host alone. It may not recur, so the trace is kept."""
+def as_host_error() -> Iterator[None]:
+    """An unforeseen failure costs one host's step. It may not recur, so the trace is kept."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # our reader has gone
+    except (OSError, RuntimeError) as error:  # such as a file or a thread that cannot be had
+        fix = "Check this machine's disk, memory and `ulimit -a`."
+        raise UnknownError("operator", f"sshcluster's own machine failed: {error}", fix) from error
     except _BUGS as error:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         places = [f"{os.path.basename(f.filename)}:{f.lineno} in {f.name}" for f in frames]
@@ -91,7 +106,10 @@ class ClusterError(Exception):
 
 
 class AbortError(Exception):
-    """The command cannot go on. The findings that say why are already recorded."""
+    """The command cannot go on. It carries the findings that say why and are not recorded yet."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = findings
 
 
 class CancelledError(Exception):

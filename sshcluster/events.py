@@ -14,6 +14,10 @@ class Progress:
     text: str
 
 
+class Warned(Progress):
+    """A warning, told as it is found. The report has it again, with its fix."""
+
+
 @dataclass(frozen=True)
 class Output:
     """A line for that host's log: a command, or something it printed."""

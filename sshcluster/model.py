@@ -251,6 +251,7 @@ class Report:
     ray_version: str | None = None
     jobs: tuple[str, ...] = ()
     job_script: str | None = None
+    tls: Mapping[str, str] = field(default_factory=dict)  # the variables that a client needs
 
     @property
     def ok(self) -> bool:

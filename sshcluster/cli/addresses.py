@@ -4,22 +4,16 @@ import click
 
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.runner import quietly
-from sshcluster.cluster.pool import supply
-from sshcluster.cluster.session import Session
-from sshcluster.work.addresses import running_addresses
+from sshcluster.commands.addresses import running_addresses
+from sshcluster.commands.context import Run
 
 
 def show_addresses(
     name: str, file: str | None, cluster_name: str | None, as_json: bool, verbose: int
 ) -> int:
-    spec = load_spec(file, cluster_name=cluster_name)
-    wanted = [spec.head] if name == "get-head-ip" else spec.workers
-
-    def work(session: Session) -> None:
-        nodes = list(session.only([node.name for node in wanted]))
-        nodes += supply.enter(session) if name == "get-worker-ips" else []
-        addresses = running_addresses(session, nodes)
+    def work(run: Run) -> None:
+        addresses = running_addresses(run, of_workers=name == "get-worker-ips")
         for address in () if as_json else addresses:
             click.echo(address)
 
-    return quietly(name, work, spec, verbose, as_json)
+    return quietly(name, work, load_spec(file, cluster_name=cluster_name), verbose, as_json)

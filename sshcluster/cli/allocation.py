@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -17,12 +18,13 @@ from sshcluster.cli.loading import default_file
 from sshcluster.cli.runner import quietly, watched
 from sshcluster.cli.streams import HostStreams
 from sshcluster.cli.tables import node_table
-from sshcluster.cluster.up import UpOptions, up
+from sshcluster.commands import in_allocation
+from sshcluster.commands.up import UpOptions, up
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.events import Notice
-from sshcluster.model import ClusterSpec, Finding, Outcome
+from sshcluster.model import Finding, Outcome
 from sshcluster.schedulers.allocation import Agents, find_allocation
-from sshcluster.work import in_allocation
+from sshcluster.sources.job import JobSource, fit
 
 _EVENTS = {"unknown": "is lost", "dead": "is lost", "repair-failed": "cannot rejoin"}
 
@@ -46,6 +48,8 @@ def run_in_allocation(
     for number in in_allocation.WARNINGS:
         signal.signal(number, lambda number, _: signals.put(number))
     agents, is_over = Agents(allocation, signals.put), False
+    source = partial(JobSource, agents)
+    streams = HostStreams([spec.head.name], is_named=False, gathers=False)
 
     def notify(notice: Notice) -> None:
         if notice.host and notice.event != "cleaned" and not is_over:
@@ -54,9 +58,9 @@ def run_in_allocation(
             click.echo(render.printable(f"sshcluster: {said}: {cause}"), err=True)
 
     try:
-        spec = in_allocation.fit(spec, allocation, agents, flags)
+        spec = fit(spec, allocation, agents, flags)
         report, _ = watched(
-            "run", lambda s: up(s, UpOptions(yes=True)), spec, verbose, connect=agents.connect
+            "run", lambda s: up(s, UpOptions(yes=True)), spec, verbose, source=source
         )
         click.echo(node_table(report), err=True)
         render.show_findings(map(_for_run, report.findings))
@@ -64,8 +68,9 @@ def run_in_allocation(
             return report.outcome
         for number in in_allocation.ENDINGS:
             signal.signal(number, lambda number, _: signals.put(number))
-        in_allocation.keep_watch(spec, agents, notify)
-        code = _run_command(spec, agents, argv, report.address, signals, verbose)
+        in_allocation.keep_watch(spec, source, notify)
+        work = partial(in_allocation.run_on_head, argv, report.address, streams, signals)
+        code = quietly("run", work, spec, verbose, source=source)
         if code - 128 in in_allocation.WARNINGS:
             message = (
                 f"the scheduler's warning, {signal.Signals(code - 128).name}, ended the command"
@@ -78,24 +83,6 @@ def run_in_allocation(
         if unseen := tuple(agents.finish()):
             message, fix = "its clean-up was not seen to end", "The scheduler ends what is left."
             render.show_findings([Finding("stop", "warning", unseen, message, fix)])
-
-
-def _run_command(
-    spec: ClusterSpec,
-    agents: Agents,
-    argv: Sequence[str],
-    address: str,
-    signals: "queue.SimpleQueue[int | Future[int]]",
-    verbose: int,
-) -> int:
-    streams = HostStreams([spec.head.name], is_named=False, gathers=False)
-    return quietly(
-        "run",
-        lambda session: in_allocation.run_on_head(session, argv, address, streams, signals),
-        spec,
-        verbose,
-        connect=agents.connect,
-    )
 
 
 def _for_run(finding: Finding) -> Finding:

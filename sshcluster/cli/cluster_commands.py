@@ -45,10 +45,10 @@ def up(
         other = "--no-restart" if no_restart else "--force-setup"
         raise click.UsageError(f"--restart-only cannot be used with {other}.")
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster import up as work
+    from sshcluster.commands import up as work
 
     how = work.UpOptions(yes, no_restart, restart_only, force_setup, all_ray, dry_run)
-    return on_cluster("up", lambda session: work.up(session, how), **common)
+    return on_cluster("up", lambda run: work.up(run, how), **common)
 
 
 @commands.command(epilog="Example: sshcluster down lab.yaml -y")
@@ -74,12 +74,12 @@ def down(
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
     from sshcluster.cli.loading import named_workers
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster import down as work
+    from sshcluster.commands import down as work
 
-    def command(session: Any) -> Outcome:
-        named = named_workers(session.spec, hosts)
+    def command(run: Any) -> Outcome:
+        named = named_workers(run.spec, hosts)
         return work.down(
-            session, work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
+            run, work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
         )
 
     return on_cluster("down", command, **common)
@@ -95,14 +95,14 @@ def restart(words: tuple[str, ...], no_drain: bool, **common: Any) -> Outcome:
     """Drain, stop and rejoin these workers, and leave the others alone."""
     from sshcluster.cli.loading import named_workers
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster.restart import restart as work
+    from sshcluster.commands.restart import restart as work
 
     has_file = os.path.isfile(words[0]) or "/" in words[0] or words[0].endswith((".yaml", ".yml"))
     if not (hosts := words[has_file:]):
         raise click.UsageError("Name the workers to restart.")
 
-    def command(session: Any) -> Outcome:
-        return work(session, named_workers(session.spec, hosts), not no_drain)
+    def command(run: Any) -> Outcome:
+        return work(run, named_workers(run.spec, hosts), not no_drain)
 
     return on_cluster("restart", command, words[0] if has_file else None, **common)
 
@@ -115,7 +115,7 @@ def status(live: bool, **common: Any) -> Outcome:
     """Compare the file with what Ray and the hosts say, and show what is in use."""
     from sshcluster.cli.live_status import live_status
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster.status import status as work
+    from sshcluster.commands.status import status as work
 
     return live_status(**common) if live else on_cluster("status", work, **common)
 
@@ -146,12 +146,10 @@ def watch(**arguments: Any) -> Outcome:
 def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
     """Remove this cluster's oldest Ray logs, down to a budget."""
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster.clean import clean as work
+    from sshcluster.commands.clean import clean as work
 
-    def command(session: Any) -> Outcome:
-        return work(
-            session, session.spec.log_budget if budget is None else budget * 1_000_000, dry_run
-        )
+    def command(run: Any) -> Outcome:
+        return work(run, run.spec.log_budget if budget is None else budget * 1_000_000, dry_run)
 
     return on_cluster("clean", command, **common)
 
@@ -163,7 +161,7 @@ def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
 def verify(**common: Any) -> Outcome:
     """Check every host, and change nothing."""
     from sshcluster.cli.runner import on_cluster
-    from sshcluster.cluster.verify import verify as work
+    from sshcluster.commands.verify import verify as work
 
     return on_cluster("verify", work, **common)
 
@@ -187,6 +185,7 @@ def config(schema: bool, verbose: int, **common: Any) -> Outcome:
 )
 @click.option("-i", "--key", help="The private key to log in with.")
 @click.option("-n", "--cluster-name", default="default", help="The cluster's name.")
+@click.option("--ray", metavar="VERSION", help="Take this Ray, in place of the newest found.")
 @reporting
 def init(**arguments: Any) -> Outcome:
     """Log in, find Ray's environment, and write a cluster file."""

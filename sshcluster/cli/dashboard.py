@@ -9,10 +9,11 @@ from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.runner import watched
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.context import Run
+from sshcluster.commands.dashboard import open_dashboard
+from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.model import Outcome
 from sshcluster.remote.tunnel import LOOPBACK
-from sshcluster.work.dashboard import open_dashboard
 
 
 def keep_dashboard_open(
@@ -25,11 +26,11 @@ def keep_dashboard_open(
 ) -> int:
     is_shown = False
 
-    def work(session: Session) -> NoReturn:
+    def work(run: Run) -> NoReturn:
         nonlocal is_shown
-        session.only([session.head.name])
-        tunnel, token = session.on_head(
-            "dashboard", lambda: open_dashboard(session, port, remote_port), ONCE
+        run.source.only([run.head.name])
+        tunnel, token = on_one(
+            run.head, "dashboard", lambda: open_dashboard(run, port, remote_port), ONCE
         )
         url = f"http://{LOOPBACK}:{tunnel.port}"
         variables, lines = {"RAY_ADDRESS": url}, [f"The dashboard is at {url}, until Ctrl-C."]
@@ -41,11 +42,11 @@ def keep_dashboard_open(
                 lines.append(f"Log in with the token that this prints:\n  cat {kept.name}")
             exports = quoting.join(f"{name}={value}" for name, value in variables.items())
             if as_json:
-                render.show_json(session.report(Outcome.OK), url=url, variables=variables)
+                render.show_json(run.reporter.report(Outcome.OK), url=url, variables=variables)
             else:
                 click.echo("\n".join([*lines, f"For `ray job`:\n  export {exports}"]))
             is_shown = True
-            tunnel.keep_open(lambda text: click.echo(f"{session.head.name}: {text}", err=True))
+            tunnel.keep_open(lambda text: click.echo(f"{run.head.name}: {text}", err=True))
 
     report, _ = watched(
         "dashboard", work, load_spec(file, cluster_name=cluster_name), verbose, True

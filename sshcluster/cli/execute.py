@@ -13,12 +13,13 @@ from sshcluster.cli.loading import chosen_nodes, load_spec, named_nodes
 from sshcluster.cli.runner import quietly
 from sshcluster.cli.start_stop import around
 from sshcluster.cli.streams import MOST_STREAMED, HostStreams
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands import execute
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.model import ClusterSpec
-from sshcluster.work import execute
 
-OnNodes = Callable[[Session, list[Node], HostStreams], dict[str, int]]
+OnNodes = Callable[[Run, list[Node], HostStreams], dict[str, int]]
 
 
 def _where(
@@ -42,10 +43,10 @@ def streamed(
 ) -> int:
     results: list[dict[str, Any]] = []
 
-    def command(session: Session) -> int:
+    def command(run: Run) -> int:
         codes: dict[str, int] = {}
         try:
-            codes = work(session, session.only(names), streams)
+            codes = work(run, run.source.only(names), streams)
         finally:
             for host in names if as_json else ():
                 texts = {"stdout": streams.text(host, False), "stderr": streams.text(host, True)}
@@ -80,8 +81,8 @@ def run_command(
     folds = len(names) > MOST_STREAMED if fold is None else fold
     streams = HostStreams(names, all_nodes or len(names) > 1, folds or as_json)
 
-    def work(session: Session, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
-        codes = execute.execute(session, nodes, text, where, streams)
+    def work(run: Run, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
+        codes = execute.execute(run, nodes, text, where, streams)
         if where.multiplexer and 0 in codes.values():
             click.echo(f"`sshcluster attach --{where.multiplexer}` shows it.", err=True)
         return codes
@@ -108,15 +109,10 @@ def open_terminal(
     if not os.isatty(0):
         raise click.UsageError("`attach` needs a terminal; `exec` runs a command without one.")
 
-    def work(session: Session) -> int:
-        argv: list[str] = []
-        session.step(
-            "attach",
-            session.only(names),
-            lambda node: argv.extend(execute.terminal_command(session, node, where, new)),
-            ONCE,
-        )
-        return subprocess.call(argv) if argv else 0
+    def work(run: Run) -> int:
+        [node] = run.source.only(names)
+        command = partial(execute.terminal_command, run, node, where, new)
+        return subprocess.call(on_one(node, "attach", command, ONCE))
 
     with_terminal = replace(spec, ssh=replace(spec.ssh, for_terminal=True))
     return around(

@@ -8,11 +8,11 @@ import click
 from sshcluster.cli import render
 from sshcluster.cli.loading import chosen_nodes, load_spec
 from sshcluster.cli.runner import watched
-from sshcluster.cluster.provision import check_sources
-from sshcluster.cluster.session import Session
+from sshcluster.commands import files
+from sshcluster.commands.context import Run
 from sshcluster.errors import ConfigError
 from sshcluster.model import Mount, Outcome
-from sshcluster.work import files
+from sshcluster.steps.provision import missing_sources
 
 
 def copy_files(
@@ -33,16 +33,16 @@ def copy_files(
         raise click.UsageError("The file_mounts can come back from one host only.")
     if is_upload and pair and not os.path.exists(pair.source):
         raise click.UsageError(f"{pair.source} is not on this machine.")
-    if is_upload and not pair and (missing := list(check_sources(spec))):
+    if is_upload and not pair and (missing := missing_sources(spec)):
         raise ConfigError(missing)
 
-    def work(session: Session) -> Outcome:
-        nodes = session.only(names)
+    def work(run: Run) -> Outcome:
+        nodes = run.source.only(names)
         if is_upload:
-            files.upload(session, nodes, pair)
+            files.upload(nodes, pair)
         else:
-            files.download(session, nodes, pair, by_host=all_nodes or len(nodes) > 1)
-        return Outcome.FAILED if any(node.failed for node in nodes) else Outcome.OK
+            files.download(nodes, pair, by_host=all_nodes or len(nodes) > 1)
+        return run.reporter.outcome
 
     report, _ = watched(name, work, spec, verbose)
     render.show_outcome(report, as_json)

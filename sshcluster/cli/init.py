@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import click
 
@@ -11,8 +12,9 @@ from sshcluster import quoting
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.runner import watched
-from sshcluster.cluster.discover import discover
-from sshcluster.cluster.verify import verify
+from sshcluster.commands.context import Run
+from sshcluster.commands.discover import discover
+from sshcluster.commands.verify import verify
 from sshcluster.config import hosts
 from sshcluster.model import Outcome
 
@@ -46,6 +48,7 @@ def write_cluster_file(
     output: str,
     key: str | None,
     cluster_name: str,
+    ray: str | None,
     as_json: bool,
     verbose: int,
 ) -> Outcome:
@@ -71,11 +74,17 @@ def write_cluster_file(
         _write(draft := os.path.join(folder, "arguments"), text({}))
         spec = load_spec(draft)
     found: dict[str, str] = {}
-    report, logs = watched("init", lambda session: discover(session, found), spec, verbose)
+
+    def search(run: Run) -> Outcome:
+        found.update(discover(run, ray))
+        return run.reporter.outcome
+
+    report, logs = watched("init", search, spec, verbose)
     if report.outcome is Outcome.OK:
-        _write(output, text({node.login.host: found[node.name] for node in spec.nodes}))
+        _write(output, text(found))
         click.echo(f"Wrote {output}", err=True)
         spec = load_spec(output)
+        spec = replace(spec, warnings=spec.warnings + report.findings)
         report, logs = watched("verify", verify, spec, verbose)
     render.show_report("verify", spec, report, logs, as_json)
     return report.outcome
@@ -98,9 +107,7 @@ def _file_text(
     activations: Mapping[str, str],
 ) -> str:
     def scalar(value: object) -> str:
-        return json.dumps(
-            value, ensure_ascii=False
-        )  # JSON is YAML, and needs no guessing at quotes
+        return json.dumps(value, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
 
     common, per_host = next(iter(activations.values()), ""), ""
     if set(activations.values()) - {common}:

@@ -17,10 +17,11 @@ from sshcluster.cli.runner import quietly
 from sshcluster.cli.start_stop import around
 from sshcluster.cli.streams import write_all
 from sshcluster.cli.tables import host_list
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.work import jobs
-from sshcluster.work.execute import forward
-from sshcluster.work.project import find_project
+from sshcluster.commands import jobs
+from sshcluster.commands.context import Run
+from sshcluster.commands.execute import forward
+from sshcluster.commands.project import find_project
+from sshcluster.engine.parallel import ONCE, on_one
 
 Fields = dict[str, Any]
 
@@ -52,30 +53,36 @@ def submit_job(
     spec, project = load_spec(file, cluster_name=cluster_name), find_project(script, working_dir)
     fields: Fields = {}
 
-    def work(session: Session) -> int:
-        job = session.on_head("ship", lambda: jobs.ship(session, project), ONCE)
+    def work(run: Run) -> int:
+        job = on_one(run.head, "ship", lambda: jobs.ship(run, project), ONCE)
         _tell(
             f"Shipped {counted(len(project.files), 'file')} ({size(project.size)}) "
             f"from {project.folder}."
         )
-        if apart := jobs.hosts_without_its_folder(session, job):
+        if project.secrets:
+            _tell(
+                f"That includes secrets: {printable(', '.join(project.secrets[:5]))}. On the "
+                "nodes, only your user can read them; .rayignore keeps them here."
+            )
+        on_one(run.head, "ship", lambda: jobs.keep_private(run), ONCE)
+        if apart := jobs.hosts_without_its_folder(run, job):
             _tell(
                 f"No shared home on {host_list(apart, 3)}: Tune's and Train's checkpoints "
                 "need a storage_path that every node has."
             )
-        session.on_head("submit", lambda: forward(session, session.head, ports), ONCE)
+        on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
         fields["job"] = {"id": job}
-        session.on_head("submit", lambda: jobs.start(session, job, project, arguments), ONCE)
-        _tell(f"Job {job} works in {session.head.name}:{jobs.folder_of(job)}.")
+        on_one(run.head, "submit", lambda: jobs.start(run, job, project, arguments), ONCE)
+        _tell(f"Job {job} works in {run.head.name}:{jobs.folder_of(job)}.")
         if detach:
             _tell(f"`sshcluster jobs --follow {job}` shows its output.")
             if not as_json:
                 click.echo(job)
             return 0
-        code = _follow(session, job, as_json, fields)
+        code = _follow(run, job, as_json, fields)
         # `down` removes a container, and all that is in it.
         if fetch or (stop and spec.head.container):
-            _fetch(session, job, to, fields)
+            _fetch(run, job, to, fields)
         else:
             _tell(f"`sshcluster jobs --fetch {job}` brings its outputs here.")
         return code
@@ -105,30 +112,30 @@ def manage_jobs(
         raise click.UsageError(f"{fetch!r} is not the id of a job that `submit` made.")
     fields: Fields = {}
 
-    def work(session: Session) -> int:
+    def work(run: Run) -> int:
         def resolved(job: str) -> str:
-            return session.on_head("jobs", lambda: jobs.resolve(session, job), ONCE)
+            return on_one(run.head, "jobs", lambda: jobs.resolve(run, job), ONCE)
 
         if stop:
-            stopped = session.on_head("stop", partial(jobs.stop, session, resolved(stop)), ONCE)
+            stopped = on_one(run.head, "stop", partial(jobs.stop, run, resolved(stop)), ONCE)
             fields["job"] = asdict(stopped)
             _tell(f"Job {stopped.id} has {stopped.status.lower()}.")
-        code = _follow(session, resolved(follow), as_json, fields) if follow else 0
+        code = _follow(run, resolved(follow), as_json, fields) if follow else 0
         if fetch:
-            _fetch(session, resolved(fetch), to, fields)
+            _fetch(run, resolved(fetch), to, fields)
         if not (stop or follow or fetch):
-            _list(session, as_json, fields)
+            _list(run, as_json, fields)
         return code
 
     spec = load_spec(file, cluster_name=cluster_name)
     return quietly("jobs", work, spec, verbose, as_json, fields)
 
 
-def _list(session: Session, as_json: bool, fields: Fields) -> None:
+def _list(run: Run, as_json: bool, fields: Fields) -> None:
     """Ray forgets its jobs when it stops, but their folders stay."""
-    kept, listed = session.on_head("jobs", lambda: jobs.kept(session), ONCE), list[jobs.Job]()
+    kept, listed = on_one(run.head, "jobs", lambda: jobs.kept(run), ONCE), list[jobs.Job]()
     try:
-        listed = session.on_head("jobs", lambda: jobs.every(session), ONCE)
+        listed = on_one(run.head, "jobs", lambda: jobs.every(run), ONCE)
         fields["submitted"] = [asdict(job) for job in listed]
         if not as_json:
             click.echo(_table(listed))
@@ -137,11 +144,11 @@ def _list(session: Session, as_json: bool, fields: Fields) -> None:
             _tell(printable(f"Earlier jobs that --fetch can still bring: {', '.join(earlier)}"))
 
 
-def _follow(session: Session, job: str, as_json: bool, fields: Fields) -> int:
+def _follow(run: Run, job: str, as_json: bool, fields: Fields) -> int:
     try:
-        ended = jobs.follow(session, job, partial(write_all, as_json))
+        ended = jobs.follow(run, job, partial(write_all, as_json))
     except BaseException:
-        if not {"job", "not-running"} & {each.check for each in session.findings}:
+        if not {"job", "not-running"} & {each.check for each in run.reporter.report().findings}:
             _tell(f"The job goes on without us: `sshcluster jobs --follow {job}`, or --stop.")
         raise
     fields["job"] = asdict(ended)
@@ -153,9 +160,9 @@ def _follow(session: Session, job: str, as_json: bool, fields: Fields) -> int:
     return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
 
 
-def _fetch(session: Session, job: str, to: str, fields: Fields) -> None:
+def _fetch(run: Run, job: str, to: str, fields: Fields) -> None:
     target = Path(to, job).absolute()
-    fields["fetched_all"] = jobs.fetch(session, job, target)
+    fields["fetched_all"] = jobs.fetch(run, job, target)
     fields["fetched"] = str(target)
     _tell(f"Its outputs are in {Path(to, job)}.")
 

@@ -9,8 +9,8 @@ import click
 
 from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.status import status
+from sshcluster.commands.context import Run
+from sshcluster.commands.status import status
 from sshcluster.events import Operator
 from sshcluster.model import Outcome
 
@@ -22,14 +22,15 @@ def live_status(file: str | None, as_json: bool, verbose: int, **overrides: Any)
 
     ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None
 
-    def forever(session: Session) -> Outcome:
+    def forever(run: Run) -> Outcome:
         while True:
-            report = session.report(status(session))
+            report = run.reporter.report(status(run))
             if sys.stdout.isatty() and not as_json:
                 click.clear()
                 click.echo(f"{spec.name} at {time.strftime('%H:%M:%S')}; Ctrl-C ends this view\n")
             render.show_report("status", spec, report, None, as_json)
-            session.start_afresh()
+            run.reporter.reset()
+            run.source.close_unlisted()
             time.sleep(PAUSE_SECONDS)
 
-    return Session(spec, Operator(lambda event: None, None, ask)).conclude(forever).outcome
+    return Run(spec, Operator(lambda event: None, None, ask)).conclude(forever).outcome

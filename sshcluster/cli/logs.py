@@ -12,9 +12,9 @@ from sshcluster.cli.execute import streamed
 from sshcluster.cli.loading import chosen_nodes, load_spec
 from sshcluster.cli.runner import quietly
 from sshcluster.cli.streams import HostStreams
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
-from sshcluster.work import execute, logs
+from sshcluster.commands import execute, logs
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
 
 
 def show_logs(
@@ -31,9 +31,9 @@ def show_logs(
     spec = load_spec(file, cluster_name=cluster_name)
     names = chosen_nodes(spec, all_nodes, hosts)
 
-    def work(session: Session, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
-        tail = partial(logs.tail, session, patterns=patterns, lines=lines, follow=follow)
-        return execute.run_on_each(session, nodes, tail, streams)
+    def work(run: Run, nodes: list[Node], streams: HostStreams) -> dict[str, int]:
+        tail = partial(logs.tail, run, patterns=patterns, lines=lines, follow=follow)
+        return execute.run_on_each(nodes, tail, streams)
 
     streams = HostStreams(names, len(names) > 1, as_json, takes_input=False)
     return streamed("logs", work, spec, names, streams, verbose, as_json)

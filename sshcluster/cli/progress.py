@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from sshcluster.cli.tables import MANY_HOSTS
-from sshcluster.events import Event, Progress
+from sshcluster.events import Event, Progress, Warned
 
 
 class Display:
@@ -44,6 +44,9 @@ class Display:
 
     def show(self, event: Event) -> None:
         is_progress = isinstance(event, Progress)
+        if isinstance(event, Warned) and self._live and event.text not in self._told:
+            with self._paused():
+                sys.stderr.write(f"{event.host}  {event.text}\n")
         if is_progress:
             self._doing[event.host] = event.text
             # In a pipe, a step that many hosts take is told once.
@@ -60,18 +63,18 @@ class Display:
                     )
 
     def confirm(self, question: str, items: Sequence[str]) -> bool:
-        with self._asking():
+        with self._paused():
             sys.stderr.write("".join(f"  {item}\n" for item in items) + f"{question} [y/N] ")
             sys.stderr.flush()
             return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def ask_secret(self, prompt: str) -> str:
-        with self._asking(), contextlib.suppress(EOFError):
+        with self._paused(), contextlib.suppress(EOFError):
             return getpass.getpass(prompt)
         return ""
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _paused(self) -> Iterator[None]:
         with self._printing:
             if self._live:
                 self._live.pause()

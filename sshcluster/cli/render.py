@@ -98,11 +98,14 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
             return head
         hint = 'Run a script that calls ray.init(address="auto") with:'
         return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"
-    if report.outcome is Outcome.OK:
-        return {
-            "verify": "Every check passed.",
-            "down": "Stopped: processes gone, ports free.",
-        }.get(command)
+    if report.outcome is Outcome.OK and command == "verify":
+        return "Every check passed."
+    stopped = [node.name for node in report.nodes if node.state is State.STOPPED]
+    if report.outcome is Outcome.OK and command == "down" and stopped:
+        gone = f"No process of the cluster {spec.name!r} is left on {host_list(stopped)}"
+        if any(finding.check == "other-cluster" for finding in report.findings):
+            return f"{gone}. The warnings say what else still runs."
+        return f"{gone}, and the ports that it held there are free."
     return None
 
 
@@ -115,9 +118,10 @@ def _how_to_run(spec: ClusterSpec, report: Report) -> str:
     words += ["-p", str(login.port)] if login.port else []
     words.append(f"{login.user}@{login.host}" if login.user else login.host)
     remote = [container.engine, "exec", container.name] if container else []
-    if spec.auth_mode:
-        # A client has to be in the cluster's mode, and Ray takes that from this variable alone.
-        remote += ["env", f"RAY_AUTH_MODE={spec.auth_mode}"]
+    # A client has to be in the cluster's modes, and Ray takes those from these variables alone.
+    variables = {"RAY_AUTH_MODE": spec.auth_mode, **report.tls}
+    if assignments := [f"{name}={value}" for name, value in variables.items() if value]:
+        remote += ["env", *assignments]
     return quoting.join(
         [*words, *map(quoting.quote, [*remote, report.python or "python"]), "job.py"]
     )

@@ -8,11 +8,9 @@ from sshcluster.cli import render
 from sshcluster.cli.loading import load_spec
 from sshcluster.cli.progress import Display
 from sshcluster.cli.run_log import RunLog
-from sshcluster.cluster.session import Connect, Session
+from sshcluster.commands.context import Command, MakeSource, Run
 from sshcluster.events import Event, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
-
-Command = Callable[[Session], Outcome]
 
 
 def on_cluster(
@@ -30,7 +28,7 @@ def watched(
     spec: ClusterSpec,
     verbose: int,
     quiet: bool = False,
-    connect: Connect | None = None,
+    source: MakeSource | None = None,
 ) -> tuple[Report, str | None]:
     """The command's report, and the folder with its logs."""
     log = RunLog(name)
@@ -41,30 +39,29 @@ def watched(
             display.show(event)
 
         asking = (display.confirm, display.ask_secret) if display.can_ask else ()
-        report = Session(spec, Operator(emit, *asking), connect).conclude(command)
+        report = Run(spec, Operator(emit, *asking), source).conclude(command)
     log.write_findings(report.findings)
     return report, log.folder
 
 
 def quietly(
     name: str,
-    work: Callable[[Session], int | None],
+    work: Callable[[Run], int | None],
     spec: ClusterSpec,
     verbose: int,
     as_json: bool = False,
     fields: Mapping[str, Any] | None = None,
-    connect: Connect | None = None,
+    source: MakeSource | None = None,
 ) -> int:
     """For work whose own output is the result. It may add to `fields`, and give an exit code."""
     code = 0
 
-    def command(session: Session) -> Outcome:
+    def command(run: Run) -> Outcome:
         nonlocal code
-        code = work(session) or 0
-        failed = any(each.severity == "error" for each in session.findings)
-        return Outcome.FAILED if code or failed else Outcome.OK
+        code = work(run) or 0
+        return Outcome.FAILED if code else run.reporter.outcome
 
-    report, logs = watched(name, command, replace(spec, warnings=()), verbose, True, connect)
+    report, logs = watched(name, command, replace(spec, warnings=()), verbose, True, source)
     render.show_findings(report.findings)
     if as_json:
         render.show_json(report, logs=logs, **(fields or {}))

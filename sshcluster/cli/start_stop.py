@@ -5,9 +5,10 @@ from collections.abc import Callable
 import click
 
 from sshcluster.cli import render
-from sshcluster.cli.runner import Command, watched
-from sshcluster.cluster.down import DownOptions, down
-from sshcluster.cluster.up import UpOptions, up
+from sshcluster.cli.runner import watched
+from sshcluster.commands.context import Command
+from sshcluster.commands.down import DownOptions, down
+from sshcluster.commands.up import UpOptions, up
 from sshcluster.model import ClusterSpec, Outcome, Report, State
 
 _STILL_UP = "The cluster is still up; `sshcluster down` stops it."
@@ -29,7 +30,7 @@ def around(
         return report
 
     if start:
-        report = step("up", lambda session: up(session, UpOptions(yes, no_restart=True)))
+        report = step("up", lambda run: up(run, UpOptions(yes, no_restart=True)))
         if report.outcome not in (Outcome.OK, Outcome.PARTIAL):
             if as_json:
                 render.show_json(report)
@@ -40,6 +41,6 @@ def around(
     if stop and (code is Outcome.INTERRUPTED or not may_stop()):
         click.echo(_STILL_UP, err=True)
     elif stop:
-        stopped = step("down", lambda session: down(session, DownOptions(yes)))
+        stopped = step("down", lambda run: down(run, DownOptions(yes)))
         return code or stopped.outcome
     return code

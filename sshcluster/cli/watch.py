@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import click
@@ -16,8 +15,8 @@ from sshcluster import quoting, threads
 from sshcluster.cli import render
 from sshcluster.cli.loading import find_file
 from sshcluster.cli.run_log import RunLog
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.watch import Surroundings, Watcher
+from sshcluster.commands.context import Command, Run
+from sshcluster.commands.watch import Watcher
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.events import Event, Notice, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
@@ -58,7 +57,7 @@ def watch(
     stamp = _stamp(path)
     first = load(path, overrides)
     if print_unit:
-        flags = ["--json"] * as_json + ["--restart-head"] * restart_head
+        flags = [flag for flag, on in (("--json", as_json), ("--restart-head", restart_head)) if on]
         named = {"--on-event": on_event, "--cluster-name": overrides.cluster_name}
         flags += [f"{flag}={value}" for flag, value in named.items() if value]
         command = quoting.for_systemd([sys.executable, "-m", "sshcluster", "watch", path, *flags])
@@ -78,7 +77,10 @@ def watch(
         before, stamp = stamp, _stamp(path)
         return None if stamp == before else with_flags(load(path, overrides))
 
-    def run(spec: ClusterSpec, command: Callable[[Session], Outcome]) -> Report:
+    def look(spec: ClusterSpec, command: Command) -> Report:
+        return Run(spec, Operator(lambda event: None)).conclude(command)
+
+    def repair(spec: ClusterSpec, command: Command) -> Report:
         log = RunLog("repair")
 
         def emit(event: Event) -> None:
@@ -86,11 +88,11 @@ def watch(
             if verbose:
                 click.echo(f"{event.host}  {event.text}", err=True)
 
-        report = Session(spec, Operator(emit)).conclude(command)
+        report = Run(spec, Operator(emit)).conclude(command)
         log.write_findings(report.findings)
         return report
 
-    outcome = Watcher(with_flags(first), Surroundings(reload, run, announcer.announce)).run()
+    outcome = Watcher(with_flags(first), announcer.announce, look, repair, reload).run()
     if outcome is Outcome.OK:
         announcer.finish()
     return outcome

@@ -1,23 +1,25 @@
 """`get-head-ip` and `get-worker-ips`."""
 
-from collections.abc import Sequence
-
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, on_each
 from sshcluster.errors import not_running
 
 
-def running_addresses(session: Session, nodes: Sequence[Node]) -> list[str]:
-    """The address of each of these nodes' raylets, in the file's order."""
+def running_addresses(run: Run, of_workers: bool) -> list[str]:
+    """The address of the head's raylet, or of each worker's in the file's order."""
+    nodes = run.source.only(
+        [node.name for node in (run.spec.workers if of_workers else [run.spec.head])]
+    )
 
-    def look(node: Node) -> None:
-        session.greet(node)
-        for raylet in session.raylets(node):
-            node.update(address=raylet.option("--node_ip_address"))
-        if node.is_head and not node.report.address:
+    def look(node: Node) -> str | None:
+        address = run.observer.processes(node).address
+        if node.is_head and not address:
             raise not_running()
-        if node.is_head and node.spec.login.host != session.spec.head_name:
-            node.update(address=node.spec.login.host)  # external_head_ip, as in Ray
+        if node.is_head and node.spec.login.host != run.spec.head_name:
+            address = node.spec.login.host  # external_head_ip, as in Ray
+        node.record(address=address)
+        return address
 
-    session.step("status", nodes, look, ONCE)
-    return [node.report.address for node in nodes if node.report.address]
+    nodes += run.source.unlisted_workers() if of_workers else []
+    return list(filter(None, on_each(nodes, "status", look, ONCE).values()))

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from posixpath import dirname
 
 from sshcluster.amounts import counted, size
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.rehearse import read_environment
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, connect, on_each
 from sshcluster.model import Outcome
-from sshcluster.observe import ownership
+from sshcluster.observe.observer import Observer
+from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
 from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
 
 # In a running session: a log that is named after a process, or one that Ray has moved on from.
@@ -32,35 +32,24 @@ class Tidied:
         return f"{verb} {files} ({size(self.freed)}), leaving {size(self.left)}"
 
 
-def clean(session: Session, budget: int, dry_run: bool) -> Outcome:
-    reached = session.connect(session.nodes, ONCE)
-    # The start commands may name a temp dir, and with Ray down nothing else says so.
-    session.step("clean", reached, lambda node: read_environment(session, node, True), ONCE)
-    temp_dirs = {node.environment.temp_dir for node in reached if node.environment}
-
+def clean(run: Run, budget: int, dry_run: bool) -> Outcome:
     def work(node: Node) -> None:
-        result = tidy(session, node, budget, dry_run, temp_dirs)
-        node.update(plan=(result.describe("would remove" if dry_run else "removed"),))
+        result = tidy(run.observer, node, budget, dry_run)
+        node.record(plan=(result.describe("would remove" if dry_run else "removed"),))
 
-    session.step("clean", reached, work, ONCE)
-    return Outcome.FAILED if any(node.failed for node in session.nodes) else Outcome.OK
+    on_each(connect(run.source.listed, ONCE), "clean", work, ONCE)
+    return run.reporter.outcome
 
 
-def tidy(
-    session: Session,
-    node: Node,
-    budget: int,
-    dry_run: bool = False,
-    temp_dirs: Collection[str] = (),
-) -> Tidied:
-    shell = node.runtime.current()
-    if shell is None:
+def tidy(observer: Observer, node: Node, budget: int, dry_run: bool = False) -> Tidied:
+    if (shell := node.runtime.current()) is None:
         return Tidied(0, 0, 0)
-    snapshot, ours = session.observe(node)
-    running = ownership.sessions(ours)
-    found = list_sessions(shell, {*temp_dirs, *map(dirname, running)}, node.timeouts.probe)
-    folders = [folder for folder in found if folder.owner == session.spec.identity]
-    doomed = over_budget(folders, {process.pid for process in snapshot.processes}, budget)
+    found = list_sessions(
+        shell, {find_temp_dir(observer, node), DEFAULT_TEMP_DIR}, node.timeouts.probe
+    )
+    folders = [folder for folder in found if folder.owner == node.cluster.identity]
+    pids = {process.pid for process in observer.processes(node).snapshot.processes}
+    doomed = over_budget(folders, pids, budget)
     for folder in folders if not dry_run else ():
         if names := [log.name for path, log in doomed if path == folder.path]:
             remove_logs(shell, folder, names, node.timeouts.probe)

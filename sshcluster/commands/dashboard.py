@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sshcluster import quoting
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.tokens import running_token
+from sshcluster.commands.context import Run
 from sshcluster.config.hosts import join_address
 from sshcluster.errors import HostError, not_running
-from sshcluster.observe import ownership
+from sshcluster.notes.token import running_token
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process
 from sshcluster.probes.prover import python_of
 from sshcluster.remote.command import Sink, StreamedCommand
 from sshcluster.remote.shell import Shell, clean_lines
 from sshcluster.remote.tunnel import LOOPBACK, Tunnel
-from sshcluster.work.activation import ray_shell
 
 DEFAULT_PORT = 8265
 
@@ -47,23 +45,24 @@ class Dashboard:
         raise HostError("job", message, fix, (rest if answer else lines)[-6:])
 
 
-def find_dashboard(session: Session) -> Dashboard:
-    session.greet(session.head)
-    snapshot, ours = session.observe(session.head)
-    if not (raylets := ownership.raylets(ours)):
+def find_dashboard(run: Run) -> Dashboard:
+    seen = run.observer.processes(run.head)
+    if not (raylets := seen.raylets):
         raise not_running()
-    for process in ours:
+    for process in seen.ours:
         is_dashboard = any(word.endswith("/dashboard/dashboard.py") for word in process.argv[:3])
         if is_dashboard and not {"--disable-frontend", "--minimal"}.intersection(process.argv):
             # It takes the next free port when its own is held.
             wanted = int(process.option("--port") or DEFAULT_PORT)
             near = [
-                each for each in snapshot.listeners_of([process]) if 0 <= each.port - wanted <= 50
+                each
+                for each in seen.snapshot.listeners_of([process])
+                if 0 <= each.port - wanted <= 50
             ]
             for listener in sorted(near, key=lambda each: (each.port, ":" in each.address)):
                 host = {"0.0.0.0": LOOPBACK, "::": "localhost"}.get(listener.address)
                 return Dashboard(
-                    ray_shell(session.head), raylets[0], host or listener.address, listener.port
+                    run.head.ray_shell(), raylets[0], host or listener.address, listener.port
                 )
     raise HostError(
         "dashboard",
@@ -73,10 +72,10 @@ def find_dashboard(session: Session) -> Dashboard:
 
 
 def open_dashboard(
-    session: Session, port: int | None, remote_port: int | None
+    run: Run, port: int | None, remote_port: int | None
 ) -> tuple[Tunnel, str | None]:
     """A tunnel through which the dashboard has answered, and the token if it wants one."""
-    dashboard, shell = find_dashboard(session), session.head.host
+    dashboard, shell = find_dashboard(run), run.head.host
     target = (dashboard.host, remote_port or dashboard.port)
     try:
         tunnel = Tunnel(shell, port or DEFAULT_PORT, target)
@@ -84,10 +83,8 @@ def open_dashboard(
         if port:
             raise
         tunnel = Tunnel(shell, 0, target)
-    session.cleanup.callback(tunnel.close)
-    connection = http.client.HTTPConnection(
-        LOOPBACK, tunnel.port, timeout=session.spec.timeouts.probe
-    )
+    run.cleanup.callback(tunnel.close)
+    connection = http.client.HTTPConnection(LOOPBACK, tunnel.port, timeout=run.spec.timeouts.probe)
     try:
         with contextlib.closing(connection):
             connection.request("GET", "/api/version")
@@ -95,4 +92,4 @@ def open_dashboard(
     except (OSError, http.client.HTTPException) as error:
         message = f"nothing answers on its port {target[1]} through the tunnel"
         raise HostError("tunnel", message, "Its sshd needs AllowTcpForwarding yes.") from error
-    return tunnel, running_token(session) if wants_token else None
+    return tunnel, running_token(run.head, dashboard.raylet) if wants_token else None

@@ -1,55 +1,71 @@
 """`init`: find an environment that has the same Ray on every host."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable
 
 from sshcluster import quoting
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, connect, on_each
 from sshcluster.errors import HostError
-from sshcluster.model import Outcome, State
+from sshcluster.model import State
 from sshcluster.probes import source
 from sshcluster.remote.login_shell import in_login_shell
 
 Versions = tuple[str, str]  # of Ray and of Python
 
 
-def discover(session: Session, activations: dict[str, str]) -> Outcome:
-    """Fills `activations` with each host's command; "" where Ray is on the PATH already."""
-    found: dict[str, dict[Versions, str]] = {}
+def discover(run: Run, ray: str | None) -> dict[str, str]:
+    """Each host's command that activates it; "" where Ray is on the PATH already.
 
-    def search(node: Node) -> None:
-        node.say("looking for Ray")
-        result = node.host.run(in_login_shell(source.text("find_ray.sh"), {}), node.timeouts.probe)
-        found[node.name] = {}
-        for key, value in source.records(result.output):
-            if key == "ray":
-                ray, python, how, folder = value.split(" ", 3)
-                found[node.name].setdefault((ray, python), _activation(how, folder))
-        if not found[node.name]:
-            fix = (
-                "Write USER@HOST if another user has it, or install it there: "
-                "python3 -m venv ~/ray-env && ~/ray-env/bin/pip install 'ray[default]'"
-            )
-            raise HostError("ray-missing", "no environment with Ray was found", fix)
-
-    searched = session.step("search", session.connect(session.nodes, ONCE), search, ONCE)
-    if session.head not in searched:
-        return Outcome.FAILED
+    It takes the newest of the versions that most hosts have, or the one that is asked for.
+    """
+    found = on_each(connect(run.source.listed, ONCE), "search", _search, ONCE)
+    if run.head not in found:
+        return {}
     hosts_with = Counter(versions for options in found.values() for versions in options)
-    ray, python = versions = max(
-        found[session.head.name], key=lambda versions: hosts_with[versions]
-    )
-    for node in searched:
-        if versions in found[node.name]:
-            activations[node.name] = found[node.name][versions]
-            node.update(state=State.READY)
+    offered = sorted(found[run.head], key=lambda v: (hosts_with[v], _numbers(v)), reverse=True)
+    chosen = next((v for v in offered if not ray or f"{v[0]}.".startswith(f"{ray}.")), None)
+    if chosen is None:
+        message = f"it has no Ray {ray}, only {_named(offered)}"
+        run.head.fail(HostError("ray-version", message, "Give one of those to --ray."))
+        return {}
+    if others := [each for each in offered if each != chosen and hosts_with[each] == len(found)]:
+        message = f"{_named([chosen])} was chosen; every host also has {_named(others)}"
+        run.head.warn("ray-version", message, f"To take another: --ray {others[0][0]}")
+    for node, options in found.items():
+        if chosen in options:
+            node.record(state=State.READY)
         else:
-            has = "; ".join(f"Ray {r} on Python {p}" for r, p in found[node.name])
-            message = f"the head has Ray {ray} on Python {python}, and this host only {has}"
-            session.fail(
-                node, HostError("ray-version", message, "Install the head's versions here.")
-            )
-    return Outcome.FAILED if any(node.failed for node in session.nodes) else Outcome.OK
+            message = f"the head has {_named([chosen])}, and this host only {_named(options)}"
+            node.fail(HostError("ray-version", message, "Install the head's versions here."))
+    return {node.spec.login.host: options.get(chosen, "") for node, options in found.items()}
+
+
+def _search(node: Node) -> dict[Versions, str]:
+    node.say("looking for Ray")
+    result = node.host.run(in_login_shell(source.text("find_ray.sh"), {}), node.timeouts.probe)
+    found: dict[Versions, str] = {}
+    for key, value in source.records(result.output):
+        if key == "ray":
+            ray, python, how, folder = value.split(" ", 3)
+            found.setdefault((ray, python), _activation(how, folder))
+    if not found:
+        fix = (
+            "Write USER@HOST if another user has it, or install it there: "
+            "python3 -m venv ~/ray-env && ~/ray-env/bin/pip install 'ray[default]'"
+        )
+        raise HostError("ray-missing", "no environment with Ray was found", fix)
+    return found
+
+
+def _numbers(versions: Versions) -> list[list[int]]:
+    return [[int(number) for number in re.findall(r"\d+", each)] for each in versions]
+
+
+def _named(versions: Iterable[Versions]) -> str:
+    return "; ".join(f"Ray {ray} on Python {python}" for ray, python in versions)
 
 
 def _activation(how: str, folder: str) -> str:

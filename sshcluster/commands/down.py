@@ -1,18 +1,22 @@
 """`down`: stop this cluster's Ray on every host that can be reached, and confirm it."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from sshcluster.cluster import intent, roster
-from sshcluster.cluster.drain import drain
-from sshcluster.cluster.intent import Intent
-from sshcluster.cluster.lock import ClusterLock
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.pool import supply
-from sshcluster.cluster.rehearse import learn_port
-from sshcluster.cluster.running_jobs import confirm_losing_jobs
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.stop import plan_stop, shut_down
+from sshcluster.commands.context import Run
+from sshcluster.commands.running_jobs import confirm_losing_jobs
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import connect, on_each
 from sshcluster.model import Outcome
+from sshcluster.notes import taken_down
+from sshcluster.notes import workers as noted_workers
+from sshcluster.notes.taken_down import TakenDown
+from sshcluster.observe.observer import Depth
+from sshcluster.observe.rehearse import learn_port
+from sshcluster.plan.actions import Action, Policy, make_plan
+from sshcluster.plan.describe import describe_action
+from sshcluster.plan.quota import Quota
+from sshcluster.steps.stop import Stopping, shut_down
 
 # A host that is off should not keep the user waiting as long as `up` would wait for it.
 _PATIENCE_SECONDS = 10
@@ -28,55 +32,50 @@ class DownOptions:
     drain: bool = True
 
 
-def down(session: Session, options: DownOptions) -> Outcome:
-    head, policy = session.head, session.spec.retry
-    briefly = replace(policy, deadline=min(policy.deadline, _PATIENCE_SECONDS))
-    head_stays = options.workers_only or bool(options.hosts)
-    if options.hosts:
-        session.focus(options.hosts)
-    session.connect(session.nodes, briefly)
-    learn_port(session)
-    if head.facts:
-        lock = ClusterLock(session, "down")
-        if not options.dry_run:
-            session.on_head("lock", lock.hold)
-        if not (options.yes or options.hosts):
-            confirm_losing_jobs(session, "Stop the cluster", options.dry_run)
-        if not options.hosts:
-            roster.connect_removed(session)
+def down(run: Run, options: DownOptions) -> Outcome:
+    head, hosts, retry = run.head, options.hosts, run.spec.retry
+    nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
+    reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
+    learn_port(run.observer)
+    workers = [node for node in reached if node is not head]
+    if head.is_reached:
+        run.lock("down", options.dry_run)
+        if not (options.yes or hosts):
+            confirm_losing_jobs(run, "Stop the cluster", options.dry_run)
+        workers += [] if hosts else run.source.removed_workers()
+    drains = bool(hosts) and options.drain and head.is_reached
+    how = Stopping(options.workers_only or bool(hosts), options.all_ray, drains)
     if not options.dry_run:
-        _note_intent(session, head_stays, [supply.POOL] * options.workers_only)
+        out = {node.name for node in nodes[1:]} | (
+            {taken_down.UNLISTED} if options.workers_only else set()
+        )
+        noting = [head] if head.is_reached else workers
+        on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
 
-    def stop(node: Node) -> None:
-        if options.dry_run:
-            plan_stop(session, node, options.all_ray)
-            return
-        if options.hosts and options.drain and head.facts:
-            drain(session, node)
-        shut_down(session, node, head_stays, options.all_ray)
-        node.say("stopped")
+    def stop(nodes: Sequence[Node], optional: Collection[Node] = ()) -> Collection[Node]:
+        seen = run.observer.survey(nodes, Depth.PROCESSES, optional=optional)
+        plan = make_plan(seen, {}, Policy.STOP_ALL, Quota(0, 0))
+        for node in nodes if options.dry_run else ():
+            node.record(plan=tuple(describe_action(plan, node, node.spec, {}, how.all_ray)))
+        doomed = [] if options.dry_run else plan.nodes(Action.STOP)
+        return on_each(
+            doomed, "stop", lambda n: shut_down(run.observer, n, how, seen[n]), None, optional
+        )
 
     # The head first: an autoscaler left by `ray up` would start the workers again.
-    session.step("stop", [head] if head.facts and not head_stays else [], stop)
-    session.step("stop", [node for node in session.nodes[1:] if node.facts], stop)
-    if not options.hosts:
-        supply.withdraw(session, stop, options.dry_run)
-    if head.facts and not (head.failed or head_stays or options.dry_run):
-        roster.forget(session)
-    asked = [
-        node for node in session.nodes if node.facts or node.is_head or node in session.workers
-    ]
-    return Outcome.FAILED if any(node.failed for node in asked) else Outcome.OK
+    head_is_stopped = head.is_reached and not how.head_stays and stop([head])
+    stop(workers)
+    if not hosts:
+        run.source.release(lambda supplied: stop(supplied, supplied), options.dry_run)
+    if head_is_stopped:
+        noted_workers.write(head, [])
+    return run.reporter.outcome
 
 
-def _note_intent(session: Session, head_stays: bool, also_out: list[str]) -> None:
-    def note(node: Node) -> None:
-        with session.tolerating(node):
-            before = intent.read(session, node)
-            out = before.out.union((worker.name for worker in session.workers), also_out)
-            intent.write(
-                session, node, Intent(before.down, out) if head_stays else Intent(down=True)
-            )
-
-    reached = [node for node in session.nodes if node.facts]
-    session.step("stop", reached[:1] if session.head.facts else reached, note)
+def _note(node: Node, only: set[str] | None) -> None:
+    if only is None:
+        taken_down.write(node, TakenDown(cluster=True))
+        return
+    with node.tolerating():
+        before = taken_down.read(node)
+        taken_down.write(node, replace(before, workers=before.workers | only))

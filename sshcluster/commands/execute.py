@@ -8,13 +8,14 @@ from functools import partial
 from typing import Protocol
 
 from sshcluster import quoting, threads
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.activation import activation, not_activated
+from sshcluster.commands.context import Run
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, on_each
 from sshcluster.errors import HostError
 from sshcluster.model import State
 from sshcluster.remote.command import NotBegunError, StreamedCommand
 from sshcluster.remote.tunnel import Tunnel
-from sshcluster.work.activation import entrance, not_entered
 
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
 _ATTACH = {
@@ -38,7 +39,7 @@ class Where:
 
 
 def execute(
-    session: Session, nodes: Sequence[Node], text: str, where: Where, streams: Streams
+    run: Run, nodes: Sequence[Node], text: str, where: Where, streams: Streams
 ) -> dict[str, int]:
     """The exit code on each host where the command was seen to end."""
     script = f"exec bash -c {quoting.quote(text)}"
@@ -47,34 +48,33 @@ def execute(
         script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'
 
     def command(node: Node) -> StreamedCommand:
-        way = entrance(session, node, where.on_host)
-        forward(session, node, where.ports)
+        way = activation(run.head, node, where.on_host)
+        forward(run, node, where.ports)
         return StreamedCommand(way.shell, script, way.script)
 
-    return run_on_each(session, nodes, command, streams)
+    return run_on_each(nodes, command, streams)
 
 
 def run_on_each(
-    session: Session,
-    nodes: Sequence[Node],
-    make: Callable[[Node], StreamedCommand],
-    streams: Streams,
+    nodes: Sequence[Node], make: Callable[[Node], StreamedCommand], streams: Streams
 ) -> dict[str, int]:
     """The first Ctrl-C goes to the commands, which decide when to end. The second ends them."""
     running: dict[Node, StreamedCommand] = {}
     codes: dict[str, int] = {}
+    ended: set[Node] = set()
     interrupted = threading.Event()
 
-    def run(node: Node) -> None:
-        command = running[node] = make(node)
-        if interrupted.is_set():
-            return
+    def run_one(node: Node) -> None:
         out, err = (partial(streams.write, node.name, is_error) for is_error in (False, True))
         try:
-            codes[node.name] = command.run(out, err, streams.stdin())
+            command = running[node] = make(node)
+            if not interrupted.is_set():
+                codes[node.name] = command.run(out, err, streams.stdin())
         except NotBegunError as error:
-            raise not_entered(error.output) from error
-        node.update(state=State.UNTOUCHED)
+            raise not_activated(error.output) from error
+        finally:
+            ended.add(node)
+        node.record(state=State.UNTOUCHED)
 
     def signal(name: str) -> bool:
         with contextlib.suppress(TimeoutError, HostError):
@@ -83,12 +83,12 @@ def run_on_each(
             return True
         return False
 
-    finished = threads.background(lambda: session.step("exec", nodes, run, ONCE))
+    finished = threads.background(lambda: on_each(nodes, "exec", run_one, ONCE))
     try:
         finished.result()
     except KeyboardInterrupt:
         interrupted.set()
-        all_begun = all(n.failed or (n in running and running[n].is_begun) for n in nodes)
+        all_begun = all(n in ended or (n in running and running[n].is_begun) for n in nodes)
         if not (signal("INT") and all_begun):
             raise
         try:
@@ -99,22 +99,22 @@ def run_on_each(
     return codes
 
 
-def forward(session: Session, node: Node, ports: Sequence[int]) -> None:
+def forward(run: Run, node: Node, ports: Sequence[int]) -> None:
     for port in ports:
-        session.cleanup.callback(Tunnel(node.host, port, ("localhost", port)).close)
+        run.cleanup.callback(Tunnel(node.host, port, ("localhost", port)).close)
 
 
-def terminal_command(session: Session, node: Node, where: Where, is_new: bool) -> list[str]:
+def terminal_command(run: Run, node: Node, where: Where, is_new: bool) -> list[str]:
     """What to run on the operator's own terminal. It works for as long as the session lasts."""
     script = "interactive"
     if name := where.multiplexer:
         rejoin = "" if is_new else _ATTACH[name]
         script = f'needs {name}; {rejoin} {_NEW[name]} bash "$(staged interactive)"'
-    way = entrance(session, node, where.on_host)
+    way = activation(run.head, node, where.on_host)
     result = way.shell.run(
         f"{way.script} && echo && staged {quoting.quote(script)}", 3 * node.timeouts.probe
     )
     if result.status:
-        raise not_entered(result.lines)
-    forward(session, node, where.ports)
+        raise not_activated(result.lines)
+    forward(run, node, where.ports)
     return way.shell.link().terminal(f"exec bash {quoting.quote(result.lines[-1])}")

@@ -11,22 +11,19 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from sshcluster import quoting, threads
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.cluster.watch import Surroundings, Watcher
-from sshcluster.config.shared_host import in_allocation
+from sshcluster.commands.activation import activation, not_activated
+from sshcluster.commands.context import Command, MakeSource, Run
+from sshcluster.commands.execute import Streams
+from sshcluster.commands.watch import Watcher
+from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.errors import HostError
 from sshcluster.events import Notice, Operator
-from sshcluster.model import ClusterSpec
+from sshcluster.model import ClusterSpec, Outcome, Report
 from sshcluster.remote.command import NotBegunError, StreamedCommand
-from sshcluster.schedulers.allocation import Agents, Allocation
-from sshcluster.work.activation import entrance, not_entered
-from sshcluster.work.execute import Streams
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _GRACE_SECONDS = 25  # SLURM's SIGKILL comes after 30
-_LAUNCH_SECONDS = 50
 _DRIVERS_OWN = ("OMP_NUM_THREADS", "PYTHONWARNINGS")
 _HAS_HEARD = 'sleep 0.3; rm "$SSHCLUSTER_TEMP"/heard-'
 # The agent's children ignore the warnings, and bash cannot undo that.
@@ -38,43 +35,37 @@ os.execvp("bash", ["bash", "-c", 'exec "$@"', "sshcluster", *sys.argv[1:]])
 """
 
 
-def fit(
-    spec: ClusterSpec, allocation: Allocation, agents: Agents, flags: Sequence[str]
-) -> ClusterSpec:
-    """A host whose agent is missing gets made-up figures, and fails when `up` connects to it."""
-    agents.wait(_LAUNCH_SECONDS)
-    about = {host: link.about for host, link in agents.links.items()}
-    shares = {host: (cpus, about[host].get("gpus", 0)) for host, cpus in allocation.cpus.items()}
-    ports = about[spec.head.name].get("free_ports", range(1, 5))
-    return in_allocation(spec, shares, ports, agents.temp, flags)
+def keep_watch(spec: ClusterSpec, source: MakeSource, notify: Callable[[Notice], None]) -> None:
+    def conclude(spec: ClusterSpec, command: Command) -> Report:
+        return Run(spec, Operator(lambda event: None), source).conclude(command)
 
-
-def keep_watch(spec: ClusterSpec, agents: Agents, notify: Callable[[Notice], None]) -> None:
-    def session(spec: ClusterSpec) -> Session:
-        return Session(spec, Operator(lambda event: None), agents.connect)
+    def tell_of_its_end(watch: Future[Outcome]) -> None:
+        if error := watch.exception():
+            message = f"nothing is repaired from now on: {error!r}"
+            notify(Notice("watch-failed", spec.head.name, message, Report(Outcome.FAILED)))
 
     quiet = replace(spec, watch=replace(spec.watch, restart_head=False))
-    outside = Surroundings(lambda: None, lambda s, work: session(s).conclude(work), notify, session)
-    threads.background(Watcher(quiet, outside, is_fresh=True).run)
+    watcher = Watcher(quiet, notify, conclude, conclude)
+    threads.background(watcher.run).add_done_callback(tell_of_its_end)
 
 
 def run_on_head(
-    session: Session,
     argv: Sequence[str],
     address: str,
     streams: Streams,
     signals: "queue.SimpleQueue[int | Future[int]]",
+    run: Run,
 ) -> int:
     """Every signal that we get goes to the command. After one that ends us, it has a while."""
-    head: Node = session.head
-    way = entrance(session, head, on_host=False)
+    head = run.head
+    way = activation(run.head, head, on_host=False)
     variables = {name: os.environ[name] for name in _DRIVERS_OWN if name in os.environ}
     variables |= {"RAY_ADDRESS": address, "PYTHONUNBUFFERED": "1"}
     words = quoting.join([sys.executable, "-Ic", _HEED_SIGNALS, *argv])
     script = f"unset {' '.join(_DRIVERS_OWN)}\n{quoting.exports(variables)}exec {words}"
     command = StreamedCommand(way.shell, script, way.script)
 
-    def run() -> int:
+    def run_command() -> int:
         try:
             return command.run(
                 lambda data: streams.write(head.name, False, data),
@@ -82,17 +73,20 @@ def run_on_head(
                 streams.stdin(),
             )
         except NotBegunError as error:
-            raise not_entered(error.output) from error
+            raise not_activated(error.output) from error
 
     def relay() -> int:
-        threads.background(run).add_done_callback(signals.put)
+        threads.background(run_command).add_done_callback(signals.put)
         ending, deadline, passed_on = 0, None, dict[int, float]()
         with contextlib.suppress(queue.Empty):
             while isinstance(
                 heard := signals.get(timeout=deadline.left if deadline else None), int
             ):
                 if heard in ENDINGS and not ending:
-                    ending, deadline = heard, threads.Deadline(_GRACE_SECONDS * command.is_begun)
+                    ending, deadline = (
+                        heard,
+                        threads.Deadline(_GRACE_SECONDS if command.is_begun else 0),
+                    )
                 # It may reach us twice: directly, and from the head's agent.
                 if time.monotonic() > passed_on.get(heard, 0) + 2:
                     passed_on[heard] = time.monotonic()
@@ -102,4 +96,4 @@ def run_on_head(
                 return heard.result()
         return 128 + ending
 
-    return session.on_head("run", relay, ONCE)
+    return on_one(run.head, "run", relay, ONCE)

@@ -13,20 +13,23 @@ from pathlib import Path
 from posixpath import basename
 
 from sshcluster import quoting, threads
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.records import Record
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.errors import AbortError, HostError, TransientError
+from sshcluster.commands.context import Run
+from sshcluster.commands.dashboard import find_dashboard
+from sshcluster.commands.fetched import keeping_edits
+from sshcluster.commands.project import JOBS_FOLDER, Project
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import on_each, on_one
+from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Finding
+from sshcluster.notes.record import Record
 from sshcluster.observe import ownership
+from sshcluster.observe.rehearse import find_temp_dir
 from sshcluster.probes import source
 from sshcluster.probes.prover import python_of
+from sshcluster.probes.session_files import UNPACKED, privacy_script
 from sshcluster.remote.command import Sink
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
-from sshcluster.work.activation import ray_shell, temp_dir
-from sshcluster.work.dashboard import find_dashboard
-from sshcluster.work.project import JOBS_FOLDER, Project
 
 LAST = "last"
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
@@ -57,50 +60,67 @@ def folder_of(job: str) -> str:
     return f"~/{JOBS_FOLDER}/{job}"
 
 
-def _last_job(session: Session) -> Record:
-    return Record(session.head.host, "job", session.spec.identity)
+def _last_job(run: Run) -> Record:
+    return Record(run.head.host, "job", run.spec.identity)
 
 
-def resolve(session: Session, job: str) -> str:
+def resolve(run: Run, job: str) -> str:
     if job != LAST:
         return job
-    if noted := _last_job(session).read():
+    if noted := _last_job(run).read():
         return noted[0]
     raise HostError("job", "no job has been submitted", "`sshcluster submit` starts one.")
 
 
-def ship(session: Session, project: Project) -> str:
+def ship(run: Run, project: Project) -> str:
     """Returns the new job's id."""
     stem = re.sub(r"[^A-Za-z0-9]+", "-", project.script.stem).strip("-")[:30] or "job"
     job = f"{stem}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    head = session.head
-    transfer = Transfer(find_dashboard(session).shell, FileFilter(), head.timeouts.setup, head.log)
+    head = run.head
+    shell, folder = find_dashboard(run).shell, quoting.quote_path(folder_of(job))
+    shell.ask(f"mkdir -p {folder} && chmod 700 {folder}")
+    transfer = Transfer(shell, FileFilter(), head.timeouts.setup, head.log)
     with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
         project.copy_to(Path(copy), f".sshcluster-{job}")
         transfer.send(copy, f"{folder_of(job)}/work")
     return job
 
 
-def hosts_without_its_folder(session: Session, job: str) -> list[str]:
+def keep_private(run: Run) -> None:
+    """`up` closes the folder that Ray unpacks a job in. A Ray started otherwise has it open."""
+
+    def close(node: Node) -> None:
+        folders = ownership.sessions(run.observer.processes(node).raylets)
+        if folders and (result := node.ray_shell().ask(privacy_script(folders))).status:
+            fix = "Check that Ray's temp dir is this user's."
+            raise HostError("project", "others may read the job's files", fix, result.lines[-2:])
+
+    dashboard = find_dashboard(run)
+    folder = quoting.quote(f"{min(ownership.sessions([dashboard.raylet]), default='')}/{UNPACKED}")
+    if dashboard.shell.ask(f"stat -c %a {folder}").lines != ["700"]:
+        on_each(run.source.listed, "ship", close, optional=run.source.listed)
+
+
+def hosts_without_its_folder(run: Run, job: str) -> list[str]:
     """The workers that do not share the head's home. One that is slow to answer is left out."""
 
     def lacks(node: Node) -> bool:
         test = f"test -d {quoting.quote_path(folder_of(job))}"
-        return bool(ray_shell(node).run(test, node.timeouts.probe).status)
+        return bool(node.ray_shell().run(test, node.timeouts.probe).status)
 
-    asked = {n.name: threads.background(partial(lacks, n)) for n in session.workers[:8]}
+    asked = {n.name: threads.background(partial(lacks, n)) for n in run.source.workers[:8]}
     wait(asked.values(), 3)
     return [name for name, it in asked.items() if it.done() and not it.exception() and it.result()]
 
 
-def start(session: Session, job: str, project: Project, arguments: Sequence[str]) -> None:
-    dashboard, folder = find_dashboard(session), folder_of(job)
+def start(run: Run, job: str, project: Project, arguments: Sequence[str]) -> None:
+    dashboard, folder = find_dashboard(run), folder_of(job)
     command = quoting.join([python_of(dashboard.raylet), f"./{project.script}", *arguments])
     script = _ENTRYPOINT.format(folder=quoting.quote_path(folder), command=command)
     # Python makes this absolute as each worker starts, in its own copy of the folder.
     beside_script = "" if len(project.script.parts) == 1 else project.script.parent
-    with session.tolerating(session.head):
-        _last_job(session).write([job])
+    with run.head.tolerating():
+        _last_job(run).write([job])
     dashboard.ask(
         "submit",
         job,
@@ -111,22 +131,22 @@ def start(session: Session, job: str, project: Project, arguments: Sequence[str]
     )
 
 
-def every(session: Session) -> list[Job]:
-    found = [Job(**each) for each in find_dashboard(session).ask("every")]
+def every(run: Run) -> list[Job]:
+    found = [Job(**each) for each in find_dashboard(run).ask("every")]
     return sorted(found, key=lambda job: job.started)
 
 
-def kept(session: Session) -> list[str]:
+def kept(run: Run) -> list[str]:
     """The jobs whose folders are on the head, the newest first."""
-    shell = session.head.runtime.current()
+    shell = run.head.runtime.current()
     return shell.ask(f"ls -t ~/{JOBS_FOLDER} 2>/dev/null").lines if shell else []
 
 
-def stop(session: Session, job: str) -> Job:
-    return Job(**find_dashboard(session).ask("stop", job))
+def stop(run: Run, job: str) -> Job:
+    return Job(**find_dashboard(run).ask("stop", job))
 
 
-def follow(session: Session, job: str, stdout: Sink) -> Job:
+def follow(run: Run, job: str, stdout: Sink) -> Job:
     """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
     shown, ended = 0, []
 
@@ -135,34 +155,32 @@ def follow(session: Session, job: str, stdout: Sink) -> Job:
         stdout(data)
         shown += len(data)
 
-    def attempt(head: Node) -> None:
-        dashboard, log = find_dashboard(session), f"{folder_of(job)}/output.log"
+    def attempt() -> None:
+        dashboard, log = find_dashboard(run), f"{folder_of(job)}/output.log"
         is_ours = f"test -d {quoting.quote_path(folder_of(job))}"
-        if dashboard.shell.run(is_ours, head.timeouts.probe).status:
+        if dashboard.shell.run(is_ours, run.head.timeouts.probe).status:
             log = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
         with contextlib.suppress(TransientError):
             ended.append(Job(**dashboard.ask("follow", job, shown, log, stdout=show)))
 
     while not ended:
-        if not session.step("follow", [session.head], attempt):
-            raise AbortError
+        on_one(run.head, "follow", attempt)
     return ended[0]
 
 
-def fetch(session: Session, job: str, target: Path) -> bool:
+def fetch(run: Run, job: str, target: Path) -> bool:
     """What the driver, Tune and Train left on the head, and what tasks wrote on any node.
 
     Returns whether every node has given its part.
     """
 
     def collect(node: Node) -> None:
-        session.greet(node)
+        node.connect()
         if not (node.is_head or node.runtime.current()):
             return  # a spare, with no container
-        shell = ray_shell(node)
-        script = source.bash(
-            "job_outputs.sh", job, folder_of(job) * node.is_head, temp_dir(session, node)
-        )
+        shell = node.ray_shell()
+        own = folder_of(job) if node.is_head else ""
+        script = source.bash("job_outputs.sh", job, own, find_temp_dir(run.observer, node))
         found = source.records(shell.run(script, node.timeouts.setup).output)
         if node.is_head and "job" not in dict(found):
             raise HostError("job", f"there is no {folder_of(job)}", "Check the job's id.")
@@ -174,17 +192,19 @@ def fetch(session: Session, job: str, target: Path) -> bool:
                 "tasks": target / "nodes" / node.name,
             }
             if kind in places:
-                transfer.fetch(folder, str(places[kind]))
+                transfer.fetch(folder, str(places[kind]), keeps_newer=True)
                 if kind == "tasks":
                     with contextlib.suppress(OSError):  # unless a task did write something
                         places[kind].rmdir()
 
-    session.on_head("fetch", lambda: collect(session.head))
-    with session.optional(session.workers):
-        passed = session.step("fetch", session.workers, collect, ONCE)
+    with keeping_edits(target, run.reporter.note):
+        on_one(run.head, "fetch", lambda: collect(run.head))
+        passed = on_each(run.source.workers, "fetch", collect, optional=run.source.workers)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
-    if session.spec.pool:
+    if run.spec.pool:
         message = "what tasks wrote on the queue's workers is not fetched"
-        session.note(Finding("job", "warning", (), message, "Have them write to the shared home."))
-    return passed == session.workers
+        run.reporter.note(
+            Finding("job", "warning", (), message, "Have them write to the shared home.")
+        )
+    return list(passed) == run.source.workers

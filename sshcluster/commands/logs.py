@@ -1,5 +1,6 @@
 """`logs`: a node's Ray logs, or all of them in one archive for a bug report."""
 
+import contextlib
 import fnmatch
 import io
 import pprint
@@ -8,17 +9,18 @@ import tarfile
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import BinaryIO
 
 from sshcluster import quoting
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.cluster.verify import verify
-from sshcluster.errors import HostError
+from sshcluster.commands.context import Run
+from sshcluster.commands.verify import verify
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import on_each
+from sshcluster.errors import AbortError, HostError
+from sshcluster.observe.rehearse import find_temp_dir, likely_address, read_environment
 from sshcluster.probes import source
 from sshcluster.remote.command import StreamedCommand
-from sshcluster.work.activation import ray_shell, temp_dir
 
 DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
 ARCHIVED_FILES = 120
@@ -43,15 +45,14 @@ def without_secrets(text: str, known: Iterable[str]) -> str:
     return text
 
 
-def _folder(session: Session, node: Node) -> str:
-    session.greet(node)
-    return f"{temp_dir(session, node)}/session_latest/logs"
+def _folder(run: Run, node: Node) -> str:
+    return f"{find_temp_dir(run.observer, node)}/session_latest/logs"
 
 
 def tail(
-    session: Session, node: Node, patterns: Sequence[str], lines: int, follow: bool
+    run: Run, node: Node, patterns: Sequence[str], lines: int, follow: bool
 ) -> StreamedCommand:
-    shell, folder = ray_shell(node), _folder(session, node)
+    shell, folder = node.ray_shell(), _folder(run, node)
     listing = shell.run(f"ls -p {quoting.quote(folder)}/ 2>/dev/null", node.timeouts.probe).lines
     if not listing:
         raise HostError("logs", f"there are no logs in {folder}", "Ray has not run here.")
@@ -61,16 +62,18 @@ def tail(
         named = [name for name in files if not re.search(r"[0-9a-f]{8}", name)]
         fix = f"There are: {', '.join(named)}, and those of the workers."
         raise HostError("logs", f"no log is named {' or '.join(patterns)}", fix)
-    words = ["tail", f"--lines={lines}", *["-F"] * follow, "--", *names]
+    words = ["tail", f"--lines={lines}", *(["-F"] if follow else []), "--", *names]
     return StreamedCommand(shell, f"cd {quoting.quote(folder)} && exec {quoting.join(words)}")
 
 
-def write_archive(session: Session, file: BinaryIO) -> None:
+def write_archive(run: Run, file: BinaryIO) -> None:
     """A host that fails `verify` is what the archive is for, so that only warns."""
-    with session.optional(session.nodes):
-        outcome = verify(session)
-    known = set(session.secrets)
-    for node in session.spec.nodes:
+    with contextlib.suppress(AbortError):
+        verify(run)
+    report = run.reporter.report(run.reporter.outcome)
+    run.reporter.soften()
+    known = set(run.reporter.secrets)
+    for node in run.spec.nodes:
         known |= {v for k, v in node.env.items() if re.search(_SECRET_NAME, k, re.I) and len(v) > 3}
     writing = threading.Lock()
 
@@ -82,21 +85,22 @@ def write_archive(session: Session, file: BinaryIO) -> None:
             archive.addfile(entry, io.BytesIO(data))
 
     def collect(node: Node) -> None:
-        facts = {"host": node.facts, "environment": node.environment}
-        shown = {name: asdict(each) for name, each in facts.items() if each}
-        shown.get("environment", {}).pop("token", None)
+        shown = {"host": asdict(node.facts)}
+        with node.tolerating():
+            if environment := read_environment(node, likely_address(run.head))[0]:
+                shown["environment"] = asdict(replace(environment, token=None))
         add(f"{node.name}/facts.txt", pprint.pformat(shown, width=1000))
         node.say("collecting logs")
-        folder = _folder(session, node)
+        folder = _folder(run, node)
         script = source.bash("collect_logs.sh", folder, ARCHIVED_FILES, ARCHIVED_BYTES)
         name = ""
-        for key, value in source.records(ray_shell(node).run(script, node.timeouts.setup).output):
+        for key, value in source.records(node.ray_shell().run(script, node.timeouts.setup).output):
             if key == "file":
                 name = value.replace("..", "_")
             elif key == "text":
                 add(f"{node.name}/logs/{name}", value)
 
     with tarfile.open(fileobj=file, mode="w:gz") as archive:
-        add("verify.txt", pprint.pformat(asdict(session.report(outcome)), width=1000))
-        with session.optional(session.nodes):
-            session.step("logs", [node for node in session.nodes if node.facts], collect, ONCE)
+        add("verify.txt", pprint.pformat(asdict(report), width=1000))
+        reached = [node for node in run.source.listed if node.is_reached]
+        on_each(reached, "logs", collect, optional=reached)

@@ -24,6 +24,12 @@ _IGNORE_FILES = (".gitignore", ".rayignore")
 _NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *_IGNORE_FILES}
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 
+_SECRETS = re.compile(
+    r".*\.env(rc|\.(?!example|sample|template).*)?|\.(netrc|pypirc|npmrc|pgpass)|kaggle\.json"
+    r"|\.?(secrets?|credentials|token)(\.(json|toml|ya?ml|txt|ini))?",
+    re.I,
+)
+
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -34,6 +40,10 @@ class Project:
     files: tuple[Path, ...]
     size: int
     folders: tuple[Path, ...]  # a script may count on an empty one
+
+    @property
+    def secrets(self) -> list[str]:
+        return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
 
     def copy_to(self, target: Path, manifest: str) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent."""
@@ -105,7 +115,7 @@ def _walk(folder: Path, rules: Rules, above: tuple[Path, ...]) -> Iterator[Path]
     except FileNotFoundError:
         return
     for path in paths:
-        slash = "/" * path.is_dir()
+        slash = "/" if path.is_dir() else ""
         verdicts = (
             spec.check_file(f"{path.relative_to(top)}{slash}").include for top, spec in rules
         )

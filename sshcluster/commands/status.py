@@ -1,87 +1,74 @@
 """`status`: the file against what Ray and the hosts say."""
 
-from sshcluster.cluster import intent
-from sshcluster.cluster.intent import Intent
-from sshcluster.cluster.join import NotRunningError, prove
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.pool import supply
-from sshcluster.cluster.rehearse import learn_port
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.cluster.summary import REPAIR, describe_cluster, joined_workers, outcome
-from sshcluster.cluster.usage import measure_usage, start_sampling
-from sshcluster.errors import HostError, TransientError
+from collections.abc import Collection, Mapping
+
+from sshcluster.checks import insight
+from sshcluster.commands.context import Run
+from sshcluster.commands.summary import summarize
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, connect, on_each
+from sshcluster.errors import HostError
 from sshcluster.model import Finding, Outcome, State
-from sshcluster.probes.prover import Driver, NoAnswerError, RayNode
+from sshcluster.notes import taken_down
+from sshcluster.observe.judge import Health, Observation
+from sshcluster.observe.observer import Depth
+from sshcluster.observe.rehearse import learn_port
+from sshcluster.observe.usage import Samples, measure_usage, start_sampling
 
 
-def status(session: Session) -> Outcome:
-    reached = session.connect(session.nodes, ONCE)
-    learn_port(session)
-    reached += supply.enter(session) if session.head in reached else []
-    samples = start_sampling(session, reached)
-    errors: dict[Node, HostError] = {}
-    noted: list[Intent] = []
-    session.step(
-        "status",
-        [node for node in reached if node.is_head],
-        lambda node: noted.append(intent.read(session, node)),
-        ONCE,
-    )
-
-    def look(node: Node) -> None:
-        node.say("looking")
-        try:
-            if not node.is_head and not session.head.is_joined:
-                raise _without_head(session, node)
-            prove(session, node, settled=True)
-        except NotRunningError:
-            if leftovers := session.processes(node):
-                message = "its raylet is gone, but other Ray processes are left"
-                raise HostError("join", message, REPAIR, [*map(str, leftovers)][:6]) from None
-            node.update(state=State.STOPPED)
-            node.say("stopped")
-            taken_out = any(node.name in each.out for each in noted)
-            fix = f"`sshcluster restart {node.name}` brings it back." if taken_out else REPAIR
-            errors[node] = HostError(
-                "not-running", "it was taken out" if taken_out else "Ray is not running", fix
-            )
-
-    session.step("status", [node for node in reached if node.is_head], look, ONCE)
-    session.step("status", [node for node in reached if not node.is_head], look, ONCE)
-    complete = len(joined_workers(session)) >= session.spec.wanted_workers
-    for node, error in errors.items():
-        if complete and not node.is_head and session.head.is_joined:
-            node.update(state=State.SPARE)
-        else:
-            session.note(error.finding(node.name, "status"))
-    listing: list[RayNode] = []
-    drivers: list[Driver] = []
-
-    def ask_ray(_: Node) -> None:
-        describe_cluster(session)
-        listing.extend(session.prover().nodes(with_use=True))
-        drivers.extend(session.prover().jobs())
-        session.describe(jobs=tuple(driver.description for driver in drivers))
-
-    session.step("status", [session.head] * (session.head.is_joined), ask_ray, ONCE)
-    for node in reached:
-        own = [each for each in listing if node.facts and each.address in node.facts.addresses]
-        if own and not any(each.alive for each in own) and not node.spec.shares_host:
-            node.update(
-                death_reason=max(own, key=lambda each: each.generation).death_reason
-                or "Ray gives no reason"
-            )
-    measure_usage(session, samples, listing, drivers)
-    pending = tuple(node.name for node in session.workers if node.report.state is State.PENDING)
-    if session.spec.pool and session.head.is_joined and outcome(session) is Outcome.FAILED:
-        message = f"fewer workers have joined than the {session.spec.min_workers} needed"
+def status(run: Run) -> Outcome:
+    head, observer = run.head, run.observer
+    reached, taken_out = connect(run.source.listed, ONCE), frozenset[str]()
+    learn_port(observer)
+    if head in reached:
+        reached += run.source.unlisted_workers()
+        with head.tolerating():
+            taken_out = taken_down.read(head).workers
+    samples = start_sampling(observer, reached)
+    seen = observer.survey(reached, Depth.TASK, ONCE)
+    proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
+    outcome = summarize(run, proofs)
+    for node, each in seen.items():
+        _report(node, each, outcome is Outcome.OK, taken_out)
+    _report_use(run, seen, samples)
+    if run.spec.pool and head in proofs and outcome is Outcome.FAILED:
+        pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
+        message = f"fewer workers have joined than the {run.spec.min_workers} needed"
         fix = "Pending jobs join by themselves; `sshcluster watch` submits those that are missing."
-        session.note(Finding("queue", "error", pending, message, fix, "status"))
-    return outcome(session)
+        run.reporter.note(Finding("queue", "error", pending, message, fix, "status"))
+    return outcome
 
 
-def _without_head(session: Session, node: Node) -> TransientError:
-    if session.raylets(node):
-        message = "its raylet runs, but there is no working head to vouch for it"
-        return NoAnswerError("ray", message, "Mend the head first.")
-    return NotRunningError("join", "", "")
+def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collection[str]) -> None:
+    if seen.health is Health.BROKEN:
+        node.fail(seen.error)
+    elif seen.health is Health.ABSENT:
+        node.record(state=State.SPARE if is_complete else State.STOPPED)
+        node.say("stopped")
+        fix = f"`sshcluster restart {node.name}` brings it back."
+        error = (
+            HostError("not-running", "it was taken out", fix)
+            if node.name in taken_out
+            else seen.error
+        )
+        if not is_complete:
+            node.reporter.note(error.finding(node.name, "status"))
+
+
+def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) -> None:
+    head, ask = run.head, run.observer.prover
+    working = [head] if head in seen and seen[head].verdict.is_proven else []
+    answers = on_each(working, "status", lambda _: (ask().nodes(with_use=True), ask().jobs()), ONCE)
+    listing, drivers = answers.get(head, ([], []))
+    run.reporter.describe(jobs=tuple(driver.description for driver in drivers))
+    for node in (node for node in seen if not node.spec.shares_host):
+        own = [each for each in listing if each.address in node.facts.addresses]
+        if own and not any(each.alive for each in own):
+            latest = max(own, key=lambda each: each.generation)
+            node.record(death_reason=latest.death_reason or "Ray gives no reason")
+    by_id = {
+        each.verdict.listed.node_id: node for node, each in seen.items() if each.verdict.listed
+    }
+    listed = {by_id[each.node_id]: each for each in listing if each.node_id in by_id}
+    loads = measure_usage(samples, listed, drivers)
+    run.reporter.note(*insight.conclusions(run.reporter.report().nodes, loads, run.spec.log_budget))

@@ -1,44 +1,47 @@
 """What `up` and `status` end with: how to connect, and the outcome."""
 
+from dataclasses import replace
+
 from sshcluster.checks import auth
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
+from sshcluster.commands.context import Run
 from sshcluster.config.hosts import split_address
+from sshcluster.engine.parallel import on_each
 from sshcluster.errors import HostError
 from sshcluster.model import Finding, Outcome
+from sshcluster.observe.judge import REPAIR
+from sshcluster.plan.quota import Quota
 from sshcluster.probes.prover import python_of
-
-REPAIR = "`sshcluster up --no-restart` starts what is missing."
-
-
-def joined_workers(session: Session) -> list[Node]:
-    return [node for node in session.workers if node.is_joined]
+from sshcluster.steps.converge import Proofs
 
 
-def outcome(session: Session) -> Outcome:
-    count = len(joined_workers(session))
-    if not session.head.is_joined or count < session.spec.min_workers:
-        return Outcome.FAILED
-    return Outcome.OK if count >= session.spec.wanted_workers else Outcome.PARTIAL
+def summarize(run: Run, proofs: Proofs) -> Outcome:
+    asked = on_each({run.head} & proofs.keys(), "prove", lambda _: _ask_ray(run, proofs))
+    return Quota.of(run.spec).outcome(asked.get(run.head, {}).values())
 
 
-def describe_cluster(session: Session) -> None:
-    """A last look at Ray's list, and what the user needs in order to connect."""
-    head, prover = session.head, session.prover()
-    alive = {listed.node_id: listed for listed in prover.nodes() if listed.alive}
-    for node in session.nodes:
-        if node.is_joined and not alive.pop(node.report.node_id or "", None):
-            session.fail(node, HostError("join", "it joined, but Ray has since lost it", REPAIR))
-    known = {a for node in session.nodes if node.facts for a in node.facts.addresses}
-    strangers = sorted({listed.address for listed in alive.values()} - known)
-    if strangers and all(node.facts for node in session.workers):
-        message = "Ray has this node, but the file does not"
-        fix = "Add it to worker_ips, or run `ray stop` on it."
-        session.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
-    version, checks_tokens = prover.about()
-    if not checks_tokens and session.spec.auth_mode != "disabled":
-        session.check(head, [auth.open_cluster(head.name, version)])
-    for raylet in session.raylets(head)[:1]:
-        address = raylet.option("--gcs-address") or ""
-        session.ray_port = split_address(address)[1]
-        session.describe(address=address, python=python_of(raylet), ray_version=version)
+def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
+    """The proofs that Ray's list still bears out."""
+    head, prover = run.head, run.observer.prover()
+    listing, (version, checks_tokens) = prover.nodes(), prover.about()
+    proofs = {node: replace(proof, listing=listing) for node, proof in proofs.items()}
+    for node in (node for node, proof in proofs.items() if not proof.verdict.is_proven):
+        node.fail(HostError("join", "it joined, but Ray has since lost it", REPAIR))
+    if all(node.is_reached for node in run.source.nodes):
+        known = {address for node in run.source.nodes for address in node.facts.addresses}
+        known.update(filter(None, (proof.address for proof in proofs.values())))
+        if strangers := sorted({each.address for each in listing if each.alive} - known):
+            message = "Ray has this node, but the file does not"
+            fix = "Add it to worker_ips, or run `ray stop` on it."
+            run.reporter.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
+    if not checks_tokens and run.spec.auth_mode != "disabled":
+        head.check([auth.open_cluster(head.name, version)])
+    raylet = proofs[head].raylets[0]
+    address = raylet.option("--gcs-address") or ""
+    run.reporter.describe(
+        address=address,
+        ray_port=split_address(address)[1],
+        python=python_of(raylet),
+        ray_version=version,
+        tls={name: value for name, value in raylet.env.items() if "_TLS" in name},
+    )
+    return proofs

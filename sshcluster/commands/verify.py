@@ -1,23 +1,23 @@
 """`verify`: pre-flight alone."""
 
 from sshcluster.checks import auth
-from sshcluster.cluster.pool.fill import check_queue
-from sshcluster.cluster.preflight import preflight
-from sshcluster.cluster.provision import check_sources
-from sshcluster.cluster.session import ONCE, Session
+from sshcluster.commands.context import Run
+from sshcluster.engine.parallel import ONCE, connect
 from sshcluster.model import Outcome, State
+from sshcluster.steps.preflight import preflight
+from sshcluster.steps.provision import missing_sources
 
 
-def verify(session: Session) -> Outcome:
-    missing_files = list(check_sources(session.spec))
-    for finding in missing_files:
-        session.note(finding)
-    wanted = session.nodes[: 1 + session.spec.max_workers]
-    for node in session.nodes[len(wanted) :]:
-        node.update(state=State.SPARE)
-    preflight(session, session.connect(wanted, ONCE), setup_has_run=False, retry=ONCE)
-    head = session.head.environment
-    if head and head.ray_version and not head.knows_tokens and session.spec.auth_mode != "disabled":
-        session.check(session.head, [auth.open_cluster(session.head.name, head.ray_version)])
-    check_queue(session)
-    return Outcome.FAILED if missing_files or any(node.failed for node in wanted) else Outcome.OK
+def verify(run: Run) -> Outcome:
+    run.reporter.note(*missing_sources(run.spec))
+    count = 1 + run.spec.max_workers
+    for node in run.source.listed[count:]:
+        node.record(state=State.SPARE)
+    reached = connect(run.source.listed[:count], ONCE)
+    launches = preflight(run.observer, reached, setup_has_run=False, retry=ONCE)
+    if run.head in launches:
+        head = launches[run.head].environment
+        if head and head.ray_version and not head.knows_tokens and run.spec.auth_mode != "disabled":
+            run.head.check([auth.open_cluster(run.head.name, head.ray_version)])
+        run.source.check(head, None)
+    return run.reporter.outcome

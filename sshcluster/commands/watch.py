@@ -8,98 +8,98 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from sshcluster import threads
 from sshcluster.amounts import counted
-from sshcluster.cluster import health
-from sshcluster.cluster.budget import RestartBudget
-from sshcluster.cluster.clean import tidy
-from sshcluster.cluster.health import Health
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.pool.watch import PoolWatch
-from sshcluster.cluster.restart import repair
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.up import UpOptions, up
-from sshcluster.errors import BugError, ConfigError, HostError, containing_bugs
-from sshcluster.events import Notice, Operator
-from sshcluster.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
+from sshcluster.commands.clean import tidy
+from sshcluster.commands.context import Command, Run
+from sshcluster.commands.restart import repair, repair_queue
+from sshcluster.commands.up import UpOptions, up
+from sshcluster.engine.node import Node
+from sshcluster.engine.reporter import Reporter
+from sshcluster.errors import BugError, ConfigError, HostError, TransientError, as_host_error
+from sshcluster.events import Notice
+from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
+from sshcluster.notes.taken_down import UNLISTED
+from sshcluster.observe.watching import Look, look_at
+from sshcluster.plan.budget import RestartBudget
+from sshcluster.plan.standing import Standing, empty_places, standing
+from sshcluster.sources.queue import QueueSource
+from sshcluster.sources.queue_watch import QueueWatch
+
+Runner = Callable[[ClusterSpec, Command], Report]
 
 _TIDY_SECONDS = 60
 _STATES = {
-    "healthy": State.JOINED,
-    "unknown": State.UNKNOWN,
-    "out": State.STOPPED,
-    "down": State.STOPPED,
+    Standing.HEALTHY: State.JOINED,
+    Standing.UNKNOWN: State.UNKNOWN,
+    Standing.TAKEN_OUT: State.STOPPED,
 }
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    reload: Callable[[], ClusterSpec | None]  # None while the file is unchanged
-    run: Callable[[ClusterSpec, Callable[[Session], Outcome]], Report]
-    notify: Callable[[Notice], None]
-    session: Callable[[ClusterSpec], Session] = lambda spec: Session(spec, Operator(lambda _: None))
 
 
 class Watcher:
     def __init__(
-        self, spec: ClusterSpec, surroundings: Surroundings, is_fresh: bool = False
+        self,
+        spec: ClusterSpec,
+        notify: Callable[[Notice], None],
+        look_with: Runner,
+        repair_with: Runner,
+        reload: Callable[[], ClusterSpec | None] | None = None,
     ) -> None:
-        """`is_fresh` says that the cluster has just been started from this very spec."""
-        self._pool = PoolWatch(self._tell)
-        self._is_tending = False
+        """`reload` gives None while the file is unchanged. Without it, no file is followed."""
         self._spec = spec
-        self._outside = surroundings
-        self._seen: dict[str, Health] = {}
+        self._notify = notify
+        self._look_with, self._repair_with, self._reload = look_with, repair_with, reload
+        self._queue = QueueWatch(self._tell)
+        self._standings: dict[str, Standing] = {}
         self._told: dict[str, str] = {}
         self._node_ids: dict[str, str] = {}
         self._budgets: dict[str, RestartBudget] = defaultdict(RestartBudget)
         self._tidy_after: dict[str, float] = defaultdict(float)
-        self._looks: dict[str, Future[Health]] = {}
-        self._repair: Future[Report] | None = None
+        self._looks: dict[Node, Future[Look | None]] = {}
+        self._repair: tuple[Future[Report], Callable[[Report], None]] | None = None
         self._repairing: list[str] = []
-        self._list_changed = not is_fresh
+        self._list_changed = reload is not None
         self._is_over = False
 
     def run(self) -> Outcome:
         self._tell("watching", None, f"the head and {counted(self._spec.wanted_workers, 'worker')}")
         while not self._is_over:
             self._looks.clear()
-            quiet = self._outside.session(self._spec)
-            if quiet.conclude(self._until_the_file_changes).outcome is Outcome.INTERRUPTED:
+            if (
+                self._look_with(self._spec, self._until_the_file_changes).outcome
+                is Outcome.INTERRUPTED
+            ):
                 return Outcome.INTERRUPTED
         self._tell("down", None, "the cluster was taken down, so there is nothing to watch")
         return Outcome.OK
 
-    def _until_the_file_changes(self, session: Session) -> Outcome:
+    def _until_the_file_changes(self, run: Run) -> Outcome:
         while not (self._is_over or self._reloaded()):
             pace = threads.Deadline(self._spec.watch.interval)
-            self._round(session, pace)
+            try:
+                with as_host_error():
+                    self._round(run, pace)
+            except HostError as error:
+                self._tell_unknown(run.head.name, error)
             time.sleep(pace.left)
         return Outcome.OK
 
     def _reloaded(self) -> bool:
         try:
-            spec = self._outside.reload()
+            spec = self._reload and self._reload()
         except ConfigError as error:
             errors = tuple(finding for finding in error.findings if finding.severity == "error")
-            self._tell(
-                "file-broken",
-                None,
-                f"the last good file stays in force: {errors[0].message}",
-                errors,
-            )
+            message = f"the last good file stays in force: {errors[0].message}"
+            self._tell("file-broken", None, message, errors)
             return False
         if spec is None or spec == self._spec:
             return False
         if spec.identity != self._spec.identity:
-            self._tell(
-                "file-broken",
-                None,
-                "the file now names another cluster; the old one is still watched",
-            )
+            message = "the file now names another cluster; the old one is still watched"
+            self._tell("file-broken", None, message)
             return False
         self._spec, self._list_changed = spec, True
         self._tell(
@@ -107,130 +107,103 @@ class Watcher:
         )
         return True
 
-    def _round(self, session: Session, pace: threads.Deadline) -> None:
-        self._collect_repair()
-        if session.head.name in self._repairing:
+    def _round(self, run: Run, pace: threads.Deadline) -> None:
+        if self._repair and self._repair[0].done():
+            (finished, collect), self._repair, self._repairing = self._repair, None, []
+            collect(finished.result())
+        if run.head.name in self._repairing:
             return
-        head = health.look_at_head(session)
-        self._record(session.head.name, head)
-        workers = [node for node in session.workers if node.name not in self._repairing]
-        for node in workers:
-            if node.name not in self._looks:
-                self._looks[node.name] = threads.background(
-                    partial(self._look, session, node, head)
-                )
-        if head.kind == "healthy":
-            self._tidy(session, session.head)
+        head = self._look(run, run.head, None)
+        assert head is not None
+        self._record(run.head.name, head)
+        for node in run.source.workers:
+            if node.name not in self._repairing and node not in self._looks:
+                self._looks[node] = threads.background(partial(self._look, run, node, head))
         wait(self._looks.values(), max(1.0, pace.left))
-        for name in [name for name, look in self._looks.items() if look.done()]:
-            seen = self._looks.pop(name).result()
-            # Without the head's answer, a worker's state means nothing.
-            if head.kind == "healthy" or seen.kind == "down":
-                self._record(name, seen)
+        for node in [node for node, look in self._looks.items() if look.done()]:
+            if look := self._looks.pop(node).result():
+                self._record(node.name, look)
         if not (self._repair or self._is_over):
-            self._plan_repair(session, self._seen[session.head.name])
+            self._plan_repair(run, head)
 
-    def _look(self, session: Session, node: Node, head: Health) -> Health:
-        seen = health.look_at_worker(session, node, head)
-        if seen.kind == "healthy":
-            self._tidy(session, node)
-        return (
-            seen
-            if head.kind == "healthy" or seen.kind == "down"
-            else Health("unknown", "the head did not answer")
-        )
-
-    def _tidy(self, session: Session, node: Node) -> None:
-        if time.monotonic() >= self._tidy_after[node.name]:
+    def _look(self, run: Run, node: Node, head: Look | None) -> Look | None:
+        is_news = self._standings.get(node.name) is not Standing.DEAD
+        look = look_at(run.observer, node, head, is_news)
+        if look and look.seen.verdict.listed and time.monotonic() >= self._tidy_after[node.name]:
             self._tidy_after[node.name] = time.monotonic() + _TIDY_SECONDS
             try:
-                with containing_bugs():
-                    result = tidy(session, node, self._spec.log_budget)
+                with as_host_error():
+                    if (result := tidy(run.observer, node, self._spec.log_budget)).files:
+                        self._tell("cleaned", node.name, result.describe("removed"))
             except HostError as error:
                 if isinstance(error, BugError):  # the next look tells of a host's own trouble
                     self._tell("unknown", None, f"the logs on {node.name}: {error.message}")
-                return
-            if result.files:
-                self._tell("cleaned", node.name, result.describe("removed"))
+        return look
 
-    def _record(self, name: str, seen: Health) -> None:
-        before = self._seen.get(name)
-        if seen.kind == "suspect" and before and before.kind in ("suspect", "dead"):
-            seen = replace(seen, kind="dead")
-        self._seen[name] = seen
-        if seen.node_id:
-            self._node_ids[name] = seen.node_id
-        if seen.kind == "down":
-            self._is_over = True
-        elif seen.kind == "healthy":
-            self._tell_once("healthy", name, "is healthy", quiet_at_first=True)
-        elif seen.kind == "out":
+    def _record(self, name: str, look: Look) -> None:
+        self._is_over |= look.noted.cluster
+        if self._is_over:
+            return
+        now = standing(look.seen, self._standings.get(name))
+        now = self._standings[name] = Standing.TAKEN_OUT if name in look.noted.workers else now
+        if listed := look.seen.verdict.listed:
+            self._node_ids[name] = listed.node_id
+        if now is Standing.HEALTHY:
+            self._told.setdefault(name, "healthy")
+            self._tell_once("healthy", name, "is healthy")
+        elif now is Standing.TAKEN_OUT:
             self._tell_once("taken-out", name, "was taken out; `sshcluster restart` brings it back")
-        elif seen.kind == "unknown":
-            self._tell_once("unknown", name, f"{seen.reason}; nothing is restarted on a guess")
-        elif seen.kind == "dead" and self._told.get(name) not in ("repair-failed", "gave-up"):
-            manual = name == self._spec.head.name and not self._spec.watch.restart_head
-            self._tell_once("dead", name, seen.reason + "; `sshcluster up` restarts it" * manual)
-
-    def _plan_repair(self, session: Session, head: Health) -> None:
-        if head.kind == "dead" and self._spec.watch.restart_head:
-            if names := self._affordable([session.head.name]):
-                self._start_repair(
-                    names, lambda s: up(s, UpOptions(yes=True, no_restart=True, unattended=True))
-                )
-        elif head.kind == "healthy":
-            alive = {each.node_id for each in head.listing if each.alive}
-            kinds = {
-                n.name: self._seen[n.name].kind for n in session.workers if n.name in self._seen
-            }
-            dead = [name for name, kind in kinds.items() if kind == "dead"]
-            # A spare host only fills a place that is really empty.
-            filled = sum(
-                kind in ("healthy", "suspect", "out")
-                or (kind == "unknown" and self._node_ids.get(name) in alive)
-                for name, kind in kinds.items()
+        elif now is Standing.UNKNOWN:
+            self._tell_unknown(name, look.seen.error)
+        elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
+            is_manual = look.seen.is_head and not self._spec.watch.restart_head
+            self._tell_once(
+                "dead",
+                name,
+                f"{look.cause}; `sshcluster up` restarts it" if is_manual else look.cause,
             )
-            places = self._spec.max_workers - filled - (len(session.workers) - len(kinds))
-            names = self._affordable(dead)[: max(0, places)]
-            if names or self._list_changed:
-                self._list_changed = False
-                self._start_repair(names, lambda session: repair(session, names))
-            elif tend := self._pool.repair(session, head):
-                self._is_tending = True
-                self._start_repair([], tend)
+
+    def _plan_repair(self, run: Run, head: Look) -> None:
+        policy, heads = self._spec.watch, self._standings[run.head.name]
+        if heads is Standing.DEAD and policy.restart_head and self._affordable([run.head.name]):
+            options = UpOptions(yes=True, no_restart=True, unattended=True)
+            self._start_repair([run.head.name], partial(up, options=options))
+        if heads is not Standing.HEALTHY or not isinstance(listing := head.seen.listing, list):
+            return
+        alive = {each.node_id for each in listing if each.alive}
+        workers = {node.name: self._standings.get(node.name) for node in run.source.workers}
+        states = ((now, self._node_ids.get(name) in alive) for name, now in workers.items())
+        dead = self._affordable([name for name, now in workers.items() if now is Standing.DEAD])
+        if (names := dead[: empty_places(states, self._spec.max_workers)]) or self._list_changed:
+            self._list_changed = False
+            self._start_repair(names, partial(repair, hosts=names))
+        elif isinstance(run.source, QueueSource):
+            is_wanted = UNLISTED not in head.noted.workers
+            if is_wanted and (orders := self._queue.orders(run.source.jobs, policy, listing)):
+                command = partial(repair_queue, orders=orders, tell=self._queue.hear)
+                self._start_repair([], command, self._queue.collect)
 
     def _affordable(self, names: list[str]) -> list[str]:
         policy, now = self._spec.watch, time.monotonic()
-        for name in names:
-            if self._budgets[name].is_used_up(policy, now):
-                message = (
-                    f"has had {policy.restarts} restarts within {policy.window:g} s, "
-                    "and is left alone for now"
-                )
-                self._tell_once("gave-up", name, message)
+        for name in (name for name in names if self._budgets[name].is_used_up(policy, now)):
+            message = f"has had {policy.restarts} restarts within {policy.window:g} s"
+            self._tell_once("gave-up", name, f"{message}, and is left alone for now")
         return [name for name in names if self._budgets[name].allows(policy, now)]
 
-    def _start_repair(self, names: list[str], command: Callable[[Session], Outcome]) -> None:
+    def _start_repair(
+        self, names: list[str], command: Command, collect: Callable[[Report], None] | None = None
+    ) -> None:
         for name in names:
             self._budgets[name].spend(time.monotonic())
-            self._looks.pop(name, None)
             self._tell("repairing", name, "is being restarted")
+        self._looks = {node: look for node, look in self._looks.items() if node.name not in names}
         # The backoff is ours, and so is the number of workers that is enough.
-        spec = replace(
-            self._spec, retry=replace(self._spec.retry, attempts=1), min_workers=0, warnings=()
-        )
-        self._repairing, contained = names, containing_bugs()(command)
-        self._repair = threads.background(lambda: self._outside.run(spec, contained))
+        retry = replace(self._spec.retry, attempts=1)
+        spec = replace(self._spec, retry=retry, min_workers=0, warnings=())
+        running = threads.background(lambda: self._repair_with(spec, as_host_error()(command)))
+        self._repairing, self._repair = names, (running, collect or partial(self._collect, names))
 
-    def _collect_repair(self) -> None:
-        if not (self._repair and self._repair.done()):
-            return
-        report, names = self._repair.result(), self._repairing
-        self._repair, self._repairing = None, []
-        if self._is_tending:
-            self._is_tending = False
-            self._pool.collect(report)
-            return
+    def _collect(self, names: list[str], report: Report) -> None:
         errors = [finding for finding in report.findings if finding.severity == "error"]
         listed = {node.name for node in self._spec.nodes}
         for node in report.nodes:
@@ -240,51 +213,53 @@ class Watcher:
             elif node.name not in names:
                 continue
             elif node.state is State.JOINED:
-                self._seen[node.name] = Health("healthy", node_id=node.node_id)
-                self._tidy_after[node.name] = 0
+                self._standings[node.name], self._tidy_after[node.name] = Standing.HEALTHY, 0
+                self._node_ids[node.name] = node.node_id or ""
                 self._tell("joined", node.name, "has joined and run a task")
                 self._told[node.name] = "healthy"
             elif own and own[0].check != "lock":
                 self._tell("repair-failed", node.name, f"{own[0].message}. {own[0].fix}", own)
             else:
                 self._budgets[node.name].refund()
-                self._seen.pop(node.name, None)
-                self._tell(
-                    "repair-skipped",
-                    node.name,
-                    errors[0].message if errors else "was taken out meanwhile",
-                )
+                self._standings.pop(node.name, None)
+                why = errors[0].message if errors else "was taken out meanwhile"
+                self._tell("repair-skipped", node.name, why)
         self._list_changed |= bool(errors) and not names
 
-    def _tell_once(self, event: str, name: str, message: str, quiet_at_first: bool = False) -> None:
-        if quiet_at_first:
-            self._told.setdefault(name, event)
+    def _tell_unknown(self, name: str, error: HostError) -> None:
+        message = f"{error.message}; nothing is restarted on a guess"
+        if not isinstance(error, TransientError):  # it will not pass by itself
+            message += f". {error.fix}"
+        self._standings[name] = Standing.UNKNOWN
+        self._tell_once("unknown", name, message)
+
+    def _tell_once(self, event: str, name: str, message: str) -> None:
         if self._told.get(name) != event:
             self._tell(event, name, message)
 
     def _tell(
         self, event: str, name: str | None, message: str, findings: tuple[Finding, ...] = ()
     ) -> None:
-        if name and name in self._seen and event != "cleaned":
+        if name and name in self._standings and event != "cleaned":
             self._told[name] = event
-        spec, nodes = self._spec, []
-        for node in spec.nodes:
-            seen = self._seen.get(node.name, Health("unknown"))
-            host = spec.head_name if node is spec.head else node.login.host
-            nodes.append(
-                NodeReport(
-                    host, node.name, node.role, _STATES.get(seen.kind, State.FAILED), step="watch"
-                )
+        report = Reporter(self._spec, id).report()
+        states = (
+            _STATES.get(self._standings.get(n.name, Standing.UNKNOWN), State.FAILED)
+            for n in report.nodes
+        )
+        nodes = tuple(
+            replace(n, state=s, step="watch") for n, s in zip(report.nodes, states, strict=True)
+        )
+        is_whole = (
+            self._queue.is_whole
+            and sum(n.state is State.JOINED for n in nodes) > self._spec.max_workers
+        )
+        outcome = Outcome.OK if is_whole else Outcome.PARTIAL
+        self._notify(
+            Notice(
+                event,
+                name,
+                message,
+                replace(report, outcome=outcome, nodes=nodes, findings=findings),
             )
-        whole = (
-            sum(node.state is State.JOINED for node in nodes) > spec.max_workers
-            and self._pool.is_whole
         )
-        report = Report(
-            Outcome.OK if whole else Outcome.PARTIAL,
-            spec.name,
-            spec.ray_port,
-            tuple(nodes),
-            findings,
-        )
-        self._outside.notify(Notice(event, name, message, report))

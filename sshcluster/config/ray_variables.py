@@ -3,7 +3,10 @@
 import json
 
 from sshcluster.model import ClusterSpec, NodeSpec
-from sshcluster.observe.ownership import CLUSTER_VARIABLE, HOST_VARIABLE
+
+# They mark running clusters, so later releases must know them.
+CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
+HOST_VARIABLE = "SSHCLUSTER_HOST"
 
 # Defaults that the user's own environment may overrule. Ray's own resolver can hang for minutes
 # on a name that is only in /etc/hosts. Open files go up to the hard limit, but not to the billion
@@ -18,14 +21,14 @@ export GRPC_DNS_RESOLVER=${GRPC_DNS_RESOLVER:-native}
 """
 
 
-def variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -> dict[str, str]:
+def ray_variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -> dict[str, str]:
+    if head_address and ":" in head_address:
+        head_address = f"[{head_address}]"
     wanted = {
         CLUSTER_VARIABLE: spec.identity,
         HOST_VARIABLE: node.name,
         "SPT_NOENV": "1",  # or a process that sets its title would overwrite those two
-        "RAY_HEAD_IP": f"[{head_address}]"
-        if head_address and ":" in head_address
-        else head_address,
+        "RAY_HEAD_IP": head_address,
         "RAY_AUTH_MODE": spec.auth_mode,
         # Unlike flags, these merge with the user's own, and get through a wrapper script.
         "RAY_OVERRIDE_RESOURCES": json.dumps(node.resources) if node.resources else None,

@@ -1,17 +1,17 @@
-"""One host for the length of one command: its shells, and what we have seen of it so far."""
+"""Who a host is, how to reach it, and how to tell of it. It knows nothing of the host's Ray."""
 
-import time
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from sshcluster import quoting
-from sshcluster.checks.subject import Subject
-from sshcluster.events import Event, Output, Progress
-from sshcluster.model import ClusterSpec, NodeReport, NodeSpec, State
-from sshcluster.probes.host import HostFacts
-from sshcluster.probes.processes import Process, Snapshot, take_snapshot
-from sshcluster.probes.ray_environment import Environment
+from sshcluster.engine.reporter import Reporter
+from sshcluster.errors import HostError, as_host_error
+from sshcluster.events import Output, Progress, Warned
+from sshcluster.model import ClusterSpec, Finding, NodeSpec, State
+from sshcluster.probes.host import HostFacts, read_host
+from sshcluster.probes.source import ANSWER
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.link import Link
 from sshcluster.remote.login_shell import in_login_shell
@@ -21,96 +21,51 @@ from sshcluster.remote.shell import Result, Shell
 
 class Node:
     def __init__(
-        self,
-        spec: NodeSpec,
-        cluster: ClusterSpec,
-        connect: Callable[[], Link],
-        emit: Callable[[Event], None],
+        self, spec: NodeSpec, cluster: ClusterSpec, connect: Callable[[], Link], reporter: Reporter
     ) -> None:
         self.spec = spec
+        self.cluster = cluster
+        self.reporter = reporter
         self.name = spec.name
         self.is_head = spec.role == "head"
         self.timeouts = cluster.timeouts
+        self.waived = cluster.waived | spec.waived
         self.host = Shell(connect, cluster.timeouts.silence)
         self.runtime = (
             ContainerRuntime(self.host, spec.container, cluster.identity, cluster.timeouts)
             if spec.container
             else Runtime(self.host)
         )
-        host = cluster.head_name if self.is_head else spec.login.host
-        self.report = NodeReport(host, spec.name, spec.role)
-        self.facts: HostFacts | None = None
-        self.environment: Environment | None = None
-        self.address = spec.address  # for --node-ip-address
-        self.added: dict[str, str] = {}  # the other flags and variables that we add to its start
-        self.temp_dir = ""
-        self.raylet: Process | None = None  # the one that Ray was last seen to list
-        self.own_ports: set[int] = set()  # of this cluster's running Ray
-        self.taken_ports: set[int] = set()  # by anyone
-        self.ray_threads = self.other_threads = 0
-        self.silent_deaths = 0
-        self.failed = False
-        self._emit = emit
-        self._began = time.monotonic()
+        self._facts: HostFacts | None = None
+        self._step = ""
+
+    def connect(self) -> HostFacts:
+        if self._facts is None:
+            self.say("connecting")
+            facts = read_host(self.host, self.cluster.head_name, self.timeouts.probe)
+            if facts.system != "Linux":
+                raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")
+            self._facts = facts
+        self.record(state=State.UNTOUCHED)
+        return self._facts
 
     @property
-    def is_joined(self) -> bool:
-        return self.report.state is State.JOINED
+    def facts(self) -> HostFacts:
+        return self._facts or self.connect()
 
     @property
-    def added_flags(self) -> dict[str, str]:
-        address = {"--node-ip-address": self.address} if self.address else {}
-        return {
-            name: value for name, value in self.added.items() if name.startswith("--")
-        } | address
+    def is_reached(self) -> bool:
+        return self._facts is not None
 
-    @property
-    def added_variables(self) -> dict[str, str]:
-        return {name: value for name, value in self.added.items() if not name.startswith("--")}
+    def ray_shell(self) -> Shell:
+        """Where Ray runs now."""
+        if shell := self.runtime.current():
+            return shell
+        raise HostError("container", "its container is not running", "`sshcluster up` starts it.")
 
-    @property
-    def pinned_address(self) -> str | None:
-        """The address that Ray is told to use here, by us or by the start command."""
-        if self.address or not self.environment:
-            return self.address
-        written = self.environment.flags.get("--node-ip-address")
-        return next(iter(self.environment.resolved.get(written or "", ())), written)
-
-    @property
-    def subject(self) -> Subject | None:
-        if not (self.facts and self.environment):
-            return None
-        return Subject(
-            self.name,
-            self.is_head,
-            self.facts,
-            self.environment,
-            self.added_flags,
-            self.spec.resources,
-            self.ray_threads,
-            self.other_threads,
-            self.spec.container.engine if self.spec.container else None,
-        )
-
-    def forget(self) -> None:
-        self.report = NodeReport(self.report.host, self.name, self.spec.role)
-        self.failed, self._began = False, time.monotonic()
-
-    def update(self, **changes: Any) -> None:
-        self.report = replace(
-            self.report, seconds=round(time.monotonic() - self._began, 1), **changes
-        )
-
-    def say(self, text: str) -> None:
-        self._emit(Progress(self.name, text))
-
-    def log(self, text: str) -> None:
-        self._emit(Output(self.name, text))
-
-    def snapshot(self) -> Snapshot:
-        """The processes where Ray would be running now."""
-        shell = self.runtime.current()
-        return take_snapshot(shell, self.timeouts.probe) if shell else Snapshot()
+    def upcoming_shell(self) -> Shell:
+        """Where Ray will be started."""
+        return self.runtime.upcoming() or self.ray_shell()
 
     def run_entry(
         self,
@@ -127,3 +82,62 @@ class Node:
         result = shell.run(script, timeout, self.log)
         self.log(f"[exit {result.status}]")
         return result
+
+    def say(self, text: str) -> None:
+        self.reporter.emit(Progress(self.name, text))
+
+    def log(self, text: str) -> None:
+        self.reporter.emit(Output(self.name, text))
+
+    def record(self, **fields: Any) -> None:
+        """Set fields of this node's row in the report."""
+        self.reporter.record(self.name, **fields)
+
+    def begin(self, step: str) -> None:
+        self._step = step
+        self.record(step=step)
+        self.reporter.count_attempt(self.name, is_retry=False)
+
+    def retry(self, error: HostError, pause: float = 0) -> None:
+        for line in (line for line in error.output if ANSWER not in line):
+            self.log(line)
+        self.say(f"{error.message}; trying again in {pause:.0f} s")
+        self.reporter.count_attempt(self.name, is_retry=True)
+
+    def warn(self, check: str, message: str, fix: str) -> None:
+        self._note(Finding(check, "warning", (self.name,), message, fix))
+
+    def check(self, findings: Iterable[Finding], is_optional: bool = False) -> list[Finding]:
+        """Record the findings of checks, and return those that the user has not waived."""
+        kept = []
+        for finding in findings:
+            if finding.check in self.waived:
+                self.log(f"waived: {finding.message}")
+            else:
+                kept.append(replace(finding, severity="warning") if is_optional else finding)
+                self._note(kept[-1])
+        return kept
+
+    def fail(self, error: HostError, is_optional: bool = False) -> None:
+        finding = error.finding(self.name, self._step)
+        self.reporter.note(replace(finding, severity="warning") if is_optional else finding)
+        is_unknown = error.is_unknown or not self.is_reached
+        self.record(state=State.UNKNOWN if is_unknown else State.FAILED)
+        self.say(f"failed: {error.message}")
+
+    @contextlib.contextmanager
+    def tolerating(self) -> Iterator[None]:
+        """For extras, such as our notes on a node: a full home must not cost the cluster."""
+        try:
+            with as_host_error():
+                yield
+        except HostError as error:
+            self._note(replace(error.finding(self.name, ""), severity="warning"))
+
+    def _note(self, finding: Finding) -> None:
+        self.reporter.note(replace(finding, step=self._step))
+        if finding.severity == "error":
+            self.record(state=State.FAILED)
+            self.say(f"failed: {finding.message}")
+        else:
+            self.reporter.emit(Warned(self.name, f"warning: {finding.message}"))

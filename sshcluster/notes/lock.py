@@ -6,8 +6,8 @@ import queue
 import socket
 import time
 
-from sshcluster.cluster.session import Session
 from sshcluster.digest import digest
+from sshcluster.engine.node import Node
 from sshcluster.errors import HostError, LinkLostError
 from sshcluster.probes import source
 from sshcluster.remote.conversation import Conversation
@@ -19,16 +19,15 @@ _WATCH = "`watch`"
 
 
 class ClusterLock:
-    def __init__(self, session: Session, command: str) -> None:
-        self._head = session.head
+    def __init__(self, head: Node, command: str) -> None:
+        self._head = head
         self._held: Conversation | None = None
         # By port, so that two spellings of one head, or two names for one cluster, still meet.
-        port = session.spec.identity.rpartition(":")[2]
+        port = head.cluster.identity.rpartition(":")[2]
         self._name = port if port.isdecimal() else digest(port, length=12)
         since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
         who = f"{getpass.getuser()}@{socket.gethostname()}"
         self._holder = f"`{command}` by {who} (pid {os.getpid()}) since {since}"
-        session.cleanup.callback(self._release)
 
     @property
     def is_held(self) -> bool:
@@ -64,7 +63,7 @@ class ClusterLock:
                 continue
             if lines[-1] == "acquired":
                 return None
-        self._release()
+        self.release()
         if lines and lines[-1].startswith("held-by "):
             return lines[-1].removeprefix("held-by ")
         if not lines:
@@ -73,7 +72,7 @@ class ClusterLock:
             "lock", "the lock cannot be taken", "The head needs flock and a /tmp.", lines
         )
 
-    def _release(self) -> None:
+    def release(self) -> None:
         if self._held:
             self._held.close()
             self._held = None

@@ -1,92 +1,141 @@
-"""A quick look at a running node for `watch`. It runs no task, so a busy node never looks dead."""
+"""What was seen on a node, and the one function that says what it means. Pure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
 
-from sshcluster.checks import signatures
-from sshcluster.cluster import intent
-from sshcluster.cluster.intent import Intent
-from sshcluster.cluster.join import match_listing
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.start import ray_logs
-from sshcluster.errors import HostError, containing_bugs
+from sshcluster.errors import HostError, TransientError
 from sshcluster.observe import ownership
+from sshcluster.probes.host import is_loopback
+from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import RayNode
 
-_RECENT_SECONDS = 600
+SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
+REPAIR = "`sshcluster up --no-restart` starts what is missing."
+_RESTART = "`sshcluster up --no-restart` restarts it."
 
-Kind = Literal["healthy", "suspect", "dead", "unknown", "out", "down"]
+
+class Health(Enum):
+    HEALTHY = "healthy"  # as far as we looked
+    BROKEN = "broken"  # some of its Ray runs, and was seen not to work
+    ABSENT = "absent"  # none of its Ray runs
+    UNKNOWN = "unknown"  # a look failed or came late
+
+    @property
+    def needs_start(self) -> bool:
+        return self in (Health.BROKEN, Health.ABSENT)
 
 
 @dataclass(frozen=True)
-class Health:
-    kind: Kind  # "suspect" becomes "dead" when it is seen twice running
-    reason: str = ""
-    node_id: str | None = None
-    listing: Sequence[RayNode] = ()  # the head's answer
-    intent: Intent = Intent()  # noqa: RUF009 - frozen
+class Verdict:
+    health: Health
+    error: HostError | None = None  # why it is not healthy
+    listed: RayNode | None = None  # Ray's entry for its raylet
+    is_proven: bool = False
 
 
-def look_at_head(session: Session) -> Health:
-    return _or_unknown(lambda: _head_health(session))
+@dataclass(frozen=True)
+class Observation:
+    """A question that was not asked is None, and one that got no answer holds the error."""
+
+    is_head: bool = False
+    failure: HostError | None = None  # of the look at its processes
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    ours: Sequence[Process] = ()  # this cluster's part of the snapshot
+    addresses: Collection[str] = ()
+    shares_host: bool = False
+    head_is_down: bool = False  # its head was seen to be broken or absent
+    listing: Sequence[RayNode] | HostError | None = None
+    task: bool | HostError | None = None  # whether one that was pinned to it ran in time
+
+    @property
+    def raylets(self) -> list[Process]:
+        return ownership.raylets(self.ours)
+
+    @property
+    def address(self) -> str | None:
+        return next((raylet.option("--node_ip_address") for raylet in self.raylets), None)
+
+    @property
+    def health(self) -> Health:
+        return self.verdict.health
+
+    @property
+    def error(self) -> HostError:
+        verdict = self.verdict
+        assert verdict.error is not None
+        verdict.error.is_unknown = verdict.health is Health.UNKNOWN
+        return verdict.error
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self)
 
 
-def look_at_worker(session: Session, node: Node, head: Health) -> Health:
-    return _or_unknown(lambda: _worker_health(session, node, head))
+def judge(seen: Observation) -> Verdict:
+    """Only what was seen makes a node broken or absent. A missing answer makes it unknown."""
+    if seen.failure:
+        return Verdict(Health.UNKNOWN, seen.failure)
+    if not seen.ours:
+        return Verdict(Health.ABSENT, HostError("not-running", "Ray is not running", REPAIR))
+    if error := _daemon_fault(seen):
+        return Verdict(Health.BROKEN, error)
+    if seen.head_is_down:
+        # A raylet never joins a new head.
+        return _broken("its raylet runs, but the head does not work", "Mend the head first.")
+    if seen.listing is None:
+        return Verdict(Health.HEALTHY)
+    if isinstance(seen.listing, HostError):
+        address = seen.address or ""
+        if seen.is_head and address not in seen.addresses and not is_loopback(address):
+            return _broken(f"its Ray uses {address}, an address that it no longer has", _RESTART)
+        return Verdict(Health.UNKNOWN, seen.listing)
+    return _judge_listing(seen, seen.listing)
 
 
-def _or_unknown(look: Callable[[], Health]) -> Health:
-    try:
-        with containing_bugs():
-            return look()
-    except HostError as error:
-        return Health("unknown", error.message)
+def since_proof(proof: Observation, now: Observation) -> Observation:
+    """A later look, which inherits the proof only if it shows the very same Ray node."""
+    was, listed = proof.verdict.listed, now.verdict.listed
+    if was and listed and was.node_id == listed.node_id:
+        return replace(now, task=proof.task)
+    return replace(now, task=TransientError("join", "its raylet has been replaced", SEE_LOGS))
 
 
-def _head_health(session: Session) -> Health:
-    head = session.head
-    session.greet(head)
-    wanted = intent.read(session, head)
-    if wanted.down:
-        return Health("down")
-    daemons = {process.name: process for process in session.processes(head)}
-    for name in ("gcs_server", "raylet"):
-        if name not in daemons or daemons[name].frozen:
-            session.drop_prover()
-            state = "frozen" if name in daemons else "not running"
-            return Health("suspect", f"its {name} is {state}", intent=wanted)
-    return Health("healthy", listing=session.prover().nodes(), intent=wanted)
+def _broken(message: str, fix: str) -> Verdict:
+    return Verdict(Health.BROKEN, TransientError("join", message, fix))
 
 
-def _worker_health(session: Session, node: Node, head: Health) -> Health:
-    if head.intent.excludes(node):
-        return Health("out")
-    session.greet(node)
-    snapshot, ours = session.observe(node)
-    raylets = ownership.raylets(ours)
-    if not raylets:
-        if (own := intent.read(session, node)).excludes(node):
-            return Health("down" if own.down else "out")
-        return Health("dead", f"its raylet is not running{_last_words(node, snapshot.now)}")
-    if raylets[0].frozen:
-        return Health("suspect", "its raylet is frozen")
-    if listed := match_listing(snapshot, raylets[0], head.listing)[0]:
-        return Health("healthy", node_id=listed[0].node_id)
-    return Health("suspect", "Ray does not list it as alive")
+def _daemon_fault(seen: Observation) -> HostError | None:
+    raylets = seen.raylets
+    if len(raylets) > 1:
+        fix = "Call `ray start` once in the start commands; `sshcluster up` restarts it."
+        return TransientError("join", f"it runs {len(raylets)} raylets, not one", fix)
+    daemons = {"raylet": raylets}
+    if seen.is_head:
+        daemons["GCS"] = [process for process in seen.ours if process.name == "gcs_server"]
+    for name, found in daemons.items():
+        if not found:
+            message = f"its {name} is gone, but other Ray processes are left"
+            return TransientError("join", message, _RESTART, [*map(str, seen.ours)][:6])
+        if found[0].frozen:
+            return TransientError("join", f"its {name} is frozen", _RESTART)
+    return None
 
 
-def _last_words(node: Node, now: int) -> str:
-    shell = node.runtime.current()
-    every = ray_logs(node, shell, now - _RECENT_SECONDS) if shell else {}
-    logs = {name: lines for name, lines in every.items() if name.startswith("raylet")}
-    found = signatures.explain(HostError("", "", ""), logs)
-    if cause := found.message or "".join(found.output[:1]):
-        return f": {cause}"
-    was_asked = any("SIGTERM" in line for lines in logs.values() for line in lines[-40:])
-    return (
-        ": it was sent SIGTERM"
-        if was_asked
-        else ": it left no error, as after SIGKILL" * bool(logs)
-    )
+def _judge_listing(seen: Observation, listing: Sequence[RayNode]) -> Verdict:
+    here = [node for node in listing if node.alive and node.address == seen.address]
+    own_ports = {listener.port for listener in seen.snapshot.listeners_of(seen.raylets)}
+    open_ports = {listener.port for listener in seen.snapshot.listeners}
+    own = [node for node in here if node.port in own_ports]
+    if not own:
+        return _broken("its raylet runs, but Ray does not list it", SEE_LOGS)
+    # On a shared machine, an entry with no raylet behind it may be a neighbour that has just ended.
+    if len(own) > 1 or not (seen.shares_host or all(node.port in open_ports for node in here)):
+        return _broken("Ray lists it more than once", SEE_LOGS)
+    if isinstance(seen.task, HostError):
+        return Verdict(Health.UNKNOWN if seen.task.is_unknown else Health.BROKEN, seen.task, own[0])
+    if seen.task is False:
+        message = "Ray lists it, but a task pinned to it had not run by the end of timeouts.join"
+        fix = f"If it is not just busy, `sshcluster restart HOST` restarts it. {SEE_LOGS}"
+        return Verdict(Health.UNKNOWN, TransientError("task", message, fix), own[0])
+    return Verdict(Health.HEALTHY, listed=own[0], is_proven=seen.task is True)

@@ -1,187 +1,182 @@
-"""Proof that a node has joined: Ray lists its raylet, exactly once, and it runs a task."""
+"""Takes observations: of a node's processes, of Ray's list, and of a task pinned to the node."""
 
-import time
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from typing import TypeVar
 
-from sshcluster.checks import network
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
-from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError
-from sshcluster.model import State
+from sshcluster import threads
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import on_each
+from sshcluster.errors import HostError, UnknownError, as_host_error
+from sshcluster.model import RetryPolicy, State
 from sshcluster.observe import ownership
-from sshcluster.probes.host import OPEN, reach
-from sshcluster.probes.processes import Process, Snapshot
-from sshcluster.probes.prover import PROCESS_NAME, NoAnswerError, RayNode
+from sshcluster.observe.blocked_ports import blocked_ports
+from sshcluster.observe.judge import Health, Observation
+from sshcluster.probes.host import is_loopback
+from sshcluster.probes.processes import Process, Snapshot, take_snapshot
+from sshcluster.probes.prover import Prover
 from sshcluster.threads import Deadline
 
-_POLL_SECONDS = 0.5
+T = TypeVar("T")
+
 # A task that takes longer than this is worth a look at the network.
 _SUSPICIOUS_SECONDS = 5
-SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
-_FAILED_LOOKS = ("processes", "shell", "timeout")  # these say nothing about the node's Ray
 
 
-class NotRunningError(TransientError):
-    """The node has no raylet of this cluster."""
+class Depth(IntEnum):
+    PROCESSES = 1
+    LISTING = 2  # it runs no task, so a busy node never looks bad
+    TASK = 3
 
 
-def prove(
-    session: Session, node: Node, may_be_starting: bool = False, settled: bool = False
-) -> None:
-    """Mark the node joined, or raise why it is not.
+class Observer:
+    def __init__(self, head: Node) -> None:
+        self.head = head
+        self.port = head.cluster.ray_port  # None until the variable that sets it has been read
+        self._prover: Prover | None = None
+        self._starting_prover = threading.Lock()
 
-    `settled` is for a node that was started long ago: it is listed now or not at all.
-    """
-    deadline = Deadline(node.timeouts.join)
-    listed = _wait_until_listed(
-        session, node, Deadline(0) if settled else deadline, may_be_starting
-    )
-    node.say("running a task")
-    if settled and node.is_head:
-        _send_tasks_ahead(session)
-    deadline = Deadline(node.timeouts.join)
-    while True:
-        try:
-            if session.prover().runs_task(listed.node_id, min(_SUSPICIOUS_SECONDS, deadline.left)):
+    def survey(
+        self,
+        nodes: Sequence[Node],
+        depth: Depth,
+        retry: RetryPolicy | None = None,
+        optional: Collection[Node] = (),
+        head: Observation | None = None,
+    ) -> dict[Node, Observation]:
+        """Observe the head, then the workers. An unknown one is tried again, then reported."""
+        unreached = UnknownError("connect", "it was not reached", "")
+        seen = {self.head: head or Observation(is_head=True, failure=unreached)}
+
+        def look(node: Node) -> None:
+            if node.is_head and depth is Depth.TASK and len(nodes) > 1:
+                threads.background(lambda: self._send_tasks_ahead(nodes))
+            seen[node] = self.observe(node, depth, None if node.is_head else seen[self.head])
+            if seen[node].health is Health.UNKNOWN:
+                raise seen[node].error
+
+        for is_head in (True, False):
+            on_each([n for n in nodes if n.is_head is is_head], "status", look, retry, optional)
+        return {node: seen[node] for node in nodes}
+
+    def observe(self, node: Node, depth: Depth, head: Observation | None = None) -> Observation:
+        """It never fails: a look that does is part of the observation."""
+        seen = _answer(lambda: self._observe(node, depth, head))
+        return Observation(node.is_head, failure=seen) if isinstance(seen, HostError) else seen
+
+    def processes(self, node: Node) -> Observation:
+        """For a step that cannot go on without them."""
+        seen = self.observe(node, Depth.PROCESSES)
+        if seen.failure:
+            raise seen.error
+        return seen
+
+    def _observe(self, node: Node, depth: Depth, head: Observation | None) -> Observation:
+        claim, shell = self.claim(node), node.runtime.current()
+        snapshot = take_snapshot(shell, node.timeouts.probe) if shell else Snapshot()
+        seen = Observation(
+            node.is_head,
+            snapshot=snapshot,
+            ours=ownership.owned(snapshot, claim),
+            addresses=node.facts.addresses,
+            shares_host=node.spec.shares_host,
+            head_is_down=bool(head and head.health.needs_start),
+        )
+        if depth is Depth.PROCESSES or seen.health is not Health.HEALTHY:
+            return seen
+        if head and head.health is Health.UNKNOWN:
+            message = "its raylet runs, but there is no working head to vouch for it"
+            return replace(seen, listing=HostError("ray", message, "Mend the head first."))
+        if head and depth is Depth.LISTING:
+            return replace(seen, listing=head.listing)  # one question to Ray serves all workers
+        seen = replace(seen, listing=_answer(lambda: self.prover().nodes()))
+        return self._run_task(node, seen) if depth is Depth.TASK else seen
+
+    def _run_task(self, node: Node, seen: Observation) -> Observation:
+        if (listed := seen.verdict.listed) is None:
+            return seen
+        node.say("running a task")
+        deadline = Deadline(node.timeouts.join)
+        while True:
+            patience = min(_SUSPICIOUS_SECONDS, deadline.left)
+            task = _answer(lambda: self.prover().runs_task(listed.node_id, patience))  # noqa: B023
+            if task is True:
                 break
-        except TransientError as error:
-            if error.check == "ray":
-                check_still_running(session, node)
-                _check_ports(session, node)
-            raise
-        check_still_running(session, node)
-        _check_ports(session, node)
-        if deadline.passed:
-            message = (
-                f"Ray lists it, but a task pinned to it had not run after {deadline.seconds:g} s"
-            )
-            raise TransientError("task", message, SEE_LOGS)
-    resources = listed.resources
-    node.update(
-        state=State.JOINED,
-        node_id=listed.node_id,
-        address=listed.address,
-        cpus=resources.get("CPU", 0),
-        gpus=resources.get("GPU", 0),
-        memory=int(resources.get("memory", 0)),
-    )
-    node.say("joined")
+            seen = replace(self.processes(node), listing=seen.listing)
+            if seen.health is not Health.HEALTHY:
+                return seen
+            if not node.is_head:
+                task = blocked_ports(self.head, node, self.processes) or task
+            if task or deadline.passed:
+                return replace(seen, task=task)
+        node.record(
+            state=State.JOINED,
+            node_id=listed.node_id,
+            address=listed.address,
+            cpus=listed.resources.get("CPU", 0),
+            gpus=listed.resources.get("GPU", 0),
+            memory=int(listed.resources.get("memory", 0)),
+        )
+        node.say("joined")
+        return replace(seen, task=True)
+
+    def _send_tasks_ahead(self, nodes: Sequence[Node]) -> None:
+        """The workers' turn comes after the head's, and their tasks can be starting meanwhile."""
+        addresses = {a for node in nodes if not node.is_head for a in node.facts.addresses}
+        for listed in self.prover().nodes():
+            if listed.alive and listed.address in addresses:
+                self.prover().runs_task(listed.node_id, 0)
+
+    def claim(self, node: Node) -> ownership.Claim:
+        others = frozenset(other.name for other in node.cluster.nodes) - {node.name}
+        heads = frozenset(self.head_addresses(node))
+        return ownership.Claim(
+            node.cluster.identity, node.name, others, heads, self.port, node.is_head
+        )
+
+    def head_addresses(self, node: Node) -> set[str]:
+        """Everything that means the head, and only the head, when this node says it."""
+        here, head = node.facts, self.head
+        names = {node.cluster.head_name, head.spec.login.host, head.spec.address or ""}
+        found = {*names, *here.head_addresses, *(head.facts.addresses if head.is_reached else ())}
+        if head.is_reached and head.facts.network == here.network:
+            return found | {"127.0.0.1", "127.0.1.1", "localhost"}
+        return {a for a in found if a and a not in here.addresses and not is_loopback(a)}
+
+    def prover(self) -> Prover:
+        """Our one driver on the head, started on first use."""
+        with self._starting_prover:
+            if self._prover is None or self._prover.ended:
+                if (raylet := self.askable_raylet()) is None:
+                    message = "Ray on the head is not running, or is frozen"
+                    raise UnknownError("ray", message, "`sshcluster up` restarts the cluster.")
+                shell, patience = self.head.ray_shell(), self.head.timeouts.join
+                self._prover = Prover(shell, raylet, patience, self._is_ray_gone)
+            return self._prover
+
+    def askable_raylet(self) -> Process | None:
+        """A raylet on the head that a driver could use, even if the head is broken otherwise."""
+        awake = [process for process in self.processes(self.head).ours if not process.frozen]
+        has_gcs = any(process.name == "gcs_server" for process in awake)
+        return next(iter(ownership.raylets(awake)), None) if has_gcs else None
+
+    def _is_ray_gone(self) -> bool:
+        with contextlib.suppress(HostError):
+            return self.askable_raylet() is None
+        return False
+
+    def close_prover(self) -> None:
+        prover, self._prover = self._prover, None
+        if prover:
+            prover.close()
 
 
-def check_still_running(session: Session, node: Node, in_ray: bool = False) -> None:
-    """Raises unless the very raylet that was proven runs, and on the head the GCS too."""
-    assert node.raylet is not None
-    ours = session.processes(node)
-    daemons = {
-        "raylet": [p for p in ours if (p.pid, p.started) == (node.raylet.pid, node.raylet.started)]
-    }
-    if node.is_head:
-        daemons["GCS"] = [process for process in ours if process.name == "gcs_server"]
-    for name, found in daemons.items():
-        if not found or found[0].frozen:
-            raise TransientError(
-                "join", f"its {name} {'is frozen' if found else 'has died'}", SEE_LOGS
-            )
-    listing = session.prover().nodes() if in_ray else ()
-    if in_ray and not any(each.alive and each.node_id == node.report.node_id for each in listing):
-        raise TransientError("join", "it joined, but Ray has since lost it", SEE_LOGS)
-
-
-def _send_tasks_ahead(session: Session) -> None:
-    """The workers' turn comes after the head's, and their tasks can be starting meanwhile."""
-    addresses = {a for node in session.workers if node.facts for a in node.facts.addresses}
-    for listed in session.prover().nodes():
-        if listed.alive and listed.address in addresses:
-            session.prover().runs_task(listed.node_id, 0)
-
-
-def find_healthy(session: Session, nodes: Sequence[Node]) -> list[Node]:
-    """Those that are joined as they are. One that cannot be judged fails: unknown is not dead."""
-
-    def look(node: Node) -> None:
-        try:
-            prove(session, node, settled=True)
-        except (LinkLostError, UnreachableError):
-            raise
-        except HostError as error:
-            is_heads_fault = isinstance(error, NoAnswerError) and not node.is_head
-            if is_heads_fault or error.check in _FAILED_LOOKS:
-                raise
-            node.log(f"needs a restart: {error.message}")
-
-    for node in set(nodes) - set(session.step("status", nodes, look)):
-        node.update(state=State.UNKNOWN)
-    return [node for node in nodes if node.is_joined]
-
-
-def _wait_until_listed(
-    session: Session, node: Node, deadline: Deadline, may_be_starting: bool
-) -> RayNode:
-    while True:
-        snapshot, ours = session.observe(node)
-        raylets = ownership.raylets(ours)
-        if len(raylets) > 1:
-            fix = "Call `ray start` once in the start commands; `sshcluster up` restarts it."
-            raise TransientError("join", f"it runs {len(raylets)} raylets, not one", fix)
-        if raylets and raylets[0].frozen:
-            raise TransientError(
-                "join", "its raylet is frozen", "`sshcluster up --no-restart` restarts it."
-            )
-        if raylets:
-            may_be_starting = False
-            mine, strays = match_listing(snapshot, raylets[0], session.prover().nodes())
-            # On a shared machine, a stray may be a neighbour that has just been ended.
-            if len(mine) == 1 and (node.spec.shares_host or not strays):
-                node.raylet = raylets[0]
-                return mine[0]
-            message = (
-                "Ray lists it more than once"
-                if mine
-                else "its raylet runs, but Ray does not list it"
-            )
-            problem = TransientError("join", message, SEE_LOGS)
-        else:
-            fix = "The start commands have to start Ray as the user who logs in. " + SEE_LOGS
-            problem = NotRunningError(
-                "join", "the start commands ended, but no raylet is running", fix
-            )
-        if deadline.passed or not (raylets or may_be_starting):
-            raise problem
-        time.sleep(_POLL_SECONDS)
-
-
-def match_listing(
-    snapshot: Snapshot, raylet: Process, listing: Sequence[RayNode]
-) -> tuple[list[RayNode], list[RayNode]]:
-    """Ray's live entries for this raylet, and those at its address that no raylet stands behind."""
-    here = [n for n in listing if n.alive and n.address == raylet.option("--node_ip_address")]
-    own_ports = {listener.port for listener in snapshot.listeners_of([raylet])}
-    open_ports = {listener.port for listener in snapshot.listeners}
-    return [n for n in here if n.port in own_ports], [n for n in here if n.port not in open_ports]
-
-
-def _check_ports(session: Session, node: Node) -> None:
-    """Try the ports that Ray is really listening on, in both directions. A restart opens none."""
-    head = session.head
-    for source, target in ((head, node), (node, head)) if node is not head else ():
-        snapshot, ours = session.observe(target)
-        for raylet in ownership.raylets(ours)[:1]:
-            address = raylet.option("--node_ip_address") or ""
-            low, high = (int(raylet.option(f"--{end}_worker_port") or 0) for end in ("min", "max"))
-            own = _public_ports(snapshot, [raylet], address)
-            workers = [p for p in ours if PROCESS_NAME in p.argv or p.name.startswith("ray::")]
-            theirs = [p for p in _public_ports(snapshot, workers, address) if low <= p <= high][:8]
-            outcomes = reach(source.host, [(address, port) for port in own + theirs])
-            # A worker process that has just exited refuses connections too.
-            still = set(_public_ports(node_now := target.snapshot(), node_now.processes, address))
-            blocked = {p: why for (_, p), why in outcomes.items() if why != OPEN and p in still}
-            if blocked:
-                way = "to head" if target is head else "from head"
-                worker_range = None if blocked.keys() & own else f"{low}-{high}"
-                found = network.blocked_ports(node.name, way, worker_range, address, blocked)
-                raise HostError(found.check, found.message, found.fix, found.output)
-
-
-def _public_ports(snapshot: Snapshot, processes: Sequence[Process], address: str) -> list[int]:
-    listeners = snapshot.listeners_of(processes)
-    return sorted({each.port for each in listeners if each.address in ("0.0.0.0", "::", address)})
+def _answer(ask: Callable[[], T]) -> T | HostError:
+    try:
+        with as_host_error():
+            return ask()
+    except HostError as error:
+        return error

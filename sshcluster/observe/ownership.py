@@ -1,4 +1,4 @@
-"""Which of a user's processes are this cluster's Ray. Pure, and the only judge of what we kill.
+"""Which of a user's processes are this cluster's Ray. Pure, and all that decides what we kill.
 
 A process must first look like Ray; a marker or an address then says whose Ray it is.
 """
@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from posixpath import basename
 
 from sshcluster.config.hosts import split_address
+from sshcluster.config.ray_variables import CLUSTER_VARIABLE, HOST_VARIABLE
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import PROCESS_NAME
 
-# Stored on nodes, in the environment of running clusters: later releases must know these.
-CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
-HOST_VARIABLE = "SSHCLUSTER_HOST"
-START_TAG = "sshcluster-start"
+START_TAG = "sshcluster-start"  # in a running start command, so later releases must know it
 
-_DAEMONS = ("raylet", "gcs_server")
+DAEMONS = ("gcs_server", "raylet")
 _RAY_SCRIPT = re.compile(
     r".*/ray/(_private|dashboard|autoscaler|util)/.*\.py|ray\.(_private|util|dashboard)\..*"
 )
@@ -103,7 +101,7 @@ def _is_python(process: Process) -> bool:
 
 
 def _is_daemon(process: Process) -> bool:
-    if process.name in _DAEMONS:
+    if process.name in DAEMONS:
         return True
     script = next((word for word in process.argv[1:] if not word.startswith("-")), "")
     starting = basename(script) in ("ray", "ray.scripts.scripts") and "start" in process.argv[2:6]
@@ -175,7 +173,7 @@ def _is_other_cluster(process: Process, claim: Claim) -> bool:
     if _marks(process)[0] == claim.identity:
         return _marks(process)[1] not in claim.other_hosts and _belongs_elsewhere(process, claim)
     return _belongs_elsewhere(process, claim) or (
-        process.name in _DAEMONS and not _is_ours(process, claim)
+        process.name in DAEMONS and not _is_ours(process, claim)
     )
 
 

@@ -2,89 +2,98 @@
 
 import contextlib
 from dataclasses import replace
+from posixpath import dirname
 
 from sshcluster.checks import installation
-from sshcluster.cluster import launch
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
+from sshcluster.checks.head_address import candidates
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import DEFAULT_PORT
+from sshcluster.config.ray_variables import DEFAULTS, ray_variables
 from sshcluster.config.rehearsal import builds_own_environment, rehearsal
+from sshcluster.engine.node import Node
 from sshcluster.errors import HostError
 from sshcluster.model import Finding
+from sshcluster.observe import ownership
+from sshcluster.observe.observer import Observer
 from sshcluster.probes import source
 from sshcluster.probes.ray_environment import Environment, parse_environment, probe_command
 from sshcluster.remote.login_shell import in_login_shell
-from sshcluster.remote.shell import Result, Shell
+from sshcluster.remote.shell import Result
 
-_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{launch.DEFAULTS}"
+DEFAULT_TEMP_DIR = "/tmp/ray"
+_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{DEFAULTS}"
 
 
-def read_environment(session: Session, node: Node, setup_has_run: bool) -> list[Finding]:
-    """Sets `node.environment` as far as it can be seen, and returns what kept it from more."""
-    shell = node.runtime.upcoming()
-    if shell is None:
+def likely_address(head: Node) -> str:
+    """For commands that run before pre-flight has chosen one."""
+    name = head.cluster.head_name
+    found = candidates(head.facts, [name]) if head.is_reached else []
+    return head.spec.address or next(iter(found), name)
+
+
+def read_environment(
+    node: Node, head_address: str, setup_has_run: bool = True
+) -> tuple[Environment | None, list[Finding]]:
+    """As much of it as can be seen, and what kept us from more."""
+    if node.runtime.upcoming() is None:
         message = "its container is not running yet, so the environment in it was not checked"
         fix = "`sshcluster up` checks it before it stops anything."
-        return [Finding("environment", "warning", (node.name,), message, fix)]
+        return None, [Finding("environment", "warning", (node.name,), message, fix)]
     findings = []
     if command := rehearsal(node.spec.start, probe_command()):
-        node.environment, result = _probe(session, node, shell, command)
-        if node.environment:
-            _take_port(session, node, node.environment)
-            return [] if node.environment.is_rays else [installation.not_rehearsed(node.name)]
+        found, result = _probe(node, head_address, command)
+        if found:
+            return found, [] if found.is_rays else [installation.not_rehearsed(node.name)]
         failed = result.status or installation.lacks_ray(result.lines)
         if failed and not builds_own_environment(node.spec.start):
             findings.append(installation.activation_failure(node.spec, result.lines, setup_has_run))
         else:
             findings.append(installation.not_rehearsed(node.name))
-    node.environment, result = _probe(session, node, shell, f"{probe_command()} ''")
-    if not (node.environment or result.status):
-        return [installation.hijacked_shell(node.name)]
-    if node.environment:
-        node.environment = replace(node.environment, is_rays=False, ray_version=None)
-    return findings
+    found, result = _probe(node, head_address, f"{probe_command()} ''")
+    if not (found or result.status):
+        return None, [installation.hijacked_shell(node.name)]
+    return found and replace(found, is_rays=False, ray_version=None), findings
 
 
-def learn_port(session: Session) -> None:
-    """A port that a variable sets is needed to know a Ray that we did not start."""
-    if session.ray_port is None and session.head.facts:
-        with contextlib.suppress(HostError):
-            read_environment(session, session.head, setup_has_run=True)
-        if session.ray_port is None:
-            message = "the variable in --port cannot be read, so a Ray started by hand is not seen"
-            session.note(
-                Finding(
-                    "head-port",
-                    "warning",
-                    (session.head.name,),
-                    message,
-                    "`sshcluster verify` says why.",
-                )
-            )
-
-
-def _take_port(session: Session, node: Node, found: Environment) -> None:
-    if node.is_head and session.ray_port is None:
-        port = found.flags.get("--port", str(DEFAULT_PORT))
+def take_port(observer: Observer, head: Environment | None) -> None:
+    """Where a variable sets the head's port, only its environment tells it."""
+    if observer.port is None and head and head.is_rays:
+        port = head.flags.get("--port", str(DEFAULT_PORT))
         if not port.isdecimal() or not int(port):
-            raise HostError(
-                "head-port", f"--port comes out as {port!r}", "Set that variable on the head."
-            )
-        session.ray_port = int(port)
+            message = f"--port comes out as {port!r}"
+            raise HostError("head-port", message, "Set that variable on the head.")
+        observer.port = int(port)
+        observer.head.reporter.describe(ray_port=observer.port)
 
 
-def _probe(
-    session: Session, node: Node, shell: Shell, command: str
-) -> tuple[Environment | None, Result]:
-    variables = launch.variables(session.spec, node.spec, session.likely_head_address)
-    script = in_login_shell(
-        commands.activated(node.spec, command), {**variables, **node.spec.env}, _PRELUDE
-    )
-    result = shell.run(script, node.timeouts.probe)
+def learn_port(observer: Observer) -> None:
+    """It is needed to know a Ray that we did not start."""
+    head = observer.head
+    if observer.port is None and head.is_reached:
+        with contextlib.suppress(HostError):
+            take_port(observer, read_environment(head, likely_address(head))[0])
+        if observer.port is None:
+            message = "the variable in --port cannot be read, so a Ray started by hand is not seen"
+            head.warn("head-port", message, "`sshcluster verify` says why.")
+
+
+def find_temp_dir(observer: Observer, node: Node) -> str:
+    """Ray's temp dir on a node, whether or not Ray is running."""
+    for folder in ownership.sessions(observer.processes(node).ours):
+        return dirname(folder)
+    found, _ = read_environment(node, likely_address(observer.head))
+    if node.is_head or (found and "--temp-dir" in found.flags):
+        return found.temp_dir if found else DEFAULT_TEMP_DIR
+    return find_temp_dir(observer, observer.head)
+
+
+def _probe(node: Node, head_address: str, command: str) -> tuple[Environment | None, Result]:
+    variables = {**ray_variables(node.cluster, node.spec, head_address), **node.spec.env}
+    script = in_login_shell(commands.activated(node.spec, command), variables, _PRELUDE)
+    result = node.upcoming_shell().run(script, node.timeouts.probe)
     found = parse_environment(result.lines)
     if found and found.token:
-        session.secrets.add(found.token)
+        node.reporter.secrets.add(found.token)
     for line in result.lines:
         if source.ANSWER not in line:
             node.log(line)

@@ -2,18 +2,17 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
 from sshcluster import threads
-from sshcluster.checks import insight
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
+from sshcluster.engine.node import Node
 from sshcluster.errors import HostError
 from sshcluster.model import Usage
 from sshcluster.observe import ownership
+from sshcluster.observe.observer import Observer
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot
 from sshcluster.probes.prover import Driver, RayNode
@@ -25,64 +24,56 @@ SAMPLE_SECONDS = 1.0
 class _Sample:
     before: Snapshot
     after: Snapshot
-    ours: list[Process]
+    ours: Sequence[Process]
 
     def load(self, process: Process) -> float:
         """CPUs' worth of time that it ran, or was ready to: a crowded host hides no demand."""
-        earlier = next(
-            (
-                p
-                for p in self.before.processes
-                if (p.pid, p.started) == (process.pid, process.started)
-            ),
-            None,
+        same = (
+            p for p in self.before.processes if (p.pid, p.started) == (process.pid, process.started)
         )
-        ran, ready = (earlier.cpu_seconds, earlier.ready_seconds) if earlier else (0, 0)
-        seconds = max(process.cpu_seconds - ran, process.ready_seconds - ready)
-        return seconds / max(0.01, self.after.uptime - self.before.uptime)
+        earlier = next(same, Process(process.pid))
+        ran, ready = (
+            process.cpu_seconds - earlier.cpu_seconds,
+            process.ready_seconds - earlier.ready_seconds,
+        )
+        return max(ran, ready) / max(0.01, self.after.uptime - self.before.uptime)
 
 
 Samples = dict[Node, Future[_Sample | None]]
 
 
-def start_sampling(session: Session, nodes: Sequence[Node]) -> Samples:
+def start_sampling(observer: Observer, nodes: Sequence[Node]) -> Samples:
     """The second that this takes passes while Ray is being asked."""
 
     def sample(node: Node) -> _Sample | None:
-        before, running = session.observe(node)
-        if not ownership.raylets(running):
+        if not (before := observer.processes(node)).raylets:
             return None
         time.sleep(SAMPLE_SECONDS)
-        return _Sample(before, *session.observe(node))
+        after = observer.processes(node)
+        return _Sample(before.snapshot, after.snapshot, after.ours)
 
     return {node: threads.background(partial(sample, node)) for node in nodes}
 
 
 def measure_usage(
-    session: Session, samples: Samples, listing: Sequence[RayNode], drivers: Sequence[Driver]
-) -> None:
-    by_id, nodes = {listed.node_id: listed for listed in listing}, list(samples)
-    driver_loads: list[tuple[Node, Driver, float]] = []
+    samples: Samples, listed: Mapping[Node, RayNode], drivers: Sequence[Driver]
+) -> list[tuple[str, str, float]]:
+    """Reports each node's usage, and returns each driver's host, description and load."""
+    loads: list[tuple[str, str, float]] = []
 
     def measure(node: Node) -> None:
-        if (sample := samples[node].result()) is None:
-            return
-        here = {driver.pid: driver for driver in drivers if driver.address == node.report.address}
-        ours = [p for p in sample.ours if p.pid not in here]  # less a submitted job's driver
-        node.update(usage=_usage(node, sample, ours, by_id.get(node.report.node_id or "")))
-        driver_loads.extend(
-            (node, here[p.pid], sample.load(p)) for p in sample.after.processes if p.pid in here
-        )
+        with node.tolerating():
+            if (sample := samples[node].result()) is None:
+                return
+            address = listed[node].address if node in listed else None
+            here = {each.pid: each.description for each in drivers if each.address == address}
+            ours = [p for p in sample.ours if p.pid not in here]  # less a submitted job's driver
+            node.record(usage=_usage(node, sample, ours, listed.get(node)))
+            running = (p for p in sample.after.processes if p.pid in here)
+            loads.extend((node.name, here[p.pid], sample.load(p)) for p in running)
 
-    def try_to_measure(node: Node) -> None:
-        with session.tolerating(node):
-            measure(node)
-
-    threads.each(nodes, try_to_measure)
-    reports = [node.report for node in nodes]
-    busiest = [(node.name, driver.description, load) for node, driver, load in driver_loads]
-    for finding in insight.conclusions(reports, busiest, session.spec.log_budget):
-        session.note(finding)
+    threads.each(samples, measure)
+    return loads
 
 
 def _usage(

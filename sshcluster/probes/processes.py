@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sshcluster import quoting
-from sshcluster.errors import HostError
+from sshcluster.errors import UnknownError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
 
@@ -28,7 +28,7 @@ class Process:
     threads: int = 1
     cpu_seconds: float = 0  # with those of the children it has reaped
     ready_seconds: float = 0  # that its main thread ran, or waited for a CPU
-    env: Mapping[str, str] = field(default_factory=dict)  # only the variables that mark it
+    env: Mapping[str, str] = field(default_factory=dict)  # only our marks, and those for TLS
     outputs: tuple[str, ...] = ()  # where its stdout and stderr go
     sockets: frozenset[int] = frozenset()
 
@@ -91,7 +91,7 @@ def take_snapshot(shell: Shell, timeout: float) -> Snapshot:
     # We are in the table ourselves, so a table without us is broken rather than empty.
     if snapshot is None or not any(p.pid == snapshot.own_pid for p in snapshot.processes):
         fix = "A node needs /proc, GNU grep and find, and room for a few more processes."
-        raise HostError("processes", "its process table could not be read", fix)
+        raise UnknownError("processes", "its process table could not be read", fix)
     return snapshot
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sshcluster import quoting
-from sshcluster.errors import TransientError
+from sshcluster.errors import TransientError, UnknownError
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process
 from sshcluster.remote.conversation import Conversation
@@ -20,10 +20,6 @@ PROCESS_NAME = "sshcluster-prover"
 # Importing Ray on a loaded head can hold up the heartbeat for a long time.
 _SILENCE_SECONDS = 90
 _PROMPT_SECONDS = 3
-
-
-class NoAnswerError(TransientError):
-    """The head's Ray said nothing, which tells us nothing about any other node."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +129,7 @@ class Prover:
             if self.ended or deadline.passed or (prompt.passed and self._is_in_vain()):
                 self.close()
                 fix = "Look at the head's Ray logs; `sshcluster up` restarts the cluster."
-                raise NoAnswerError("ray", "Ray on the head does not answer", fix, list(self._said))
+                raise UnknownError("ray", "Ray on the head does not answer", fix, list(self._said))
         reply = future.result()
         if "error" in reply:
             message = (

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from sshcluster import quoting
 from sshcluster.errors import HostError
 from sshcluster.probes import source
-from sshcluster.remote.shell import Shell
+from sshcluster.remote.shell import Shell, clean_lines
 
+UNPACKED = "runtime_resources/working_dir_files"
 MARK = "sshcluster"  # a file in the session's folder that names its cluster
 
 
@@ -31,6 +32,19 @@ def mark_script(folders: Iterable[str], identity: str) -> str:
     return "".join(
         f"printf %s {quoting.quote(identity)} >{quoting.quote(f'{f}/{MARK}')}\n" for f in folders
     )
+
+
+def privacy_script(folders: Iterable[str]) -> str:
+    """Ray unpacks a job's files for all to read, and keeps reopening the folders above this."""
+    unpacked = (quoting.quote(f"{folder}/{UNPACKED}") for folder in folders)
+    return "".join(f"mkdir -p {folder} && chmod 700 {folder} || exit\n" for folder in unpacked)
+
+
+def read_daemon_logs(
+    shell: Shell, temp_dir: str, since: int, timeout: float
+) -> dict[str, list[str]]:
+    answer = shell.ask(source.bash("ray_logs.sh", since - 1, temp_dir), timeout)
+    return {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
 
 
 def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> list[SessionFolder]:

@@ -1,22 +1,20 @@
-"""`watch`'s eye on a queue: one listing now and then, and a repair only when it calls for one."""
+"""What `watch` does about a queue: a listing now and then, and a repair if that calls for one."""
 
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 
-from sshcluster.cluster.budget import RestartBudget
-from sshcluster.cluster.health import Health
-from sshcluster.cluster.pool.fill import Orders, Tell, tend
-from sshcluster.cluster.pool.supply import POOL, Supply
-from sshcluster.cluster.session import Session
-from sshcluster.errors import HostError, containing_bugs
-from sshcluster.model import Outcome, Report
+from sshcluster.errors import HostError, as_host_error
+from sshcluster.model import Report, WatchPolicy
+from sshcluster.plan.budget import RestartBudget
+from sshcluster.probes.prover import RayNode
 from sshcluster.schedulers.pool_plan import plan_pool
+from sshcluster.sources.queue_fill import Orders, Tell
+from sshcluster.sources.queue_jobs import QueueJobs
 
 _NO_NEWS = ("lock", "not-running")  # no job is at fault, and the look at the head tells of them
 
 
-class PoolWatch:
+class QueueWatch:
     def __init__(self, tell: Tell) -> None:
         self._tell = tell
         self._budget = RestartBudget()
@@ -26,23 +24,25 @@ class PoolWatch:
         self._state = "healthy"
         self.is_whole = True
 
-    def repair(self, session: Session, head: Health) -> Callable[[Session], Outcome] | None:
-        pool, policy, now = session.spec.pool, session.spec.watch, time.monotonic()
-        if not pool or now < self._next_look or POOL in head.intent.out:
+    def orders(
+        self, jobs: QueueJobs, policy: WatchPolicy, in_ray: Sequence[RayNode]
+    ) -> Orders | None:
+        pool, host, now = jobs.pool, jobs.submit_host.name, time.monotonic()
+        if now < self._next_look:
             return None
-        self._next_look, supply = now + pool.poll, Supply(session)
+        self._next_look = now + pool.poll
         try:
-            with containing_bugs():
-                listing = supply.queue.look()
+            with as_host_error():
+                listing = jobs.queue.look()
         except HostError as error:
-            self._tell_once("unknown", supply, f"{error.message}; nothing is submitted on a guess")
+            self._tell_once("unknown", host, f"{error.message}; nothing is submitted on a guess")
             return None
-        alive = {node.node_id for node in head.listing if node.alive}
+        alive = {node.node_id for node in in_ray if node.alive}
         self.is_whole = sum(job.node_id in alive for job in listing.jobs) >= pool.workers
         plan = plan_pool(pool, listing.jobs, alive)
         # After a failure, one job has to work before the others follow.
         is_trying = any(job.state != "ending" and not job.agent for job in listing.jobs)
-        if not self._may_submit(supply, now) or (self._is_failing and is_trying):
+        if not self._may_submit(host, policy, now) or (self._is_failing and is_trying):
             most = 0
         else:
             most = 1 if self._is_failing else pool.workers
@@ -55,15 +55,14 @@ class PoolWatch:
         changes = plan.retire or plan.cancel or plan.walltimes[:most]
         if not (joining or given_up or changes or listing.failures):
             return None
-        return partial(tend, orders=Orders(most, joining, given_up), tell=self._hear)
+        return Orders(most, joining, given_up)
 
-    def _may_submit(self, supply: Supply, now: float) -> bool:
-        policy = supply.session.spec.watch
+    def _may_submit(self, host: str, policy: WatchPolicy, now: float) -> bool:
         if self._budget.is_used_up(policy, now):
             message = f"jobs have failed {policy.restarts} times within {policy.window:g} s"
-            self._tell_once("gave-up", supply, f"{message}, so none is submitted for now")
+            self._tell_once("gave-up", host, f"{message}, so none is submitted for now")
         else:
-            self._tell_once("healthy", supply, "the queue is in use again")
+            self._tell_once("healthy", host, "the queue is in use again")
         return self._budget.allows(policy, now)
 
     def collect(self, report: Report) -> None:
@@ -75,11 +74,11 @@ class PoolWatch:
             self._is_failing = True
             self._budget.spend(time.monotonic())
 
-    def _hear(self, event: str, host: str | None, message: str) -> None:
+    def hear(self, event: str, host: str | None, message: str) -> None:
         self._is_failing &= event != "joined"
         self._tell(event, host, message)
 
-    def _tell_once(self, state: str, supply: Supply, message: str) -> None:
+    def _tell_once(self, state: str, host: str, message: str) -> None:
         if state != self._state:
-            self._tell(state, None, f"{supply.desk.name}: {message}")
+            self._tell(state, None, f"{host}: {message}")
         self._state = state

@@ -1,150 +1,216 @@
-"""Starting the head and the workers, until one look finds them all at work together."""
+"""Carries out a plan, until one look finds all its nodes at work together.
+
+This is the one start sequence: `up`, `restart`, `watch` and a queue's workers all go through it.
+"""
 
 import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, wait
 
 from sshcluster import threads
-from sshcluster.cluster.join import check_still_running
-from sshcluster.cluster.lock import ClusterLock
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import ONCE, Session
-from sshcluster.cluster.start import attempt, clear_failed
-from sshcluster.cluster.stop import stop_ray
-from sshcluster.errors import (
-    AbortError,
-    HostError,
-    LinkLostError,
-    UnreachableError,
-    containing_bugs,
-)
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import ONCE, on_each, on_one, with_retries
+from sshcluster.errors import AbortError, HostError, TransientError, as_host_error
 from sshcluster.model import State
+from sshcluster.notes import workers as noted_workers
+from sshcluster.notes.lock import ClusterLock
+from sshcluster.observe.judge import Health, Observation, since_proof
+from sshcluster.observe.observer import Depth, Observer
+from sshcluster.plan.actions import Action, Place, Plan
+from sshcluster.steps.launch import Launch
+from sshcluster.steps.start import Starter
+from sshcluster.steps.stop import Stopping, shut_down, stop_ray
+
+Proofs = dict[Node, Observation]
 
 _LOOK_SECONDS = 2
+_AFTER_STOP = {Place.REMOVED: State.STOPPED, Place.SPARE: State.SPARE, Place.UNFIT: State.FAILED}
 
 
-def converge(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> None:
-    """A head that is joined already is never restarted from here: it may have jobs."""
-    head = session.head
-    if head.is_joined:
-        crew = _Crew(session)
-        crew.start(workers)
-        session.on_head("prove", crew.see_through, ONCE)
-    elif not session.step("start", [head], lambda _: _start_all(session, lock, workers)):
-        # Without the lock, what runs there now is someone else's.
-        clear_failed(session, [head] if lock.is_held else [])
-        raise AbortError
+def converge(
+    observer: Observer,
+    lock: ClusterLock,
+    plan: Plan[Node],
+    launches: Mapping[Node, Launch],
+    how: Stopping,
+) -> Proofs:
+    if plan.refusal:
+        raise AbortError(plan.refusal)
+    head = observer.head
+    on_one(head, "lock", lock.hold)
+    to_start = _stop(observer, plan, how)
+    if plan.actions[head] is Action.KEEP:
+        kept = {node: plan.seen[node] for node in plan.nodes(Action.KEEP)}
+        workers = _Workers(observer, launches, kept)
+        workers.start(to_start, plan.seen[head].address)
+        return on_one(head, "prove", workers.finish, ONCE)
+    starter = Starter(observer, head, launches[head], launches[head].address)
+
+    def undo(_: Node) -> None:
+        if lock.is_held:  # without it, what runs there now is someone else's
+            starter.stop()
+
+    def attempt(_: Node) -> Proofs:
+        lock.hold()
+        return _start_all(observer, lock, starter, launches, to_start)
+
+    return on_each([head], "start", attempt, undo=undo).get(head, {})
 
 
-def _start_all(session: Session, lock: ClusterLock, workers: Sequence[Node]) -> None:
+def _stop(observer: Observer, plan: Plan[Node], how: Stopping) -> list[Node]:
+    """Returns the workers that are ready to be started."""
+    head = observer.head
+
+    def stop(node: Node) -> None:
+        node.say("stopping Ray")
+        # An attempt begins with a look of its own, so an older one will do here.
+        stop_ray(observer, node, how, plan.seen[node])
+
+    def retire(node: Node) -> None:
+        shut_down(observer, node, how)
+        node.record(state=_AFTER_STOP[plan.places[node]])
+
+    if plan.actions[head] is not Action.KEEP:
+        # The head first: an autoscaler left by `ray up` would start the workers again.
+        observer.close_prover()
+        on_one(head, "stop", lambda: stop(head))
+    stopped = on_each(
+        (n for n in plan.nodes(Action.START, Action.RESTART) if n is not head), "stop", stop
+    )
+    unwanted = plan.nodes(Action.STOP)
+    retired = on_each(unwanted, "stop", retire, optional=unwanted)
+    if plan.actions[head] is Action.KEEP:
+        noted_workers.update(head, {node.name for node in retired})
+    else:
+        noted_workers.write(head, head.cluster.workers)  # no raylet outlives its head for long
+    return list(stopped)
+
+
+def _start_all(
+    observer: Observer,
+    lock: ClusterLock,
+    head: Starter,
+    launches: Mapping[Node, Launch],
+    nodes: list[Node],
+) -> Proofs:
     """One attempt of the head. Workers cannot outlive it, so their failures go with it."""
-    lock.hold()
-    before, crew = session.mark(), _Crew(session)
+    workers = _Workers(observer, launches, {})
 
-    def release_crew() -> None:
-        for raylet in session.raylets(session.head)[:1]:
-            session.head_address = raylet.option("--node_ip_address")
-            crew.start(workers)
+    def start_workers() -> None:
+        # The head's commands may return before its raylet runs.
+        if not workers.have_begun and (address := observer.processes(observer.head).address):
+            workers.start(nodes, address)
 
     try:
-        with containing_bugs():  # the crew must not outlast this attempt, however it ends
-            attempt(session, session.head, release_crew)
-            if not crew.is_started:  # the head's commands returned before its raylet ran
-                release_crew()
-            crew.see_through()
+        with as_host_error():  # the workers' attempts must not outlast this one, however it ends
+            workers.proofs[observer.head] = proof = head.attempt(start_workers)
+            if not workers.have_begun:
+                workers.start(nodes, proof.address)
+            return workers.finish()
     except HostError:
-        if crew.is_started:
-            crew.dismiss(workers)
-            session.rewind(before, workers)
-            crew.stop(workers if lock.is_held else [])
+        if workers.have_begun:
+            workers.cancel(nodes, lambda: lock.is_held)
         raise
 
 
-class _Crew:
+class _Workers:
     """The workers' attempts, which run beside the head's own."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._dismissed = threading.Event()
-        self._working: Future[None] | None = None
+    def __init__(self, observer: Observer, launches: Mapping[Node, Launch], kept: Proofs) -> None:
+        self.proofs = kept
+        self._observer = observer
+        self._launches = launches
+        self._cancelled = threading.Event()
+        self._working: Future[object] | None = None
 
     @property
-    def is_started(self) -> bool:
+    def have_begun(self) -> bool:
         return self._working is not None
 
-    def start(self, workers: Sequence[Node]) -> None:
-        def work() -> None:
-            self._session.step("start", workers, self._attempt)
-            clear_failed(self._session, list(workers))
+    def start(self, nodes: Collection[Node], head_address: str | None) -> None:
+        starters = {n: Starter(self._observer, n, self._launches[n], head_address) for n in nodes}
 
-        self._working = threads.background(work)
-
-    def see_through(self) -> None:
-        """Raises if the head is lost. A worker lost after its proof gets another attempt."""
-        session = self._session
-        for tries_left in range(session.spec.retry.attempts - 1, -1, -1):
-            while self._working and not wait([self._working], _LOOK_SECONDS).done:
-                with contextlib.suppress(LinkLostError, UnreachableError):
-                    check_still_running(session, session.head)
-            if self._working:
-                self._working.result()
-            if not (lost := self._last_look()):
-                return
-            for node, error in lost.items():
-                if tries_left:
-                    node.say(f"{error.message}; trying again")
-                    node.update(attempts=node.report.attempts + 1)
-                else:
-                    session.fail(node, error)
-            self.start(list(lost) if tries_left else [])
-
-    def dismiss(self, workers: Sequence[Node]) -> None:
-        """`ray start` would wait for the lost head for minutes."""
-        self._dismissed.set()
-        while self._working and not wait([self._working], 0.5).done:
-            self.stop(workers)
-
-    def stop(self, workers: Sequence[Node]) -> None:
-        def stop(node: Node) -> None:
-            node.update(state=State.UNKNOWN)
-            with contextlib.suppress(HostError):
-                stop_ray(self._session, node, head_stays=False)
-
-        threads.each(workers, stop)
-
-    def _attempt(self, node: Node) -> None:
-        try:
-            if not self._dismissed.is_set():
-                attempt(self._session, node)
-        except HostError:
-            if not self._dismissed.is_set():
-                raise
-
-    def _last_look(self) -> dict[Node, HostError]:
-        """Ray goes on listing a killed raylet for a while, so the hosts are asked as well."""
-        session, lost = self._session, {}
-        joined = [node for node in session.nodes if node.is_joined]
-        attempts = {node: node.report.attempts for node in joined}
-
-        def look(node: Node) -> None:
+        def attempt(node: Node) -> None:
             try:
-                check_still_running(session, node, in_ray=True)
-            except (LinkLostError, UnreachableError):
-                raise
-            except HostError as error:
-                lost[node] = error
+                if not self._cancelled.is_set():
+                    self.proofs[node] = starters[node].attempt()
+            except HostError:
+                if not self._cancelled.is_set():
+                    raise
 
-        session.head.say("taking a last look")
-        session.step("prove", joined, look)
-        if session.head.failed:
-            raise AbortError
-        if error := lost.get(session.head):
-            raise error
-        # While one was being waited for, what was seen of the others has grown old.
-        if not lost and any(
-            node.report.attempts > attempts[node] for node in joined if not node.failed
-        ):
-            return self._last_look()
-        session.head.say("joined")
-        return lost
+        # A half-joined node would be handed tasks that never finish, so one that fails is stopped.
+        self._working = threads.background(
+            lambda: on_each(nodes, "start", attempt, undo=lambda node: starters[node].stop())
+        )
+
+    def finish(self) -> Proofs:
+        """Raises if the head is lost. A worker lost after its proof gets another attempt."""
+        head = self._observer.head
+        for tries_left in reversed(range(head.cluster.retry.attempts)):
+            assert self._working is not None
+            while not wait([self._working], _LOOK_SECONDS).done:
+                _raise_if_lost(self._observer.observe(head, Depth.PROCESSES))
+            self._working.result()
+            seen, again = last_look(self._observer, self.proofs), []
+            _raise_if_lost(seen[head])
+            self.proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
+            for node in (node for node in seen if node not in self.proofs):
+                if tries_left and seen[node].health.needs_start and node in self._launches:
+                    node.retry(seen[node].error)
+                    again.append(node)
+                else:
+                    node.fail(seen[node].error)
+            if not again:
+                break
+            self.start(again, seen[head].address)
+        return self.proofs
+
+    def cancel(self, nodes: Collection[Node], may_stop: Callable[[], bool]) -> None:
+        def stop(node: Node) -> None:
+            node.record(state=State.UNKNOWN)
+            with contextlib.suppress(HostError):
+                stop_ray(self._observer, node, Stopping(head_stays=False))
+
+        self._cancelled.set()
+        # `ray start` would wait for the lost head for minutes.
+        while self._working and not wait([self._working], 0.5).done:
+            threads.each(nodes, stop)
+        threads.each(nodes if may_stop() else (), stop)
+        self._observer.head.reporter.retract(node.name for node in nodes)
+
+
+def _raise_if_lost(head: Observation) -> None:
+    if head.health.needs_start:
+        raise TransientError(head.error.check, head.error.message, head.error.fix)
+
+
+def last_look(observer: Observer, proofs: Proofs) -> Proofs:
+    """Ray goes on listing a killed raylet for a while, so the hosts are asked as well.
+
+    While a node is waited for, what was seen of the others grows old, so all are looked at again.
+    """
+    head, seen = observer.head, Proofs()
+
+    def look(node: Node) -> None:
+        node.begin("prove")
+        seen[node] = since_proof(
+            proofs[node], observer.observe(node, Depth.LISTING, seen.get(head))
+        )
+
+    def look_at_all() -> None:
+        head.say("taking a last look")
+        seen.clear()
+        look(head)
+        threads.each((node for node in proofs if node is not head), look)
+        for each in (each for each in seen.values() if each.health is Health.UNKNOWN):
+            raise each.error
+
+    def announce(error: HostError, pause: float) -> None:
+        next(node for node in seen if seen[node].verdict.error is error).retry(error, pause)
+
+    with contextlib.suppress(HostError):
+        with_retries(head.cluster.retry, look_at_all, announce)
+    if seen[head].verdict.is_proven:
+        head.say("joined")
+    return seen

@@ -6,157 +6,160 @@ probes grows linearly with the cluster.
 
 import contextlib
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sshcluster import threads
 from sshcluster.checks import head_address, network, ports
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
 from sshcluster.config.hosts import split_address
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import on_each
 from sshcluster.model import Finding, RetryPolicy
+from sshcluster.observe.observer import Observer
 from sshcluster.probes.host import OPEN, REFUSED, reach
 from sshcluster.probes.listeners import listening
+from sshcluster.steps.launch import Head, Launch
 
 STEP = "pre-flight"
+_Findings = defaultdict[Node, list[Finding]]
 
 
-@dataclass
+@dataclass(frozen=True)
+class Paths:
+    addresses: Mapping[Node, str | None]  # that Ray will use, for each node that we still reach
+    findings: _Findings
+
+
+@dataclass(frozen=True)
 class _StandIn:
     """What listens on a node in Ray's place."""
 
     address: str | None = None
     greeting: str = ""  # said on the head's port, where that is ours to listen on
-    raylet_ports: list[int] = field(default_factory=list)
-    worker_ports: list[int] = field(default_factory=list)
+    raylet_ports: Sequence[int] = ()
+    worker_ports: Sequence[int] = ()
     worker_range: str = ""
     open: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
-def check_reachability(
-    session: Session, workers: Sequence[Node], retry: RetryPolicy | None
-) -> None:
-    head = session.head
-    addresses = _head_addresses(session, workers)
-    if not workers or not addresses:
-        _settle(session, next(iter(addresses), None))
-        if workers:
-            message, fix = "it has no address but loopback", "Connect it to the workers' network."
-            session.check(head, [Finding("head-address", "error", (head.name,), message, fix)])
-        return
-    stand_ins = {node: _StandIn() for node in (head, *workers)}
-    if session.step(STEP, [head], lambda _: _listen(session, head, stand_ins[head]), retry):
-        workers = _choose_address(session, workers, addresses, stand_ins[head].greeting, retry)
-        stand_ins[head].address = session.head_address
-        workers = session.step(
-            STEP, workers, lambda node: _listen(session, node, stand_ins[node]), retry
-        )
-        _try_each_other(session, workers, stand_ins, retry)
-    # After Ctrl-C there is no need: the listeners end with their connections.
-    threads.each(stand_ins.values(), lambda stand_in: stand_in.open.close())
-
-
-def _settle(session: Session, address: str | None) -> None:
-    session.head_address = address
-    if session.head.pinned_address is None:
-        session.head.address = address
-
-
-def _head_addresses(session: Session, workers: Sequence[Node]) -> list[str]:
-    """The candidates, with any that a worker's command spells out in front."""
-    head = session.head
-    assert head.facts is not None
-    written: list[str] = []
-    resolved: list[str] = []
-    for worker in workers:
-        assert worker.facts is not None
+def try_connections(
+    observer: Observer,
+    launches: Mapping[Node, Launch],
+    running: Head | None,
+    retry: RetryPolicy | None,
+) -> Paths:
+    """A host that drops off for a moment looks like a firewall, so a block must show twice."""
+    head, port = observer.head, observer.port or 0
+    wrong_targets, preferred, resolved = _Findings(list), list[str](), list[str]()
+    for worker, launch in launches.items():
         resolved += worker.facts.head_addresses
-        if (found := worker.environment) and found.is_rays:
-            heads = session.head_addresses(worker) | {head.pinned_address or ""}
-            session.check(
-                worker,
-                head_address.check_worker_target(worker.name, found, heads, session.ray_port or 0),
+        if not worker.is_head and (found := launch.environment) and found.is_rays:
+            heads = observer.head_addresses(worker) | {launches[head].address or ""}
+            wrong_targets[worker] += head_address.check_worker_target(
+                worker.name, found, heads, port
             )
             if not any("RAY_HEAD_IP" in entry for entry in worker.spec.start):
-                written += found.resolved.get(split_address(found.address or "")[0], ())
-    if pinned := session.head_address or head.pinned_address:
-        return [pinned] if head_address.is_own(pinned, head.facts) or not head.failed else []
-    return head_address.candidates(head.facts, [*written, session.spec.head_name, *resolved])
+                preferred += found.resolved.get(split_address(found.address or "")[0], ())
+    candidates = head_address.candidates(
+        head.facts, [*preferred, head.cluster.head_name, *resolved]
+    )
+    if pinned := running.address if running else launches[head].address:
+        candidates = [pinned]
+    before: set[tuple[Node, str]] = set()
+    for _ in range((retry or head.cluster.retry).attempts):
+        paths = _try_once(head, launches, candidates, port, retry)
+        launches = {node: launches[node] for node in paths.addresses}
+        blocked = {(node, each.check) for node, found in paths.findings.items() for each in found}
+        blocked -= {(node, name) for node in launches for name in node.waived}
+        if head not in launches or blocked <= before:
+            break
+        before = blocked
+    for worker, findings in wrong_targets.items():
+        paths.findings[worker] += findings
+    return paths
 
 
-def _listen(session: Session, node: Node, stand_in: _StandIn) -> None:
-    shell, subject = node.runtime.upcoming(), node.subject
-    if shell is None or subject is None:
-        return
-    gcs = [session.ray_port or 0] * node.is_head
-    raylet, samples = [], []
-    if subject.environment.is_rays:
-        raylet = list({subject.number(flag) or 0 for flag in ports.RAYLET_FLAGS})
-        every = ports.worker_ports(subject)
-        free = [port for port in every if port not in node.taken_ports]
-        samples = list({free[0], free[len(free) // 2], free[-1]}) if free else []
-        stand_in.worker_range = ports.describe(every) if every else ""
-    greeting = secrets.token_hex(8)
-    wanted = [port for port in (*gcs, *raylet, *samples) if port not in node.taken_ports]
-    peer = session.head_address or ""
-    got = stand_in.open.enter_context(listening(shell, subject.environment, wanted, greeting, peer))
-    stand_in.address = node.pinned_address or got.address
-    stand_in.greeting = greeting if gcs and gcs[0] in got.ports else ""
-    stand_in.raylet_ports = [
-        got.ports.get(p, p) for p in raylet if p in got.ports or p in node.own_ports
-    ]
-    stand_in.worker_ports = [port for port in samples if port in got.ports]
-
-
-def _choose_address(
-    session: Session,
-    workers: Sequence[Node],
-    addresses: list[str],
-    greeting: str,
+def _try_once(
+    head: Node,
+    launches: Mapping[Node, Launch],
+    candidates: list[str],
+    port: int,
     retry: RetryPolicy | None,
-) -> list[Node]:
-    """Returns the workers that reach the chosen address."""
-    head, port = session.head, session.ray_port or 0
-    nobody_listens = not greeting and port not in head.taken_ports
-    outcomes: dict[Node, dict[str, str]] = {}
+) -> Paths:
+    workers, findings = [node for node in launches if node is not head], _Findings(list)
+    addresses = {node: launch.address for node, launch in launches.items()}
+    if workers and not candidates:
+        message, fix = "it has no address but loopback", "Connect it to the workers' network."
+        findings[head].append(Finding("head-address", "error", (head.name,), message, fix))
+    if not (workers and candidates):
+        return Paths(addresses | {head: next(iter(candidates), None)}, findings)
+    stand_ins = on_each([head], STEP, lambda _: _listen(head, launches[head], port, ""), retry)
+    if not stand_ins:
+        return Paths({node: addresses[node] for node in workers}, findings)
 
-    def try_head(worker: Node) -> None:
-        assert worker.facts is not None
-        assert head.facts is not None
-        found = dict.fromkeys(addresses, head_address.MEANS_ITSELF)
-        elsewhere = worker.facts.network != head.facts.network
-        foreign = [a for a in addresses if not (elsewhere and head_address.is_own(a, worker.facts))]
-        for (address, _), outcome in reach(
+    def try_head(worker: Node) -> dict[str, str]:
+        elsewhere, greeting = worker.facts.network != head.facts.network, stand_ins[head].greeting
+        foreign = [
+            a for a in candidates if not (elsewhere and head_address.is_own(a, worker.facts))
+        ]
+        found = dict.fromkeys(candidates, head_address.MEANS_ITSELF)
+        # With nothing listening, a refusal is as far as anyone could get.
+        nobody_listens = not greeting and port not in launches[head].taken_ports
+        for (address, _), said in reach(
             worker.host, [(a, port) for a in foreign], greeting
         ).items():
-            # With nothing listening, a refusal is as far as anyone could get.
-            found[address] = OPEN if nobody_listens and outcome == REFUSED else outcome
-        outcomes[worker] = found
+            found[address] = OPEN if nobody_listens and said == REFUSED else said
+        return found
 
-    workers = session.step(STEP, workers, try_head, retry)
-    open_to = [
-        {a for a, outcome in found.items() if outcome == OPEN} for found in outcomes.values()
-    ]
-    _settle(session, chosen := head_address.choose(addresses, open_to))
-    for worker in workers:
-        if (outcome := outcomes[worker][chosen]) != OPEN:
-            session.check(
-                worker, [head_address.unreachable_head(worker.name, chosen, port, outcome)]
-            )
-    return [worker for worker in workers if outcomes[worker][chosen] == OPEN]
+    to_head = on_each(workers, STEP, try_head, retry)
+    open_to = [{a for a in candidates if found[a] == OPEN} for found in to_head.values()]
+    chosen = head_address.choose(candidates, open_to)
+    cut_off = {worker: found[chosen] for worker, found in to_head.items() if found[chosen] != OPEN}
+    for worker, outcome in cut_off.items():
+        findings[worker].append(head_address.unreachable_head(worker.name, chosen, port, outcome))
+    stand_ins[head] = replace(stand_ins[head], address=chosen)
+    connected = [worker for worker in to_head if worker not in cut_off]
+    stand_ins |= on_each(connected, STEP, lambda w: _listen(w, launches[w], 0, chosen), retry)
+    lost = _try_each_other(head, stand_ins, findings, retry)
+    # After Ctrl-C there is no need: the listeners end with their connections.
+    threads.each(stand_ins.values(), lambda stand_in: stand_in.open.close())
+    addresses |= {node: stand_in.address for node, stand_in in stand_ins.items()}
+    answered = {*stand_ins, *cut_off} - lost
+    return Paths({node: each for node, each in addresses.items() if node in answered}, findings)
+
+
+def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
+    if (subject := launch.subject) is None:
+        return _StandIn()
+    raylet, samples, every = set[int](), set[int](), ports.worker_ports(subject)
+    if subject.environment.is_rays:
+        raylet = {subject.number(flag) or 0 for flag in ports.RAYLET_FLAGS}
+        free = [port for port in every if port not in launch.taken_ports]
+        samples = {free[0], free[len(free) // 2], free[-1]} if free else set()
+    wanted = {*filter(None, [gcs_port]), *raylet, *samples}.difference(launch.taken_ports)
+    greeting, stack = secrets.token_hex(8), contextlib.ExitStack()
+    got = stack.enter_context(
+        listening(node.upcoming_shell(), subject.environment, wanted, greeting, peer)
+    )
+    return _StandIn(
+        launch.address or got.address,
+        greeting if gcs_port and gcs_port in got.ports else "",
+        [got.ports.get(p, p) for p in raylet if p in got.ports or p in launch.own_ports],
+        [port for port in samples if port in got.ports],
+        ports.describe(every) if every else "",
+        stack,
+    )
 
 
 def _try_each_other(
-    session: Session,
-    workers: list[Node],
-    stand_ins: dict[Node, _StandIn],
-    retry: RetryPolicy | None,
-) -> None:
-    head = session.head
+    head: Node, stand_ins: Mapping[Node, _StandIn], findings: _Findings, retry: RetryPolicy | None
+) -> set[Node]:
+    """Adds to the findings, and returns the nodes that could not be asked."""
     workers = [
-        w
-        for w in workers
-        if (a := stand_ins[w].address) and w.facts and head_address.is_own(a, w.facts)
+        node
+        for node, stand_in in stand_ins.items()
+        if node is not head and head_address.is_own(stand_in.address or "", node.facts)
     ]
     targets = {head: workers}
     for worker, neighbour in zip(workers, workers[1:] + workers[:1], strict=True):
@@ -165,21 +168,22 @@ def _try_each_other(
 
     def try_targets(source: Node) -> None:
         others = [(target, stand_ins[target]) for target in targets[source]]
-        pairs = [(s.address or "", p) for _, s in others for p in s.raylet_ports + s.worker_ports]
+        pairs = [
+            (s.address or "", p) for _, s in others for p in (*s.raylet_ports, *s.worker_ports)
+        ]
         outcomes = reach(source.host, pairs)
         for target, stand_in in others:
-            address = stand_in.address or ""
+            address, blamed = stand_in.address or "", source if target is head else target
             failed = {p: why for (a, p), why in outcomes.items() if a == address and why != OPEN}
             way = "to head" if target is head else "from head" if source is head else "between"
             worker_range = None if failed.keys() & stand_in.raylet_ports else stand_in.worker_range
-            blamed = source if target is head else target
             if failed:
-                blocked[source, target] = network.blocked_ports(
-                    blamed.name, way, worker_range, address, failed
-                )
+                finding = network.blocked_ports(blamed.name, way, worker_range, address, failed)
+                blocked[source, target] = finding
 
-    session.step(STEP, targets, try_targets, retry)
+    asked = on_each(targets, STEP, try_targets, retry)
     for (source, target), finding in blocked.items():
         # A worker that the head cannot reach either needs naming only once.
         if head in (source, target) or (head, target) not in blocked:
-            session.check(source if target is head else target, [finding])
+            findings[source if target is head else target].append(finding)
+    return set(targets) - set(asked)

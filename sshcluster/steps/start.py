@@ -2,159 +2,159 @@
 
 import contextlib
 import re
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 
 from sshcluster import threads
 from sshcluster.checks import host, signatures
-from sshcluster.cluster import launch
-from sshcluster.cluster.join import SEE_LOGS, prove
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
-from sshcluster.cluster.stop import stop_ray
 from sshcluster.config import commands
-from sshcluster.errors import (
-    CrashError,
-    HostError,
-    LinkLostError,
-    TransientError,
-    UnreachableError,
-    containing_bugs,
-)
+from sshcluster.config.ray_variables import DEFAULTS, ray_variables
+from sshcluster.engine.node import Node
+from sshcluster.errors import CrashError, HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.observe import ownership
-from sshcluster.probes import source
-from sshcluster.probes.session_files import mark_script
-from sshcluster.remote.shell import Shell, clean_lines
+from sshcluster.observe.judge import SEE_LOGS, Observation
+from sshcluster.observe.observer import Depth, Observer
+from sshcluster.probes.session_files import mark_script, privacy_script, read_daemon_logs
+from sshcluster.steps.launch import Launch, flags_in
+from sshcluster.steps.stop import Stopping, stop_ray
 
 _LOOK_SECONDS = 2.5
-_DAEMONS = ("gcs_server", "raylet")
+_POLL_SECONDS = 0.5
 # Later raylets of one session get a number.
 _RAYLET_LOG = re.compile(r"raylet(\.\d+)?\.out")
+# The warnings of pre-flight that can explain a failed start, the likeliest first.
+_SUSPECTS = ("localhost", "threads", "address-space", "open-files", "temp-dir-length", "proxy")
 
 
-def start_workers(session: Session, workers: list[Node]) -> None:
-    session.step("start", workers, lambda node: attempt(session, node))
-    clear_failed(session, workers)
+class Starter:
+    def __init__(self, observer: Observer, node: Node, launch: Launch, head_address: str | None):
+        self._observer = observer
+        self._node = node
+        self._launch = launch
+        self._head_address = head_address
+        self._silent_deaths = 0
 
+    def attempt(self, on_started: Callable[[], object] = bool) -> Observation:
+        """Returns the node's proof."""
+        node, output = self._node, list[str]()
+        if node.is_head:
+            self._observer.close_prover()
+        began = self.stop()  # whatever the last attempt left, known or not, goes first
+        node.runtime.switch()
+        try:
+            node.say("starting Ray")
+            output = self._start({})
+            on_started()
+            call = commands.start_call(node.spec.start)
+            seen = self._prove(may_be_starting=call is None or call.command.background)
+            folders = ownership.sessions(seen.raylets)
+            script = mark_script(folders, node.cluster.identity) + privacy_script(folders)
+            node.upcoming_shell().ask(script, node.timeouts.probe)
+        except (LinkLostError, UnreachableError):
+            raise
+        except TransientError as error:
+            error.output = error.output or tuple(output[-4:])
+            raise self._diagnose(error, began) from error
+        if self._launch.subject and (listed := seen.verdict.listed):
+            node.check(host.check_joined_gpus(self._launch.subject, listed.resources.get("GPU", 0)))
+        return seen
 
-def clear_failed(session: Session, nodes: list[Node]) -> None:
-    """A half-joined node would be handed tasks that never finish."""
+    def stop(self) -> int:
+        """Returns the time on the node."""
+        return stop_ray(self._observer, self._node, Stopping(not self._node.is_head)).now
 
-    def clear(node: Node) -> None:
-        with contextlib.suppress(HostError), containing_bugs():
-            stop_ray(session, node, head_stays=not node.is_head)
-        node.update(state=State.FAILED)
-
-    threads.each([node for node in nodes if node.report.state is State.FAILED], clear)
-
-
-def attempt(session: Session, node: Node, on_started: Callable[[], object] = bool) -> None:
-    if node.is_head:
-        session.drop_prover()
-    # Whatever the last attempt left, known or not, goes first.
-    began = stop_ray(session, node, head_stays=not node.is_head).now
-    node.runtime.switch()
-    shell = node.runtime.upcoming()
-    assert shell is not None
-    output: list[str] = []
-    try:
-        node.say("starting Ray")
-        node.update(state=State.UNKNOWN)
-        output = _start_under_watch(session, node, shell, {})
-        on_started()
-        call = commands.start_call(node.spec.start)
-        prove(session, node, may_be_starting=call is None or call.command.background)
-        folders = ownership.sessions(session.raylets(node))
-        shell.ask(mark_script(folders, session.spec.identity), node.timeouts.probe)
-        if node.subject:
-            session.check(node, host.check_joined_gpus(node.subject, node.report.gpus or 0))
-    except (LinkLostError, UnreachableError):
-        raise
-    except TransientError as error:
-        error.output = error.output or tuple(output[-4:])
-        raise _diagnose(session, node, shell, error, ray_logs(node, shell, began)) from error
-
-
-def _diagnose(
-    session: Session, node: Node, shell: Shell, error: HostError, logs: Mapping[str, list[str]]
-) -> HostError:
-    found = signatures.explain(error, logs)
-    had_raylet = any(map(_RAYLET_LOG.fullmatch, logs))
-    if found.check != error.check or not had_raylet or session.raylets(node):
-        return found
-    node.silent_deaths += 1
-    # Once: the second time, or the first where there will be no second.
-    if node.silent_deaths == min(2, session.spec.retry.attempts):
-        found = signatures.explain(error, _unrotated_logs(session, node, shell) or logs)
-    if found.check != error.check:
-        return found
-    return CrashError(found.check, found.message, found.fix, found.output)
-
-
-def _unrotated_logs(session: Session, node: Node, shell: Shell) -> dict[str, list[str]]:
-    """A raylet whose logs rotate loses its last words when it aborts, so it is started again."""
-    node.say("starting Ray without log rotation, to see why it died")
-    began = stop_ray(session, node, head_stays=not node.is_head).now
-    node.update(state=State.UNKNOWN)
-    with contextlib.suppress(HostError):
-        _start_under_watch(session, node, shell, {"RAY_ROTATION_MAX_BYTES": "0"})
-        prove(session, node)
-    logs = ray_logs(node, shell, began)
-    stop_ray(session, node, head_stays=not node.is_head)
-    return logs
-
-
-def _start_under_watch(
-    session: Session, node: Node, shell: Shell, more: dict[str, str]
-) -> list[str]:
-    """`ray start` waits for half a minute or more for a daemon that has died."""
-    starting = threads.background(lambda: _run_start_commands(session, node, shell, more))
-    trouble, seen = None, set[str]()
-    while not wait([starting], _LOOK_SECONDS).done:
-        with contextlib.suppress(HostError):  # the start command's own end will say why
-            snapshot, ours = session.observe(node)
-            pids = {process.pid for process in ours}
-            seen |= {p.name for p in ours} | {n for n, parent in snapshot.zombies if parent in pids}
-            awake = {process.name for process in ours if not process.frozen}
-            before, trouble = trouble, next((n for n in _DAEMONS if n in seen - awake), None)
+    def _start(self, more: Mapping[str, str]) -> list[str]:
+        """`ray start` waits for half a minute or more for a daemon that has died, so we look."""
+        self._node.record(state=State.UNKNOWN)
+        starting = threads.background(lambda: self._run_commands(more))
+        trouble, known = None, set[str]()
+        while not wait([starting], _LOOK_SECONDS).done:
+            if (seen := self._observer.observe(self._node, Depth.PROCESSES)).failure:
+                continue  # the start command's own end will say why
+            pids = {process.pid for process in seen.ours}
+            known |= {process.name for process in seen.ours}
+            known |= {name for name, parent in seen.snapshot.zombies if parent in pids}
+            gone = known - {process.name for process in seen.ours if not process.frozen}
+            before, trouble = trouble, next((n for n in ownership.DAEMONS if n in gone), None)
             if trouble and trouble == before:
-                stop_ray(session, node, head_stays=False)
-                wait([starting])
-                break
-    else:
+                stop_ray(self._observer, self._node, Stopping(head_stays=False))
+                said = getattr(starting.exception(), "output", ())
+                message = f"its {trouble} died or froze as it started"
+                raise TransientError(
+                    "start", message, SEE_LOGS, [s for s in said if "Killed" not in s]
+                )
         return starting.result()
-    node.update(state=State.UNKNOWN)
-    said = [line for line in getattr(starting.exception(), "output", ()) if "Killed" not in line]
-    raise TransientError("start", f"its {trouble} died or froze as it started", SEE_LOGS, said)
 
-
-def _run_start_commands(
-    session: Session, node: Node, shell: Shell, more: dict[str, str]
-) -> list[str]:
-    variables = (
-        launch.variables(session.spec, node.spec, session.head_address)
-        | node.added_variables
-        | more
-    )
-    tag = f"{ownership.START_TAG} {node.name} {session.spec.identity}"
-    output: list[str] = []
-    for command in commands.start_commands(node.spec, node.added_flags):
-        result = node.run_entry(
-            shell, command, node.timeouts.start, variables, launch.DEFAULTS, tag
+    def _run_commands(self, more: Mapping[str, str]) -> list[str]:
+        node, flags, output = self._node, flags_in(self._launch.added), []
+        added = {name: value for name, value in self._launch.added.items() if name not in flags}
+        variables = {**ray_variables(node.cluster, node.spec, self._head_address), **added, **more}
+        shell, tag = (
+            node.upcoming_shell(),
+            f"{ownership.START_TAG} {node.name} {node.cluster.identity}",
         )
-        output = result.lines
-        if result.status:
-            fix = f"Run {node.spec.role}_start_ray_commands by hand on the host to see more."
-            raise TransientError(
-                "start", f"a start command exited with {result.status}", fix, output[-40:]
-            )
-    return output
+        for command in commands.start_commands(node.spec, flags):
+            result = node.run_entry(shell, command, node.timeouts.start, variables, DEFAULTS, tag)
+            output = result.lines
+            if result.status:
+                message = f"a start command exited with {result.status}"
+                fix = f"Run {node.spec.role}_start_ray_commands by hand on the host to see more."
+                raise TransientError("start", message, fix, output[-40:])
+        return output
 
+    def _prove(self, may_be_starting: bool = False) -> Observation:
+        deadline = threads.Deadline(self._node.timeouts.join)
+        while not (seen := self._observer.observe(self._node, Depth.TASK)).verdict.is_proven:
+            has_no_raylet = not (seen.raylets or seen.failure)
+            may_be_starting &= has_no_raylet
+            awaits_listing = isinstance(seen.listing, list) and seen.task is None
+            if deadline.passed or not (may_be_starting or awaits_listing):
+                message = "the start commands ended, but no raylet is running"
+                fix = f"The start commands have to start Ray as the user who logs in. {SEE_LOGS}"
+                raise TransientError("join", message, fix) if has_no_raylet else seen.error
+            time.sleep(_POLL_SECONDS)
+        return seen
 
-def ray_logs(node: Node, shell: Shell, since: int) -> dict[str, list[str]]:
-    answer = shell.ask(source.bash("ray_logs.sh", since - 1, node.temp_dir), node.timeouts.probe)
-    logs = {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
-    for name, lines in logs.items():
-        node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
-    return logs
+    def _diagnose(self, error: HostError, began: int) -> HostError:
+        logs = self._logs_since(began)
+        found = signatures.explain(error, logs)
+        had_raylet = any(map(_RAYLET_LOG.fullmatch, logs))
+        if (
+            found.check == error.check
+            and had_raylet
+            and not self._observer.processes(self._node).raylets
+        ):
+            self._silent_deaths += 1
+            # Once: the second time, or the first where there will be no second.
+            if self._silent_deaths == min(2, self._node.cluster.retry.attempts):
+                found = signatures.explain(error, self._unrotated_logs() or logs)
+            if found.check == error.check:
+                found = CrashError(found.check, found.message, found.fix, found.output)
+        warnings = {warning.check: warning for warning in self._launch.warnings}
+        likely = next((warnings[name] for name in _SUSPECTS if name in warnings), None)
+        found.is_unknown = error.is_unknown and found.check == error.check != "task"
+        if likely and found.check == error.check:
+            found.fix = f"The likely cause: {likely.message}. {likely.fix}"
+        return found
+
+    def _unrotated_logs(self) -> dict[str, list[str]]:
+        """A raylet whose logs rotate loses its last words when it aborts, so we start another."""
+        self._node.say("starting Ray without log rotation, to see why it died")
+        began = self.stop()
+        with contextlib.suppress(HostError):
+            self._start({"RAY_ROTATION_MAX_BYTES": "0"})
+            self._prove()
+        logs = self._logs_since(began)
+        self.stop()
+        return logs
+
+    def _logs_since(self, began: int) -> dict[str, list[str]]:
+        node = self._node
+        logs = read_daemon_logs(
+            node.upcoming_shell(), self._launch.temp_dir, began, node.timeouts.probe
+        )
+        for name, lines in logs.items():
+            node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
+        return logs

@@ -1,62 +1,42 @@
-"""Gives every node the head's token, without overwriting any that it has."""
+"""Gives every node the head's token."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
-from sshcluster.cluster.node import Node
-from sshcluster.cluster.session import Session
 from sshcluster.digest import digest
-from sshcluster.errors import HostError
-from sshcluster.probes import source
-from sshcluster.remote.shell import Shell
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import on_each
+from sshcluster.notes.token import place_token
+from sshcluster.steps.launch import Head, Launch
 
-DEFAULT_PATH = "~/.ray/auth_token"
-_TELL_TOKEN = """
-printf '\\0token:%s\\0' "${RAY_AUTH_TOKEN:-$(cat "${RAY_AUTH_TOKEN_PATH:-$HOME/.ray/auth_token}")}"
-"""
+_DEFAULT_PATH = "~/.ray/auth_token"
 
 
-def share_token(session: Session, nodes: Sequence[Node]) -> None:
-    head = session.head.environment
-    if session.spec.auth_mode == "disabled" or (head and head.is_rays and not head.knows_tokens):
-        return
-    chosen = [n.environment for n in nodes if n.environment and n.environment.picks_own_token]
-    token = next(filter(None, [head and head.token, *(each.token for each in chosen)]), None)
-    token = token or secrets.token_hex(32)
-    session.secrets.add(token)
-    session.step("token", nodes, lambda node: _place(node, token))
+def share_token(
+    head: Node, launches: Mapping[Node, Launch], running: Head | None
+) -> dict[Node, Launch]:
+    """Returns the launches of the nodes that have it now."""
+    heads = launches[head].environment
+    if head.cluster.auth_mode == "disabled" or (heads and heads.is_rays and not heads.knows_tokens):
+        return dict(launches)
+    environments = filter(None, (launch.environment for launch in launches.values()))
+    chosen = (each.token for each in environments if each is heads or each.picks_own_token)
+    token = running.token if running else next(filter(None, chosen), secrets.token_hex(32))
+    if token is None:
+        return dict(launches)  # the running head checks none
+    head.reporter.secrets.add(token)
+    return on_each(launches, "token", lambda node: _place(node, launches[node], token))
 
 
-def _place(node: Node, token: str) -> None:
-    environment, shell = node.environment, node.runtime.upcoming()
-    assert shell is not None
+def _place(node: Node, launch: Launch, token: str) -> Launch:
+    environment = launch.environment
     if environment and environment.token == token:
-        return
+        return launch
     beside = f"~/.ray/sshcluster-{digest(token, length=12)}.token"
     own_choice = environment and environment.variables.get("RAY_AUTH_TOKEN_PATH")
-    paths = [own_choice] if own_choice else [DEFAULT_PATH, beside]
-    placed = place_token(shell, token, paths)
-    if not own_choice and not placed.endswith(DEFAULT_PATH[1:]):
-        node.added["RAY_AUTH_TOKEN_PATH"] = placed
-
-
-def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
-    """Returns the first of the paths that holds it now."""
-    result = shell.ask(source.bash("place_token.sh", token, *paths))
-    if placed := dict(source.records(result.output)).get("placed"):
-        return placed
-    fix = f"Make {paths[0]} writable, or put the head's token there yourself."
-    raise HostError("token", "Ray's token cannot be stored", fix, result.lines[-3:])
-
-
-def running_token(session: Session) -> str | None:
-    """The one that the head's raylet was started with."""
-    shell = session.head.runtime.current()
-    for raylet in session.raylets(session.head) if shell else ():
-        assert shell is not None
-        script = source.bash("raylet_env.sh", raylet.pid) + _TELL_TOKEN
-        said = dict(source.records(shell.ask(script).output))
-        if token := said.get("token", "").strip():
-            session.secrets.add(token)
-            return token
-    return None
+    paths = [own_choice] if own_choice else [_DEFAULT_PATH, beside]
+    placed = place_token(node.upcoming_shell(), token, paths)
+    if own_choice or placed.endswith(_DEFAULT_PATH[1:]):
+        return launch
+    return replace(launch, added={**launch.added, "RAY_AUTH_TOKEN_PATH": placed})

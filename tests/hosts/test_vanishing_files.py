@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import paramiko
 import pytest
-
 from sshcluster.cluster import provision
+from sshcluster.work.project import find_project
+
 from sshcluster.errors import HostError
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.process import LocalLink, ProcessPipe
 from sshcluster.remote.shell import Shell
 from sshcluster.remote.transfer import Transfer
-from sshcluster.work.project import find_project
 
 
 class WithSftp(LocalLink):

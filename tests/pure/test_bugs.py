@@ -1,9 +1,9 @@
 """A bug, or a look that fails, costs that host's step. It stops no Ray and ends no `watch`."""
 
 import pytest
-
 from sshcluster.cluster import health, intent, join, restart, start, watch
 from sshcluster.cluster.session import Session
+
 from sshcluster.errors import AbortError, HostError, LinkLostError, TransientError
 from sshcluster.events import Operator
 from sshcluster.model import Outcome, State

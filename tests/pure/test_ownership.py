@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-
 from sshcluster.cluster.provision import still_to_run
+
 from sshcluster.observe.ownership import Claim, owned, raylets
 from sshcluster.probes.processes import Process, Snapshot
 

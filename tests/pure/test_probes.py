@@ -7,8 +7,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-
 from sshcluster.cluster import usage
+
 from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot, parse_snapshot, take_snapshot

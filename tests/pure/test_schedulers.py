@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from sshcluster.cluster.health import Health
 from sshcluster.cluster.pool.watch import PoolWatch
 from sshcluster.cluster.session import Session
+
 from sshcluster.config import commands
 from sshcluster.config.pool import seconds_of
 from sshcluster.events import Operator

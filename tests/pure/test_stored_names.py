@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from sshcluster.cluster import intent, launch, roster
 from sshcluster.cluster.session import Session
+
 from sshcluster.events import Operator
 from sshcluster.probes.host import HostFacts
 from sshcluster.quoting import BOOTSTRAP

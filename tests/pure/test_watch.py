@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from sshcluster.cluster.budget import RestartBudget
+
 from sshcluster.model import WatchPolicy
 
 

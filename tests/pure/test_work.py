@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sshcluster.work.logs import without_secrets
+from sshcluster.work.project import MAX_BYTES, find_project
 
 import sshcluster
 from sshcluster.remote.command import Unmarker
-from sshcluster.work.logs import without_secrets
-from sshcluster.work.project import MAX_BYTES, find_project
 
 
 def make(folder, files):

@@ -22,7 +22,7 @@ enter() {
         grep -qzxF -- "$marker" "${file%/*}/environ" || continue
         while IFS= read -r -d '' word; do
             case $word in
-            RAY_AUTH_TOKEN_PATH=*) export "${word?}" ;;
+            RAY_AUTH_TOKEN_PATH=* | RAY_USE_TLS=* | RAY_TLS_*) export "${word?}" ;;
             --gcs-address=*) export RAY_ADDRESS=${RAY_ADDRESS:-${word#*=}} ;;
             # A wrapper script has activated something that no rehearsal could see.
             PATH=*) (($# > 1)) || export "${word?}" ;;

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ray_logs.sh SINCE TEMP_DIR
 # The ends of the logs that Ray's daemons have written since then.
-logs=${2:-${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray}/session_latest/logs
+logs=$2/session_latest/logs
 while IFS= read -r -d '' file; do
     printf '\0%s:%s\0' "${file##*/}" "$(tail -n 150 "$file" | cut -c -600 | tr -d '\0')"
 done < <(find "$logs/" -maxdepth 1 -type f -size +0 -newermt "@$1" \

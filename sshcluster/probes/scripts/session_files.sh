@@ -10,5 +10,5 @@ while IFS= read -r temp; do
         find "$session/logs" -type f -printf 'file:%T@ %b %P\0'
     done
     find /proc/[0-9]*/fd -lname "$temp/*" -printf 'open:%l\0'
-done < <(realpath -e -- "${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray" "$@" | sort -u)
+done < <(realpath -e -- "$@" | sort -u)
 printf '\0now:%s\0' "$(date +%s)"

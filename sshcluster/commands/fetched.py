@@ -1,0 +1,50 @@
+"""Keeps a second fetch of a job's outputs from losing what the user has edited since the first."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from sshcluster.model import Finding
+
+_STAMPS = ".sshcluster-fetched"  # each file's size and time, as it was fetched
+
+
+def _stamps(folder: Path) -> dict[str, list[int]]:
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _STAMPS)
+    return {str(p.relative_to(folder)): [p.stat().st_size, p.stat().st_mtime_ns] for p in files}
+
+
+@contextlib.contextmanager
+def keeping_edits(folder: Path, note: Callable[[Finding], object]) -> Iterator[None]:
+    """A fetch leaves newer files alone. But the job may have rewritten one, so edits are copied."""
+    fetched, before, copies = {}, _stamps(folder), {}
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        fetched = json.loads((folder / _STAMPS).read_text())
+    for name in (name for name in before if fetched.get(name, before[name]) != before[name]):
+        path = folder / name
+        with tempfile.NamedTemporaryFile(
+            prefix=f"{path.name}.edited-", dir=path.parent, delete=False
+        ) as file:
+            copies[name] = Path(shutil.copy2(path, file.name))
+    try:
+        yield
+    finally:
+        after = _stamps(folder)
+        if new := {name: stamp for name, stamp in after.items() if before.get(name) != stamp}:
+            own = {str(copy.relative_to(folder)) for copy in copies.values()}
+            (folder / _STAMPS).write_text(
+                json.dumps(fetched | {n: new[n] for n in new.keys() - own})
+            )
+    for name, copy in copies.items():
+        message, fix = (
+            f"the job has rewritten {folder / name}, which you had edited",
+            f"Yours is {copy}.",
+        )
+        if name not in new:
+            copy.unlink()
+            message = f"{folder / name} was not fetched again, since you have edited it"
+            fix = "Remove it to get the job's."
+        note(Finding("edited", "warning", (), message, fix))

@@ -1,0 +1,1 @@
+"""Running one function on many nodes: threads, retries, progress and the report."""

@@ -1,0 +1,40 @@
+"""Why a task may not come back from a node that Ray lists: a firewall on Ray's real ports."""
+
+from collections.abc import Callable, Sequence
+
+from sshcluster.checks import network
+from sshcluster.engine.node import Node
+from sshcluster.errors import HostError
+from sshcluster.observe.judge import Observation
+from sshcluster.probes.host import OPEN, reach
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.prover import PROCESS_NAME
+
+
+def blocked_ports(
+    head: Node, worker: Node, look: Callable[[Node], Observation]
+) -> HostError | None:
+    """The error is permanent, since a restart opens no port."""
+    for source, target, way in ((head, worker, "from head"), (worker, head, "to head")):
+        seen = look(target)
+        for raylet in seen.raylets[:1]:
+            address = seen.address or ""
+            low, high = (int(raylet.option(f"--{end}_worker_port") or 0) for end in ("min", "max"))
+            own = _public_ports(seen.snapshot, [raylet], address)
+            users = [p for p in seen.ours if PROCESS_NAME in p.argv or p.name.startswith("ray::")]
+            theirs = [p for p in _public_ports(seen.snapshot, users, address) if low <= p <= high]
+            outcomes = reach(source.host, [(address, port) for port in own + theirs[:8]])
+            # A worker process that has just exited refuses connections too.
+            now = look(target).snapshot
+            still = _public_ports(now, now.processes, address)
+            blocked = {p: why for (_, p), why in outcomes.items() if why != OPEN and p in still}
+            if blocked:
+                worker_range = None if blocked.keys() & own else f"{low}-{high}"
+                found = network.blocked_ports(worker.name, way, worker_range, address, blocked)
+                return HostError(found.check, found.message, found.fix, found.output)
+    return None
+
+
+def _public_ports(snapshot: Snapshot, processes: Sequence[Process], address: str) -> list[int]:
+    listeners = snapshot.listeners_of(processes)
+    return sorted({each.port for each in listeners if each.address in ("0.0.0.0", "::", address)})

@@ -1,0 +1,61 @@
+"""One look for `watch`: the node, the note of what was taken down, and why a raylet has died."""
+
+import contextlib
+from dataclasses import dataclass
+
+from sshcluster.checks import signatures
+from sshcluster.engine.node import Node
+from sshcluster.errors import HostError, as_host_error
+from sshcluster.notes import taken_down
+from sshcluster.notes.taken_down import TakenDown
+from sshcluster.observe.judge import Health, Observation
+from sshcluster.observe.observer import Depth, Observer
+from sshcluster.observe.rehearse import find_temp_dir
+from sshcluster.probes.session_files import read_daemon_logs
+
+_RECENT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Look:
+    seen: Observation
+    noted: TakenDown
+    last_words: str = ""
+
+    @property
+    def cause(self) -> str:
+        if self.seen.raylets:
+            return self.seen.error.message
+        return ": ".join(filter(None, ["its raylet is not running", self.last_words]))
+
+
+def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool) -> Look | None:
+    """None for a worker whose state means nothing, since its head does not work."""
+    if head and node.name in head.noted.workers:
+        return Look(Observation(), head.noted)
+    seen, noted = observer.observe(node, Depth.LISTING, head.seen if head else None), TakenDown()
+    try:
+        if not seen.failure and (node.is_head or not seen.raylets):
+            with as_host_error():
+                noted = taken_down.read(node)
+    except HostError as error:
+        seen = Observation(node.is_head, failure=error)
+    if head and head.seen.health is not Health.HEALTHY and not noted.cluster:
+        return None
+    if node.is_head and seen.health.needs_start:
+        observer.close_prover()
+    if wants_cause and seen.health.needs_start and not (seen.raylets or noted.cluster):
+        with contextlib.suppress(HostError), as_host_error():
+            return Look(seen, noted, _last_words(observer, node, seen.snapshot.now))
+    return Look(seen, noted)
+
+
+def _last_words(observer: Observer, node: Node, now: int) -> str:
+    folder, since = find_temp_dir(observer, node), now - _RECENT_SECONDS
+    every = read_daemon_logs(node.ray_shell(), folder, since, node.timeouts.probe)
+    logs = {name: lines for name, lines in every.items() if name.startswith("raylet")}
+    found = signatures.explain(HostError("", "", ""), logs)
+    if (cause := found.message or "".join(found.output[:1])) or not logs:
+        return cause
+    was_asked = any("SIGTERM" in line for lines in logs.values() for line in lines[-40:])
+    return "it was sent SIGTERM" if was_asked else "it left no error, as after SIGKILL"

@@ -1,0 +1,1 @@
+"""Pure: what was observed, the file and a policy -> what to do, and the exit code."""

@@ -1,0 +1,33 @@
+"""A plan in words, for --dry-run."""
+
+from collections.abc import Mapping
+
+from sshcluster import quoting
+from sshcluster.config import commands
+from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.observe import ownership
+from sshcluster.plan.actions import Action, N, Plan
+
+
+def describe_setup(spec: ClusterSpec, node: NodeSpec, skip_setup: bool) -> list[str]:
+    setup = () if skip_setup else (*node.initialization, *node.setup)
+    lines = [f"copy {mount.source} to {mount.target}" for mount in spec.mounts]
+    return lines + [f"unless done already: {quoting.without_tokens(entry)}" for entry in setup]
+
+
+def describe_action(
+    plan: Plan[N], node: N, spec: NodeSpec, flags: Mapping[str, str], all_ray: bool
+) -> list[str]:
+    action, seen, reason = plan.actions[node], plan.seen[node], plan.reasons[node]
+    if action is Action.KEEP:
+        return ["keep it as it is"]
+    if action is Action.LEAVE:
+        return [f"leave it alone: {reason}"]
+    processes = ownership.all_ray(seen.snapshot) if all_ray else seen.ours
+    daemons = [str(process) for process in processes if process.name in ownership.DAEMONS]
+    among = f", among them {' and '.join(daemons)}" if daemons else ""
+    lines = [
+        f"end {len(processes)} Ray processes{among}: {reason}" if processes else "nothing to stop"
+    ]
+    starts = [] if action is Action.STOP else commands.start_commands(spec, flags)
+    return lines + [f"run: {quoting.without_tokens(command)}" for command in starts]

@@ -1,0 +1,79 @@
+"""What a command needs to know about where its nodes come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from functools import partial
+
+from sshcluster.engine.node import Node
+from sshcluster.engine.parallel import connect
+from sshcluster.engine.reporter import Reporter
+from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.notes import workers as noted_workers
+from sshcluster.notes.lock import ClusterLock
+from sshcluster.observe.observer import Observer
+from sshcluster.probes.ray_environment import Environment
+from sshcluster.remote.link import Link
+from sshcluster.steps.converge import Proofs
+from sshcluster.steps.provision import Provisioning
+
+
+class NodeSource(ABC):
+    """The spec's own nodes. A source that can also ask for more overrides the last four methods."""
+
+    def __init__(self, spec: ClusterSpec, reporter: Reporter) -> None:
+        self.spec = spec
+        self._reporter = reporter
+        self.nodes: list[Node] = []  # all that it has made
+        self.listed = [self.make_node(node) for node in spec.nodes]
+        self.head, *self.workers = self.listed
+
+    @abstractmethod
+    def open_link(self, node: NodeSpec) -> Link: ...
+
+    def make_node(self, spec: NodeSpec, open_link: Callable[[], Link] | None = None) -> Node:
+        open_link = open_link or partial(self.open_link, spec)
+        self.nodes.append(Node(spec, self.spec, open_link, self._reporter))
+        return self.nodes[-1]
+
+    def only(self, names: Collection[str]) -> list[Node]:
+        """Report on these listed nodes alone, and return them."""
+        self._reporter.keep_only(names)
+        return [node for node in self.listed if node.name in names]
+
+    def removed_workers(self) -> list[Node]:
+        """Those that have left the file. One may be gone for good, so missing it only warns."""
+        nodes = []
+        with self.head.tolerating():
+            nodes = [self.make_node(spec) for spec in noted_workers.removed(self.head)]
+        for node in nodes:
+            self._reporter.add(node.spec)
+        if not (reached := connect(nodes, optional=nodes)):
+            return []
+        # One that is still listed, under another spelling, has not left.
+        connect([node for node in self.listed if not node.is_reached], optional=self.listed)
+        machines = {node.facts.network for node in self.listed if node.is_reached}
+        for node in (node for node in reached if node.facts.network in machines):
+            self._reporter.drop(node.name)
+        return [node for node in reached if node.facts.network not in machines]
+
+    def close_unlisted(self) -> None:
+        while len(self.nodes) > len(self.listed):
+            self.nodes.pop().host.close()
+
+    def close(self) -> None:
+        for node in self.nodes:
+            node.host.close()
+
+    def unlisted_workers(self) -> list[Node]:
+        """Reports those that it has supplied or waits for, and returns those that it reached."""
+        return []
+
+    def check(self, head: Environment | None, setup: Provisioning | None) -> None:  # noqa: B027
+        """Its own pre-flight. It changes nothing unless there is `setup` to do."""
+
+    def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:
+        """Ask for the workers that are missing, and return the proofs with theirs added."""
+        return proofs
+
+    def release(self, stop: Callable[[list[Node]], object], dry_run: bool) -> None:  # noqa: B027
+        """Give back the workers that it supplied, after calling `stop` on those in reach."""

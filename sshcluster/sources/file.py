@@ -1,0 +1,25 @@
+"""The hosts that the cluster file lists, reached by SSH."""
+
+from collections.abc import Callable
+
+from sshcluster.engine.reporter import Reporter
+from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.remote.connector import Connector
+from sshcluster.remote.link import Link
+from sshcluster.sources.base import NodeSource
+
+
+class FileSource(NodeSource):
+    def __init__(
+        self, spec: ClusterSpec, reporter: Reporter, ask_secret: Callable[[str], str] | None
+    ):
+        super().__init__(spec, reporter)
+        self._connector = Connector(spec.ssh, spec.timeouts, ask_secret)
+
+    def open_link(self, node: NodeSpec) -> Link:
+        through = None if node.role == "head" else self.spec.head.login
+        return self._connector.connect(node.login, through)
+
+    def close(self) -> None:
+        super().close()
+        self._connector.close()
