@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from sshcluster.config import commands, hosts
+from sshcluster.config import commands, hosts, shell_syntax
 from sshcluster.config.document import Document
-from sshcluster.config.nodes import local_path, parsed, read_nodes
+from sshcluster.config.nodes import local_path, read_login, read_nodes
 from sshcluster.config.pool import read_pool
 from sshcluster.errors import ConfigError
 from sshcluster.model import (
@@ -31,6 +31,7 @@ class Overrides:
     max_workers: int | None = None
     waive: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()  # those of a scheduler's job
+    no_usage_stats: bool = False
 
 
 def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
@@ -43,15 +44,13 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         document.error(("cluster_name",), "is not a short line of text", "Choose a plain name.")
     provider = data.get("provider", {})
     outside = provider.get("external_head_ip")
-    external = outside and parsed(
-        document, ("provider", "external_head_ip"), hosts.parse_login, outside
-    )
+    external = outside and read_login(document, ("provider", "external_head_ip"), outside)
     pool = read_pool(document)
     if overrides.hosts and nodes and nodes[0].container:
         document.error(("docker",), "is not supported inside a job", "Remove it.")
+    _check_syntax(document)
     for node in {node.role: node for node in (*([pool.template] if pool else []), *nodes)}.values():
         _check_start_commands(document, node)
-    _check_syntax(document)
     mounts = _mounts(document)
     ports = _pinned_ports(document)
     if any(finding.severity == "error" for finding in document.findings):
@@ -62,7 +61,9 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     if external:
         user, port = external.user or head.login.user, external.port or head.login.port
         head = replace(head, login=replace(head.login, host=external.host, user=user, port=port))
-    own = provider.get("sshcluster", {})
+    if overrides.no_usage_stats:  # only the head reports
+        head = replace(head, env={**head.env, "RAY_USAGE_STATS_ENABLED": "0"})
+    own = document.settings
     port_text = _port_as_written(head, workers, own.get("ray_port"))
     least, most = _worker_counts(document, overrides, len(workers) + (pool.workers if pool else 0))
     ssh_config = own.get("ssh_config")
@@ -106,7 +107,7 @@ def _mounts(document: Document) -> tuple[Mount, ...]:
 
 
 def _pinned_ports(document: Document) -> range | None:
-    text = document.data.get("provider", {}).get("sshcluster", {}).get("ports")
+    text = document.settings.get("ports")
     if text is None:
         return None
     match = re.fullmatch(r" *([0-9]{4,5}) *- *([0-9]{4,5}) *", text)
@@ -132,12 +133,9 @@ def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tup
     if most is None:
         most = document.data.get("max_workers", listed)
         if most < listed:
-            effect = (
-                f"only {most} of the {listed} listed workers start" if most else "no worker starts"
-            )
-            document.warn(
-                ("max_workers",), f"is {most}, so {effect}", "Remove it to start them all."
-            )
+            effect = f"only {most} of the {listed} listed workers start"
+            message = f"is {most}, so {effect if most else 'no worker starts'}"
+            document.warn(("max_workers",), message, "Remove it to start them all.")
     if least is None:
         least = document.data.get("min_workers", listed)
     return min(least, most, listed), min(most, listed)
@@ -146,12 +144,14 @@ def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tup
 def _check_syntax(document: Document) -> None:
     for name, entries in document.data.items():
         for index, entry in enumerate(entries if name.endswith("_commands") else ()):
+            if problem := shell_syntax.exceeded_limit(entry):
+                document.error((name, index), problem, "Move it into a script under file_mounts.")
+                raise ConfigError(fold(document.findings))
             if commands.hides_a_stop(entry):
                 message = "this `ray stop` cannot be replaced, and will kill every Ray of this user"
-                document.warn(
-                    (name, index), message, "Remove it: sshcluster stops the old Ray itself."
-                )
-            if not commands.is_well_formed(entry):
+                fix = "Remove it: sshcluster stops the old Ray itself."
+                document.warn((name, index), message, fix)
+            if not commands.read(entry)[0].well_formed:
                 fix = "Check its quotes and brackets. It is run as written."
                 document.warn((name, index), "does not parse as a bash command", fix)
 
@@ -168,22 +168,13 @@ def _check_start_commands(document: Document, node: NodeSpec) -> None:
         )
         return
     if sum(bool(commands.start_calls(entry)) for entry in node.start) > 1:
-        document.warn(
-            key,
-            "starts Ray more than once, and a node with two raylets counts as failed",
-            "Keep one `ray start`.",
-        )
-    for flag in call.flags:
-        if flag in commands.RETIRED_FLAGS:
-            document.warn(
-                key, f"Ray 2 has no {flag}, and will refuse it", commands.RETIRED_FLAGS[flag]
-            )
+        message = "starts Ray more than once, and a node with two raylets counts as failed"
+        document.warn(key, message, "Keep one `ray start`.")
+    for flag, fix in commands.RETIRED_FLAGS.items():
+        if flag in call.flags:
+            document.warn(key, f"Ray 2 has no {flag}, and will refuse it", fix)
     if node.role == "worker" and "--head" in call.flags:
         document.error(key, "a worker cannot start with --head", "Use --address=$RAY_HEAD_IP:6379.")
     port = call.option("--port") if node.role == "head" else None
-    if (
-        port
-        and port.literal
-        and not (re.fullmatch(r"[0-9]{1,5}", port.value) and 0 < int(port.value) < 65536)
-    ):
+    if port and port.literal and not hosts.is_port(port.value):
         document.error(key, f"--port={port.value} is no fixed port", "Choose one from 1 to 65535.")

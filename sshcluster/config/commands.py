@@ -78,8 +78,11 @@ def _ray_call(command: SimpleCommand) -> RayCall | None:
             while verb < len(values) and values[verb].startswith("--logging-"):
                 verb += 1 if "=" in values[verb] else 2
             if values[verb : verb + 1] in (["start"], ["stop"]):
-                as_script = index >= 1 and basename(values[index - 1]).startswith("python")
-                program = words[index - 2 * as_module - as_script]
+                program = words[index]
+                if as_module:
+                    program = words[index - 2]
+                elif index and basename(values[index - 1]).startswith("python"):
+                    program = words[index - 1]
                 return RayCall(values[verb], command, program, words[verb + 1 :])
         if not _RUNNER.fullmatch(basename(values[0])):
             break
@@ -97,16 +100,12 @@ def start_call(entries: Sequence[str]) -> RayCall | None:
 
 def hides_a_stop(entry: str) -> bool:
     """A `ray stop` in a string, as for `bash -c` or `tmux`, is out of our reach."""
-    speaking = (
-        c for c in read(entry)[0].commands if c.words and c.words[0].value not in ("echo", "printf")
-    )
     return any(
-        re.search(r"\bray stop\b", word.value) for command in speaking for word in command.words
+        re.search(r"\bray stop\b", word.value)
+        for command in read(entry)[0].commands
+        for word in command.words
+        if command.words[0].value not in ("echo", "printf")
     )
-
-
-def is_well_formed(entry: str) -> bool:
-    return read(entry)[0].well_formed
 
 
 def final_commands(entries: Sequence[str], extra_flags: Sequence[str] = ()) -> list[str]:
@@ -125,11 +124,7 @@ def with_flags(
             words = call.command.words
             begin, end = words[-len(call.arguments) - 1].end, words[-1].end
             before, after = ("".join(f" {word}" for word in each) for each in (first, last))
-            edits += (
-                [(begin, begin, before + after)]
-                if begin == end
-                else [(begin, begin, before), (end, end, after)]
-            )
+            edits += [(begin, begin, before), (end, end, after)]
         return read(entry)[0].edited(edits)
 
     return tuple(map(edited, entries))
@@ -146,12 +141,13 @@ def start_commands(node: NodeSpec, added: Mapping[str, str]) -> list[str]:
 
 def _only_stops(entry: str) -> bool:
     script, calls = read(entry)
-    stops = [call.command for call in calls if call.verb == "stop"]
+    stops = {call.command for call in calls if call.verb == "stop"}
     return bool(stops) and all(c in stops or activates(c) for c in script.commands)
 
 
 def _final(entry: str, extra_flags: Sequence[str]) -> str:
     script, calls = read(entry)
+    source = entry.encode()
     edits: list[Edit] = []
     for call in calls:
         if call.verb == "stop":
@@ -160,8 +156,9 @@ def _final(entry: str, extra_flags: Sequence[str]) -> str:
         dropped = [w for w in call.arguments if w.value == "--block"]
         dropped += filter(None, [call.option("--autoscaling-config")])
         # The blank before a word goes with it, unless that would join a continued line.
-        source = entry.encode()
-        edits += [(w.start - (source[w.start - 1] == ord(" ")), w.end, "") for w in dropped]
+        for word in dropped:
+            start = word.start - 1 if source[word.start - 1] == ord(" ") else word.start
+            edits.append((start, word.end, ""))
         if extra_flags:
             edits.append((call.command.end, call.command.end, " " + quoting.join(extra_flags)))
     return script.edited(edits)

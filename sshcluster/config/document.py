@@ -6,9 +6,10 @@ The schema decides each scalar's type, not YAML: `no` stays a host name and "4" 
 import difflib
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jsonschema
 import yaml
@@ -18,6 +19,8 @@ from sshcluster.config.yaml_source import read_tree
 from sshcluster.model import Finding, Severity
 
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
+VARIABLE = re.compile(r"\$[\w{(]")
+VARIABLE_FIX = "Variables are not expanded here: write the value itself, or leave it out."
 
 Key = tuple[str | int, ...]
 Schema = dict[str, Any]
@@ -57,9 +60,14 @@ class Document:
             provider |= {"type": "local", "head_ip": hosts[0], "worker_ips": list(hosts[1:])}
             self.data = {key: value for key, value in self.data.items() if "_workers" not in key}
             provider.pop("external_head_ip", None)
-            provider.get("sshcluster", {}).pop("scheduler", None)
+            self.settings.pop("scheduler", None)
         for error in list(jsonschema.Draft7Validator(schema).iter_errors(self.data)):
             self._report(error)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Our own section, `provider.sshcluster`."""
+        return cast(dict[str, Any], self.data.get("provider", {}).get("sshcluster", {}))
 
     def error(self, key: Key, message: str, fix: str) -> None:
         self._note("error", key, message, fix)
@@ -95,9 +103,10 @@ class Document:
             return None
         elif not node.value:
             return None
-        self.error(
-            key, f"should be {_TYPE_NAMES[wanted]}", schema.get("description", "Correct it.")
-        )
+        fix = schema.get("description", "Correct it.")
+        if isinstance(node, yaml.ScalarNode) and VARIABLE.search(node.value):
+            fix = VARIABLE_FIX
+        self.error(key, f"should be {_TYPE_NAMES[wanted]}", fix)
         return None
 
     def _items(self, node: yaml.Node, schema: Schema, key: Key) -> Iterator[Any]:

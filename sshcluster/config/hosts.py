@@ -23,6 +23,10 @@ def is_address(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9A-Fa-f:.]+(%[\w.-]+)?", text))
 
 
+def is_port(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,5}", text)) and 0 < int(text) < 65536
+
+
 def check_user(user: str) -> str:
     if not _USER.fullmatch(user):
         raise ValueError(f"{user!r} is not a user name")
@@ -36,7 +40,7 @@ def parse_login(entry: str) -> Login:
         host, port = match.group(1, 2) if match[1] else match.group(3, 4)
     if not (is_address(host) or _HOST.fullmatch(host)):
         raise ValueError(f"{entry!r} is not a host name or address")
-    if port is not None and not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536):
+    if port is not None and not is_port(port):
         raise ValueError(f"{entry!r} does not end in a port from 1 to 65535")
     return Login(host, check_user(user) if at else None, int(port) if port else None)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from sshcluster.config import hosts
-from sshcluster.config.document import Document, Key
+from sshcluster.config.document import VARIABLE, VARIABLE_FIX, Document, Key
 from sshcluster.model import Container, Login, NodeSpec, Role
 
 T = TypeVar("T")
@@ -19,7 +19,11 @@ DEFAULT_START = {
     "worker": ["ray start --address=$RAY_HEAD_IP:6379"],
 }
 _HOSTS_KEY = ("provider", "sshcluster", "hosts")
-_ENTRY_FIX = "Write it as [user@]host[:port]."
+# As in Ray's example files: YOUR_HEAD_NODE_IP, WORKER_NODE_1_HOSTNAME, YOUR_USERNAME.
+_PLACEHOLDER = re.compile(
+    r"(?i:your[_-].*|change_?me|todo|x+(\.x+){3}|user_?name)"
+    r"|([A-Z\d]+_)+(IP|HOST|HOSTNAME|ADDRESS)_?\d*"
+)
 
 
 def local_path(document: Document, path: str) -> str:
@@ -34,14 +38,37 @@ def parsed(document: Document, key: Key, parse: Callable[[str], T], text: str) -
     try:
         return parse(text)
     except ValueError as error:
-        document.error(key, str(error), _ENTRY_FIX)
+        is_user = key[-1] in ("ssh_user", "user")
+        fix = "Write the name alone." if is_user else "Write it as [user@]host[:port]."
+        document.error(key, str(error), VARIABLE_FIX if VARIABLE.search(text) else fix)
         return None
+
+
+def read_login(document: Document, key: Key, text: str) -> Login | None:
+    if login := parsed(document, key, hosts.parse_login, text):
+        _check_filled_in(document, key, login.host, login.user or "")
+    return login
+
+
+def _check_filled_in(document: Document, key: Key, *names: str) -> None:
+    for name in filter(_PLACEHOLDER.fullmatch, names):
+        document.warn(key, f"{name} looks like an unfilled placeholder", "Put in the real one.")
+
+
+def _check_account(document: Document, key: Key, section: dict[str, Any], *names: str) -> None:
+    """`names` are this section's keys for the user and the private key."""
+    user, path = (section.get(name, "") for name in names)
+    if user and parsed(document, (*key, names[0]), hosts.check_user, user):
+        _check_filled_in(document, (*key, names[0]), user)
+    if VARIABLE.search(path) and not os.path.exists(local_path(document, path)):
+        fix = "Variables are not expanded here: write the path itself, with ~ for your home."
+        document.warn((*key, names[1]), f"there is no file {path}", fix)
 
 
 def read_nodes(document: Document) -> list[NodeSpec]:
     """The head, then the workers. Only meaningful if the document has no errors afterwards."""
-    if user := document.data.get("auth", {}).get("ssh_user"):
-        parsed(document, ("auth", "ssh_user"), hosts.check_user, user)
+    auth = document.data.get("auth", {})
+    _check_account(document, ("auth",), auth, "ssh_user", "ssh_private_key")
     listed = _listed(document)
     settings = _settings_by_host(document, [login.host for _, login in listed])
     containers = {role: _container(document, role) for role in DEFAULT_START}
@@ -54,14 +81,10 @@ def read_nodes(document: Document) -> list[NodeSpec]:
         login = _login(document, written, own)
         place = (login.host.lower(), login.port or 22)
         if place in seen:
-            what = (
-                "is the head, so it cannot be a worker"
-                if seen[place] == "head"
-                else "is listed twice"
-            )
-            document.error(
-                key, f"{login.host} {what}", "List each host once; the head runs tasks too."
-            )
+            message = f"{login.host} is listed twice"
+            if seen[place] == "head":
+                message = f"{login.host} is the head, so it cannot be a worker"
+            document.error(key, message, "List each host once; the head runs tasks too.")
         seen.setdefault(place, role)
         name = login.host if repeated[login.host] == 1 else hosts.join_address(login.host, place[1])
         nodes.append(_node(document.data, name, role, login, own, containers[role]))
@@ -70,7 +93,7 @@ def read_nodes(document: Document) -> list[NodeSpec]:
 
 def unlisted_worker(document: Document, login: Login | None = None) -> NodeSpec:
     """A worker with the settings of "*", and those under its name if it has one."""
-    sections = document.data.get("provider", {}).get("sshcluster", {}).get("hosts", {})
+    sections = document.settings.get("hosts", {})
     login = login or Login("queue")
     own = sections.get("*", {}) | sections.get(login.host, {})
     login, container = _login(document, login, own), _container(document, "worker")
@@ -88,21 +111,21 @@ def _listed(document: Document) -> list[tuple[Key, Login]]:
         if len(entries) > hosts.MAX_HOSTS:
             document.error(key, f"more than {hosts.MAX_HOSTS} hosts", "List fewer hosts.")
             return []
-    logins = [(key, parsed(document, key, hosts.parse_login, entry)) for key, entry in entries]
+    logins = [(key, read_login(document, key, entry)) for key, entry in entries]
     return [(key, login) for key, login in logins if login]
 
 
 def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[str, Any]]:
     """ "*" applies first, then the other entries in order; mappings such as `env` merge."""
     merged: dict[str, dict[str, Any]] = {name: {} for name in names}
-    sections = document.data.get("provider", {}).get("sshcluster", {}).get("hosts", {})
+    sections = document.settings.get("hosts", {})
+    submit_host = document.settings.get("scheduler", {}).get("submit_host", "")
     for pattern in sorted(sections, key=lambda pattern: pattern != "*"):
         key, section = (*_HOSTS_KEY, pattern), sections[pattern]
         _check_settings(document, key, section)
         meant = names if pattern == "*" else parsed(document, key, hosts.expand, pattern) or []
         matched = [merged[name] for name in meant if name in merged]
-        desk = document.data["provider"]["sshcluster"].get("scheduler", {}).get("submit_host", "")
-        if not matched and pattern != desk.rpartition("@")[2].partition(":")[0]:
+        if not matched and pattern != submit_host.rpartition("@")[2].partition(":")[0]:
             document.warn(key, "matches no host in head_ip or worker_ips", "Correct or remove it.")
         for own in matched:
             for name, value in section.items():
@@ -111,11 +134,10 @@ def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[st
 
 
 def _check_settings(document: Document, key: Key, section: dict[str, Any]) -> None:
-    if "user" in section:
-        parsed(document, (*key, "user"), hosts.check_user, section["user"])
+    _check_account(document, key, section, "user", "key")
     if "jump" in section:
         for hop in section["jump"].split(","):
-            parsed(document, (*key, "jump"), hosts.parse_login, hop)
+            read_login(document, (*key, "jump"), hop)
     if "address" in section and not hosts.is_address(section["address"]):
         document.error((*key, "address"), "is not an IP address", "Give one, or use `interface`.")
 

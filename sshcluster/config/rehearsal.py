@@ -7,19 +7,7 @@ from sshcluster.config.commands import INSTALLERS, RayCall, activates, read, sta
 from sshcluster.config.shell_syntax import Edit, Script, SimpleCommand
 
 # These answer a question and change nothing, so a rehearsal may branch on them.
-_READ_ONLY = {
-    "which",
-    "grep",
-    "hostname",
-    "uname",
-    "id",
-    "nvidia-smi",
-    "true",
-    "false",
-    "echo",
-    "test",
-    "[",
-}
+_READ_ONLY = re.compile(r"which|grep|hostname|uname|id|nvidia-smi|true|false|echo|test|\[")
 # Builtins that act on the world rather than on the shell.
 _ACTS = {"kill", "wait", "exec", "trap", "command", "builtin"}
 _BUILDS_ENVIRONMENT = re.compile(
@@ -63,7 +51,7 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
         call, stand_in = by_command.get(command), None
         if call and call.verb == "start":
             stand_in = _probe_call(script, call, probe)
-        elif command.start > last.start and (call or not command.substituted):
+        elif command.start > last.start and (call or not command.context.depth):
             stand_in = "(exit $?)"
         elif call:
             stand_in = "true"
@@ -95,25 +83,27 @@ def builds_own_environment(entries: Sequence[str]) -> bool:
 def _probe_call(script: Script, call: RayCall, probe: str) -> str:
     runner = script.between(call.command.start, call.program.start)
     words = " ".join(word.text for word in (call.program, *call.arguments))
-    hidden = "[[ ${sshcluster_own_ray-} ]] && exit 0; " * (call.command.words[0].text == "ray")
-    return f"{{ {hidden}{runner}{probe} {words} >&8 2>&8; exit; }}"
+    if call.command.words[0].text == "ray":
+        runner = "[[ ${sshcluster_own_ray-} ]] && exit 0; " + runner
+    return f"{{ {runner}{probe} {words} >&8 2>&8; exit; }}"
 
 
 def _ahead_of_start(script: Script, command: SimpleCommand, after_a_skip: bool) -> str | None:
     """What stands in for a command; None keeps it."""
-    if not command.words or command.substituted:
+    context = command.context
+    if not command.words or context.depth:
         return None
     name, text = command.words[0], script.between(command.start, command.end)
     if name.value == "cd" and after_a_skip:
         return f"{{ {text} || true; }}"  # a skipped command may be what makes the folder
-    if name.value in _READ_ONLY or activates(command) or text.startswith("command -v "):
+    if _READ_ONLY.fullmatch(name.value) or activates(command) or text.startswith("command -v "):
         return None
     # An `if` may hang on a program that we skipped, so its `exit` proves nothing.
-    guessed_exit = name.value == "exit" and command.in_branch
-    if name.value in _ACTS | INSTALLERS or command.piped or command.background or guessed_exit:
+    guessed_exit = name.value == "exit" and context.in_branch
+    if name.value in _ACTS | INSTALLERS or context.piped or context.background or guessed_exit:
         return "true"
     # Only a builtin, a function or an alias can change the shell; a program cannot.
     return (
         f"if sshcluster_shapes {name.text}; then {text}; "
-        f"else {'false' if command.condition else 'true'}; fi"
+        f"else {'false' if context.condition else 'true'}; fi"
     )

@@ -1,12 +1,19 @@
 """A thin view of bash syntax: the simple commands in a script, and edits to its text."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from sshcluster import quoting
+
+MAX_BYTES = 128 * 1024  # Linux passes no longer string to a program
+MAX_OPERATORS = 5000  # in some shapes, the parser's time and memory go with their square
+MAX_DEPTH = 50
+_LONGEST_PATH = 4096
 
 _BASH = Language(tree_sitter_bash.language())
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "arithmetic_expansion"}
@@ -24,16 +31,26 @@ class Word:
     literal: bool
 
 
+class Context(NamedTuple):
+    """What a piece of syntax stands in."""
+
+    depth: int = 0  # of $(...)
+    piped: bool = False
+    condition: bool = False  # decides an `if` or a `while`
+    in_branch: bool = False  # of an `if`
+    background: bool = False
+
+
 @dataclass(frozen=True)
 class SimpleCommand:
     start: int  # includes leading VAR=x assignments
     end: int
     words: tuple[Word, ...]
-    substituted: bool  # inside $(...)
-    piped: bool
-    condition: bool  # decides an `if` or a `while`
-    in_branch: bool  # of an `if`
-    background: bool
+    context: Context
+
+    @property
+    def background(self) -> bool:
+        return self.context.background
 
 
 @dataclass(frozen=True)
@@ -57,74 +74,72 @@ class Script:
         return b"".join([*pieces, source[position:]]).decode()
 
 
+def exceeded_limit(text: str) -> str | None:
+    """Why this text is not to be given to `parse`."""
+    if len(text.encode()) > MAX_BYTES:
+        return f"is longer than {MAX_BYTES} bytes"
+    if len(re.findall(r"[$(|]", text.replace("||", ""))) > MAX_OPERATORS:
+        return f"has more than {MAX_OPERATORS} of the characters $, ( and |"
+    root = Parser(_BASH).parse(text.encode()).root_node
+    if any(context.depth > MAX_DEPTH for _, context in _walk(root)):
+        return f"nests $(...) more than {MAX_DEPTH} levels deep"
+    return None
+
+
 def parse(text: str) -> Script:
     root = Parser(_BASH).parse(text.encode()).root_node
-    nodes = list(_walk(root))
-    return Script(
-        text,
-        tuple(_command(node) for node in nodes if node.type == "command"),
-        tuple(span for node in nodes if (span := _written_file(node))),
-        tuple((n.start_byte, n.end_byte) for n in nodes if n.type == "while_statement"),
-        not root.has_error,
-    )
-
-
-def _walk(root: Node) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        yield node
-        stack.extend(reversed(node.children))
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode()
-
-
-def _command(node: Node) -> SimpleCommand:
-    parts = node.children_by_field_name("name") + node.children_by_field_name("argument")
-    lineage = [node]
-    while lineage[-1].parent:
-        lineage.append(lineage[-1].parent)
+    commands, writes, loops = [], [], []
     # The grammar files the words after a redirection under that redirection.
-    for outer in lineage:
-        body = outer.child_by_field_name("body") if outer.type == "redirected_statement" else None
-        for redirect in (
-            outer.children_by_field_name("redirect")
-            if body and body.end_byte == node.end_byte
-            else ()
-        ):
-            parts += redirect.children_by_field_name("destination")[1:]
-    return SimpleCommand(
-        node.start_byte,
-        node.end_byte,
-        tuple(_word(part) for part in parts),
-        substituted=any(outer.type in _SUBSTITUTIONS for outer in lineage),
-        piped=any(outer.type == "pipeline" for outer in lineage),
-        condition=any(_is_condition(outer) for outer in lineage),
-        in_branch=any(outer.type == "if_statement" for outer in lineage),
-        background=any(outer.next_sibling and outer.next_sibling.type == "&" for outer in lineage),
-    )
+    later_words: dict[int, list[Node]] = {}  # by where their command ends
+    for node, context in _walk(root):
+        if node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
+            for redirect in reversed(node.children_by_field_name("redirect")):
+                words = redirect.children_by_field_name("destination")[1:]
+                later_words.setdefault(body.end_byte, [])[:0] = words
+        elif node.type == "command":
+            words = node.children_by_field_name("name") + node.children_by_field_name("argument")
+            words += later_words.get(node.end_byte, [])
+            commands.append(SimpleCommand(*node.byte_range, tuple(map(_word, words)), context))
+        elif node.type == "while_statement":
+            loops.append(node.byte_range)
+        elif target := _written_file(node):
+            writes.append(target.byte_range)
+    return Script(text, tuple(commands), tuple(writes), tuple(loops), not root.has_error)
 
 
-def _is_condition(node: Node) -> bool:
-    return bool(node.parent and node in node.parent.children_by_field_name("condition"))
+def _walk(root: Node) -> Iterator[tuple[Node, Context]]:
+    """The context is handed down, since a && chain nests and `Node.parent` starts from the root."""
+    stack = [(root, Context())]
+    while stack:
+        node, outer = stack.pop()
+        yield node, outer
+        conditions = {child.id for child in node.children_by_field_name("condition")}
+        following = ""
+        for child in reversed(node.children):
+            context = Context(
+                outer.depth + 1 if node.type in _SUBSTITUTIONS else outer.depth,
+                outer.piped or node.type == "pipeline",
+                outer.condition or child.id in conditions,
+                outer.in_branch or node.type == "if_statement",
+                outer.background or following == "&",
+            )
+            stack.append((child, context))
+            following = child.type
 
 
 def _word(node: Node) -> Word:
-    text = _text(node)
-    literal = not any(part.type in _EXPANSIONS for part in _walk(node))
+    text = (node.text or b"").decode()
+    literal = not any(part.type in _EXPANSIONS for part, _ in _walk(node))
     try:
-        value = " ".join(quoting.split(text))
+        # Unquoting is slow, and a longer word is data: neither a program nor a flag that we read.
+        value = text if len(text) > _LONGEST_PATH else " ".join(quoting.split(text))
     except ValueError:
         value, literal = text, False
-    return Word(node.start_byte, node.end_byte, text, value, literal)
+    return Word(*node.byte_range, text, value, literal)
 
 
-def _written_file(node: Node) -> tuple[int, int] | None:
+def _written_file(node: Node) -> Node | None:
     if node.type != "file_redirect" or not any(">" in child.type for child in node.children):
         return None
     target = node.child_by_field_name("destination")
-    if target is None or target.type == "number":
-        return None
-    return target.start_byte, target.end_byte
+    return target if target and target.type != "number" else None

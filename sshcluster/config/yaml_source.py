@@ -1,6 +1,6 @@
 """File -> YAML node tree, within limits that are far above real use."""
 
-import codecs
+import json
 import re
 from typing import Any, NoReturn
 
@@ -13,12 +13,6 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded
 
-_ENCODINGS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -55,12 +49,9 @@ def _read_text(path: str) -> str:
         _refuse(path, f"cannot be read: {error.strerror}", "Give the path of a cluster file.")
     if len(raw) > MAX_BYTES:
         _refuse(path, f"is larger than {MAX_BYTES} bytes", "Give the path of a cluster file.")
-    unmarked = (
-        "utf-16-le" if raw[1:2] == b"\0" else "utf-16-be" if raw[:1] == b"\0" else "utf-8-sig"
-    )
-    encoding = next((name for mark, name in _ENCODINGS if raw.startswith(mark)), unmarked)
     try:
-        return re.sub(r"\r\n?", "\n", raw.decode(encoding))
+        # YAML 1.2 tells its encodings apart as JSON does; PyYAML knows fewer of them.
+        return re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         _refuse(f"{path}:{line}", "is not UTF-8 or UTF-16 text", "Save the file as UTF-8.")

@@ -1,6 +1,7 @@
 """A bad file gets every error at once, each with its line, its key and a way out."""
 
 import contextlib
+import json
 
 import pytest
 import yaml
@@ -12,6 +13,10 @@ from sshcluster.errors import ConfigError
 
 def hosts(*workers):
     return yaml.safe_dump({"provider": {"type": "local", "head_ip": "pc1", "worker_ips": workers}})
+
+
+def setup_with(command):
+    return f"setup_commands: [{json.dumps(command)}]"
 
 
 def test_all_errors_come_together(refuse):
@@ -62,6 +67,23 @@ def test_both_missing_keys_are_named(refuse):
         ('setup_commands: ["a\\0b"]', "setup_commands: should be text"),
         ("setup_commands:\n  - !ls x", "the YAML tag !ls"),
         ("auth: {ssh_user: -oX}", "'-oX' is not a user name"),
+        ("auth: {ssh_user: $USER}", "'$USER' is not a user name | Variables are not expanded"),
+        ("auth: {ssh_port: $PORT}", "should be a whole number | Variables are not expanded"),
+        ("auth: {ssh_user: a b}", "Write the name alone"),
+        (hosts("${USER}@pc2"), "Variables are not expanded"),
+        ("provider: {head_ip: $HEAD}", "Variables are not expanded"),
+        ("provider: {sshcluster: {hosts: {a: {user: $U}}}}", "Variables are not expanded"),
+        ("provider: {sshcluster: {hosts: {a: {jump: $J}}}}", "Variables are not expanded"),
+        (
+            setup_with("$(" * 51 + "id" + ")" * 51),
+            "setup_commands: nests $(...) more than 50 levels",
+        ),
+        (setup_with("$(echo " * 2000 + ")" * 2000), "more than 50 levels"),
+        (setup_with("cat <(" * 2000 + ")" * 2000), "more than 50 levels"),
+        (setup_with("a|" * 25_000), "more than 5000 of the characters"),
+        (setup_with("a=(" * 25_000), "more than 5000 of the characters"),
+        (setup_with("cat <<E\n" + "$a " * 25_000), "more than 5000 of the characters"),
+        (setup_with("echo " + "x" * 900_000), "is longer than 131072 bytes"),
         ("auth: {ssh_port: 70000}", "auth.ssh_port: 70000 is greater than"),
         ("auth_mode: maybe", "Either token or disabled"),
         ("min_workers: .inf", "should be a whole number"),

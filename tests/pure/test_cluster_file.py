@@ -74,6 +74,10 @@ def test_the_stock_examples_idle_keys_get_no_warning(read):
             "file_mounts_sync_continuously: true",
             "c.yaml:2: file_mounts_sync_continuously: files are copied at `up` only",
         ),
+        (
+            "auth: {ssh_private_key: $HOME/key}",
+            "c.yaml:2: auth.ssh_private_key: there is no file $HOME/key",
+        ),
         ("remote: {env: x}", "c.yaml:2: remote: unknown key, ignored"),
         ("auth: {ssh_usr: x}", "c.yaml:2: auth.ssh_usr: unknown key, ignored"),
         ("max_workers: 0", "c.yaml:2: max_workers: is 0, so no worker starts"),
@@ -93,6 +97,26 @@ def test_the_stock_examples_idle_keys_get_no_warning(read):
 )
 def test_what_we_do_not_do_is_never_silent(read, text, warning):
     assert warnings(read(text)) == [warning]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("head_ip", "YOUR_HEAD_NODE_HOSTNAME"),
+        ("head_ip", "YOUR_HEAD_NODE_IP"),
+        ("head_ip", "xxx.xxx.xxx.xxx"),
+        ("external_head_ip", "YOUR_HEAD_PUBLIC_IP"),
+        ("worker_ips", "WORKER_NODE_1_HOSTNAME"),
+        ("worker_ips", "WORKER_IP_2"),
+        ("ssh_user", "YOUR_USERNAME"),
+    ],
+)
+def test_an_unfilled_placeholder_gets_a_warning(read, key, value):
+    provider = {"type": "local", "head_ip": "GPU_01", "worker_ips": ["yourcenar", "my_host"]}
+    data = {"provider": provider, "auth": {"ssh_user": "ADA"}}
+    data["auth" if key == "ssh_user" else "provider"][key] = value
+    [warning] = warnings(read(yaml.safe_dump(data)))
+    assert warning.endswith(f"{key}: {value} looks like an unfilled placeholder")
 
 
 def test_the_last_duplicate_wins(read):
@@ -212,7 +236,8 @@ def test_a_relative_path_is_tried_here_and_then_beside_the_file(tmp_path, monkey
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
+        *(CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32", "utf-32-be")),
+        codecs.BOM_UTF32_BE + CLEAN.encode("utf-32-be"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.replace("local", "Local").encode(),
         CLEAN.replace(": 1", ': "1"').encode(),
@@ -233,12 +258,13 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
     jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
-)
-def test_the_files_in_the_docs_are_clean(read, page):
-    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S):
-        assert read(block).warnings == ()
+def test_the_files_in_the_docs_are_clean(read):
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = "".join(page.read_text() for page in pages)
+    blocks = re.findall(r"```yaml\n(.*?)```", text, re.S)
+    assert blocks
+    for block in blocks:
+        assert read(block).warnings == (), block
 
 
 def test_every_check_can_be_waived_and_is_in_the_manual():

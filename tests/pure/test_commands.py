@@ -57,6 +57,22 @@ def test_an_entry_that_only_stops_ray_is_left_out(entry):
     assert commands.final_commands([entry, "id"]) == ["id"]
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        "cd . && " * 3000,
+        "cat | " * 2000,
+        "( " * 2000 + "id" + " )" * 2000 + "; ",
+        "a >b || " * 2000,
+    ],
+    ids=["and", "pipe", "subshells", "or"],
+)
+def test_long_chains_are_within_the_limits_and_are_edited(read, before):
+    """They nest in the grammar. A look upward from each command would not end for hours."""
+    spec = read(f"head_start_ray_commands: ['{before}ray start --head --block']")
+    assert commands.final_commands(spec.head.start) == [f"{before}ray start --head"]
+
+
 @given(st.lists(shell_like | text, max_size=3), shell_like | text)
 def test_arguments_reach_ray_unchanged(arguments, flag):
     arguments = [f"--a={argument}" for argument in arguments]
