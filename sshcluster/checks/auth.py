@@ -1,9 +1,11 @@
 """Will the nodes accept each other, and nobody else?"""
 
+import ipaddress
 from collections.abc import Iterator
 
 from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject
+from sshcluster.config.hosts import is_address
 from sshcluster.model import Finding
 from sshcluster.probes.ray_environment import Environment
 
@@ -22,24 +24,16 @@ def _mode(environment: Environment) -> str | None:
 def check_agreement(node: Subject, head_node: Subject) -> Iterator[Finding]:
     own, head = node.environment, head_node.environment
     mode, heads_mode = _mode(own), _mode(head)
+    differ = own.token and head.token and own.token != head.token
     if own.ray_version == head.ray_version and mode and heads_mode and mode != heads_mode:
         message = f"its auth mode is {mode}, and the head's is {heads_mode}"
-        yield node.error(
-            "auth-mode",
-            message,
-            "Take RAY_AUTH_MODE out of the commands and dotfiles, and set auth_mode.",
-        )
+        fix = "Take RAY_AUTH_MODE out of the commands and dotfiles, and set auth_mode."
+        yield node.error("auth-mode", message, fix)
     # We can supply a token, but not overrule one that the user's environment chooses.
-    elif (
-        mode != "disabled"
-        and own.picks_own_token
-        and own.token
-        and head.token not in (None, own.token)
-    ):
+    elif mode != "disabled" and own.picks_own_token and differ:
         message = "RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH gives it a token that is not the head's"
-        yield node.error(
-            "token", message, "Unset that variable on this host, or give it the head's token."
-        )
+        fix = "Unset that variable on this host, or give it the head's token."
+        yield node.error("token", message, fix)
     if bool(own.tls) != bool(head.tls):
         message = f"TLS is {'on here and off' if own.tls else 'off here and on'} on the head"
         yield node.error("tls", message, "Set RAY_USE_TLS alike on every node.")
@@ -51,6 +45,26 @@ def check_tls_files(node: Subject) -> Iterator[Finding]:
             path = node.environment.variables.get(variable)
             message = f"RAY_USE_TLS is on, but {variable}{f' ({path})' if path else ''} {problem}"
             yield node.error("tls", message, f"Point {variable} at a current, readable file.")
+
+
+def check_certificate(node: Subject, address: str) -> Iterator[Finding]:
+    """`address` is this node's IP address, or the head's name in a worker's --address."""
+    if node.environment.certificate_names is None:
+        return
+    names = {_canonical(name) for name in node.environment.certificate_names}
+    is_name = not is_address(address)
+    if _canonical(address) in names or (
+        is_name and f"*.{address.partition('.')[2]}".lower() in names
+    ):
+        return
+    message = f"its TLS certificate lacks {address}, which Ray connects to"
+    path = node.environment.variables.get("RAY_TLS_SERVER_CERT")
+    entry = f"DNS:{address}" if is_name else f"IP:{address}"
+    yield node.error("tls", message, f"Issue {path} again, with {entry} in its subjectAltName.")
+
+
+def _canonical(name: str) -> str:
+    return str(ipaddress.ip_address(name)) if is_address(name) else name.lower().rstrip(".")
 
 
 def open_cluster(host: str, version: str) -> Finding:

@@ -27,33 +27,24 @@ def conclusions(
         fix = "The driver is the bottleneck. Profile it (py-spy top), and move its work into tasks."
         yield Finding("driver-bound", "warning", (host,), message, fix)
     for node, usage in measured:
-        for check, message, fix in _strains(usage, log_budget):
+        for check, message, fix in _shortages(usage, log_budget):
             yield Finding(check, "warning", (node.name,), message, fix)
 
 
-def _strains(usage: Usage, log_budget: int) -> Iterator[tuple[str, str, str]]:
+def _shortages(usage: Usage, log_budget: int) -> Iterator[tuple[str, str, str]]:
     for name, (count, limit) in usage.open_files.items():
         if count >= NEARLY_FULL * limit:
             message = f"the {name} is at {count / limit:.0%} of its open files ({count} of {limit})"
             yield "open-files", message, "Raise the hard limit, then restart this node."
-    if usage.memory_used >= 0.9 * usage.memory_total:
-        message = (
-            f"memory is {usage.memory_used / usage.memory_total:.0%} full, "
-            "and Ray kills tasks at 95%"
-        )
+    if (share := usage.memory_used / max(1, usage.memory_total)) >= 0.9:
+        message = f"memory is {share:.0%} full, and Ray kills tasks at 95%"
         yield "memory", message, "Run fewer tasks at once, or have them ask for memory."
     if usage.store_total and (usage.store_used or 0) >= NEARLY_FULL * usage.store_total:
-        yield (
-            "object-store",
-            "its object store is nearly full, so objects spill to disk",
-            "Hold fewer references.",
-        )
+        message = "its object store is nearly full, so objects spill to disk"
+        yield "object-store", message, "Hold fewer references."
     if usage.temp_free < 1e9:
-        yield (
-            "disk-space",
-            f"its temp dir has {size(usage.temp_free)} free",
-            "Run `sshcluster clean --budget 0`.",
-        )
+        message = f"its temp dir has {size(usage.temp_free)} free"
+        yield "disk-space", message, "Run `sshcluster clean --budget 0`."
     elif usage.log_bytes > log_budget:
         message = f"its logs take {size(usage.log_bytes)}, over the budget of {size(log_budget)}"
         yield "logs", message, "Run `sshcluster clean`, or leave `sshcluster watch` running."

@@ -35,22 +35,22 @@ def hijacked_shell(host: str) -> Finding:
 
 def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -> Finding:
     """Why the rehearsal of the start command never got as far as Ray."""
-    later = " If the setup commands install it, `up` runs them first." * (
-        bool(node.setup) and not setup_has_run
-    )
+    may_come = node.setup and not setup_has_run
+    later = " If the setup commands install it, `up` runs them first." if may_come else ""
     check, shown = "ray-missing", output[-1:]
     if "ulimit" in "".join(output[-1:]):
-        check, message = (
-            "ulimit",
-            "a `ulimit` before `ray start` is refused, so Ray would never start",
-        )
+        check = "ulimit"
+        message = "a `ulimit` before `ray start` is refused, so Ray would never start"
         fix = "Drop that ulimit, or follow it with `;` instead of `&&`."
     elif not lacks_ray(output):
         check, message, shown = "environment", "the environment does not activate", output[-6:]
         fix = f"Correct the start commands, or repair the environment on the host.{later}"
     elif node.activate or commands.activation([e for e in node.start if commands.start_call([e])]):
         message = "`ray` is not in the environment that was activated"
-        fix = f"Install it there: pip install 'ray[default]'.{later}"
+        fix = (
+            "Activate it, and run `python -m pip install 'ray[default]'`; "
+            f"if uv made it, `uv pip install 'ray[default]'`.{later}"
+        )
     elif elsewhere := commands.activation([*node.initialization, *node.setup, *node.start]):
         message = (
             f"`ray` is not found: `{elsewhere}` is in another entry, and each has its own shell"
@@ -62,27 +62,28 @@ def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -
     return Finding(check, "error", (node.name,), message, fix, output=tuple(shown))
 
 
+def _install(node: Subject, version: str = "") -> str:
+    command = f"{node.environment.installer} 'ray[default]{version}'"
+    # What is installed by hand in a container goes with it.
+    return f"In the image, or in setup_commands: {command}" if node.engine else command
+
+
 def check_ray(node: Subject) -> Iterator[Finding]:
     found = node.environment
-    install = f"{found.python} -m pip install"
     if found.ray_version is None:
-        yield node.error("ray-missing", f"{found.python} has no Ray", f"{install} 'ray[default]'")
+        yield node.error("ray-missing", f"{found.python} has no Ray", _install(node))
         return
     if release(found.ray_version) < OLDEST_RAY:
-        message = (
-            f"Ray {found.ray_version} is older than 2.9, the oldest that sshcluster is tested with"
-        )
-        yield node.warning("ray-version", message, f"{install} -U 'ray[default]'")
+        message = f"Ray {found.ray_version} is older than 2.9, the oldest that we test with"
+        yield node.warning("ray-version", message, _install(node, ">=2.9"))
     if wants_dashboard(node) and not found.has_dashboard:
         report = node.error if node.switch("--include-dashboard") else node.warning
         message = "the dashboard is asked for, but its packages are not installed"
-        yield report("dashboard", message, f"{install} 'ray[default]=={found.ray_version}'")
+        yield report("dashboard", message, _install(node, f"=={found.ray_version}"))
     for flag in found.flags:
         if found.known_flags and flag not in found.known_flags:
             close = difflib.get_close_matches(flag, found.known_flags, 1)
-            fix = RETIRED_FLAGS.get(flag) or (
-                f"Did you mean {close[0]}?" if close else "Remove it."
-            )
+            fix = RETIRED_FLAGS.get(flag, f"Did you mean {close[0]}?" if close else "Remove it.")
             yield node.error("ray-flag", f"Ray {found.ray_version} has no `ray start {flag}`", fix)
 
 
@@ -90,16 +91,9 @@ def check_versions(node: Subject, head_node: Subject) -> Iterator[Finding]:
     own, head = node.environment, head_node.environment
     if own.ray_version and head.ray_version and own.ray_version != head.ray_version:
         message = f"Ray is {own.ray_version} here and {head.ray_version} on the head"
-        yield node.error(
-            "ray-version",
-            message,
-            f"{own.python} -m pip install 'ray[default]=={head.ray_version}'",
-        )
+        yield node.error("ray-version", message, _install(node, f"=={head.ray_version}"))
     parts = 2 if own.variables.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor" else 3
     if own.python_version.split(".")[:parts] != head.python_version.split(".")[:parts]:
         message = f"Python is {own.python_version} here and {head.python_version} on the head"
-        fix = (
-            f"Rebuild the environment with Python {head.python_version}; "
-            "Ray wants the same patch level."
-        )
+        fix = f"Rebuild with Python {head.python_version}; Ray wants the same patch level."
         yield node.error("python-version", message, fix)

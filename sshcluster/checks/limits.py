@@ -28,8 +28,8 @@ class Threads:
     per_cpu: int
 
     def needed(self, is_head: bool, dashboard: bool, cpus: int) -> int:
-        base = self.head + self.dashboard * dashboard if is_head else self.worker_node
-        return base + self.per_cpu * cpus
+        head = self.head + self.dashboard if dashboard else self.head
+        return (head if is_head else self.worker_node) + self.per_cpu * cpus
 
 
 LEAST_THREADS = Threads(head=110, dashboard=0, worker_node=60, per_cpu=20)
@@ -55,9 +55,8 @@ def adjustments(node: Subject) -> Iterator[Adjustment]:
         limit = min(memory, machine.address_space or memory)
         yield Adjustment(STORE, str(store), f"fits the memory limit of {size(limit)}")
     if "--memory" not in flags and store < memory < machine.memory:
-        yield Adjustment(
-            "--memory", str(memory - store), f"its cgroup or job allows {size(memory)}"
-        )
+        reason = f"its cgroup or job allows {size(memory)}"
+        yield Adjustment("--memory", str(memory - store), reason)
     room, _, limit_name = _thread_room(node)
     dashboard = _has_dashboard(node)
     if dashboard and not wants_dashboard(node) and _cpus_within(node, room, dashboard) < 1:
@@ -118,10 +117,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
         raise_it = f"raise `ulimit -v` to {(needed + WORKER_SPACE) // 1024} or more."
         fix = f"{smaller}, or {raise_it}" if store > _fitting_store(node) else raise_it.capitalize()
         yield node.error("address-space", message, fix)
-    elif space and space < store + WORKER_SPACE:
-        message = (
-            f"`ulimit -v` is {size(space)}, and a worker may need {size(store + WORKER_SPACE)}"
-        )
+    elif space and space < (needed := store + WORKER_SPACE):
+        message = f"`ulimit -v` is {size(space)}, and a worker may need {size(needed)}"
         yield node.warning("address-space", message, "Raise `ulimit -v`.")
     if store > _memory(node):
         what = "its cgroup or job allows" if _memory(node) < machine.memory else "it has"
@@ -134,10 +131,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
             f"Enlarge it: mount -o remount,size={math.ceil(store * 1.1e-9)}G /dev/shm "
             "(docker: --shm-size)."
         )
-        if (
-            store > SLOW_STORE_LIMIT
-            and "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE" not in node.environment.variables
-        ):
+        allows_disk = "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE" in node.environment.variables
+        if store > SLOW_STORE_LIMIT and not allows_disk:
             yield node.error("shm", message, fix)
         else:
             yield node.warning("shm", f"{message}, so it goes to disk", fix)
@@ -152,18 +147,11 @@ def _thread_room(node: Subject) -> tuple[float, int, str]:
     """How many threads Ray may have, how many others have, and the limit that says so."""
     machine, rooms = node.machine, [(math.inf, 0, "")]
     if machine.threads:
-        rooms.append(
-            (
-                machine.threads - node.other_threads,
-                node.other_threads,
-                f"`ulimit -u` of {machine.threads}",
-            )
-        )
+        others = node.other_threads
+        rooms.append((machine.threads - others, others, f"`ulimit -u` of {machine.threads}"))
     if machine.pids:
-        others = max(0, machine.pids[-1] - node.ray_threads)
-        rooms.append(
-            (machine.pids[0] - others, others, f"its cgroup's pids.max of {machine.pids[0]}")
-        )
+        most, others = machine.pids[0], max(0, machine.pids[-1] - node.ray_threads)
+        rooms.append((most - others, others, f"its cgroup's pids.max of {most}"))
     return min(rooms)
 
 
@@ -188,11 +176,8 @@ def _check_threads(node: Subject) -> Iterator[Finding]:
         f"{limit_name} leaves Ray {room:.0f} threads, "
         f"and with {node.cpus} CPUs it needs about {ample}"
     )
-    report = (
-        node.error
-        if room < LEAST_THREADS.needed(node.is_head, dashboard, node.cpus)
-        else node.warning
-    )
+    least = LEAST_THREADS.needed(node.is_head, dashboard, node.cpus)
+    report = node.error if room < least else node.warning
     yield report("threads", message, f"{fix} the limit to {ample + others}.")
 
 
@@ -208,6 +193,5 @@ def _check_open_files(node: Subject, cluster_cpus: int) -> Iterator[Finding]:
             "Raise it where it is set: your commands, "
             "or `* hard nofile 65536` in /etc/security/limits.conf."
         )
-        yield (node.error if limit < 50 + 2 * node.cpus else node.warning)(
-            "open-files", message, fix
-        )
+        report = node.error if limit < 50 + 2 * node.cpus else node.warning
+        yield report("open-files", message, fix)

@@ -11,17 +11,15 @@ _PROXIES = ("grpc_proxy", "https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROX
 def check_localhost(node: Subject) -> Iterator[Finding]:
     if not node.environment.resolved.get("localhost"):
         message = "`localhost` does not resolve, and Ray's agents and tools use that name"
-        yield node.warning(
-            "localhost", message, "Add the line `127.0.0.1 localhost` to /etc/hosts."
-        )
+        fix = "Add the line `127.0.0.1 localhost` to /etc/hosts."
+        yield node.warning("localhost", message, fix)
 
 
 def check_proxy(node: Subject, head_address: str) -> Iterator[Finding]:
     variables = node.environment.variables
     proxy = next((name for name in _PROXIES if name in variables), None)
-    exempt = (
-        (variables.get("no_proxy") or variables.get("NO_PROXY") or "").replace(" ", "").split(",")
-    )
+    no_proxy = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
+    exempt = no_proxy.replace(" ", "").split(",")
     if proxy is None or {"*", head_address}.intersection(exempt):
         return
     fix = f"Add {head_address}, the workers' addresses and 127.0.0.1 to no_proxy."
@@ -44,13 +42,9 @@ def blocked_ports(
         f"Allow TCP {where} to {ports}. With `ports: 20000-20999` under provider.sshcluster, "
         "one range covers all that Ray opens."
     )
-    check = (
-        "between-workers"
-        if way == "between"
-        else "worker-ports"
-        if worker_range
-        else "raylet-ports"
-    )
+    check = "worker-ports" if worker_range else "raylet-ports"
+    if way == "between":
+        check = "between-workers"
     evidence = tuple(f"{address} port {port}: {why}" for port, why in sorted(outcomes.items()))
     return Finding(check, "error", (host,), f"{message} {what}", fix, output=evidence)
 

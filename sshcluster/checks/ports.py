@@ -65,11 +65,9 @@ def worker_ports(node: Subject) -> list[int] | range:
     if listed := node.flags.get("--worker-port-list"):
         return [int(port) for port in listed.split(",") if port.strip().isdecimal()]
     low, high = node.number("--min-worker-port"), node.number("--max-worker-port")
-    return (
-        range(0)
-        if low == 0
-        else range(low or 10002, (19999 if high is None else high or 65535) + 1)
-    )
+    if low == 0:
+        return range(0)
+    return range(low or 10002, (19999 if high is None else high or 65535) + 1)
 
 
 def describe(ports: list[int] | range) -> str:
@@ -101,18 +99,14 @@ def check_ports(node: Subject, ray_port: int, holders: Mapping[int, str]) -> Ite
             elif flag in _VITAL:
                 yield node.error("port-held", message, fix)
             else:
-                yield node.warning(
-                    "port-held", f"{message}, so the service behind {flag} will be missing", fix
-                )
+                message += f", so the service behind {flag} will be missing"
+                yield node.warning("port-held", message, fix)
         twin = next(other for other in fixed if fixed[other] == port)
         if port in workers or twin != flag:
             other = twin if twin != flag else f"the worker ports, {describe(workers)}"
-            yield node.error(
-                "port-overlap",
-                f"{flag}={port} collides with {other}",
-                f"Give {flag} a port of its own.",
-            )
-    needed = node.cpus + 2 * node.is_head  # drivers take worker ports too, ours among them
+            message = f"{flag}={port} collides with {other}"
+            yield node.error("port-overlap", message, f"Give {flag} a port of its own.")
+    needed = node.cpus + 2 if node.is_head else node.cpus  # drivers take some, ours among them
     if workers and (free := sum(port not in holders for port in workers)) < needed:
         message = f"{free} worker ports are free, and {node.cpus} CPUs need {needed} or more"
         yield node.warning("port-range", message, "Widen the range; ten ports a CPU is ample.")

@@ -1,6 +1,7 @@
 """Who a host is, and where it can connect to."""
 
 import ipaddress
+import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,15 @@ Target = tuple[str, int]
 
 
 @dataclass(frozen=True)
+class Logind:
+    """What decides the fate of a user's processes at logout."""
+
+    user: str
+    lingers: bool
+    settings: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class HostFacts:
     system: str
     place: str  # tells this host from others that share its home
@@ -25,6 +35,7 @@ class HostFacts:
     ssh_address: str | None  # the one of them that we came in by
     head_addresses: tuple[str, ...]  # what the head's name means here
     clock: tuple[float, float]  # how far it is ahead of ours: at least, and at most
+    logind: Logind | None = None  # None where it does not look after our login
 
     @property
     def boot(self) -> str:
@@ -55,7 +66,19 @@ def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
         },
         ssh_address=next(iter(one.get("ssh", "").split()[2:]), None),
         head_addresses=tuple(dict.fromkeys(value for key, value in records if key == "head")),
+        logind=_logind(records),
     )
+
+
+def _logind(records: list[tuple[str, str]]) -> Logind | None:
+    one = dict(records)
+    if "logind-user" not in one:
+        return None
+    # As in systemd: a file hides an earlier one of its name, and they apply in the names' order.
+    files = dict(value.split("\n", 1) for key, value in records if key == "logind")
+    text = "\n".join(files[name] for name in sorted(files))
+    settings = re.findall(r"^[ \t]*(Kill\w+|RemoveIPC)[ \t]*=[ \t]*(.*?)\s*$", text, re.M)
+    return Logind(one["logind-user"], "linger" in one, dict(settings))
 
 
 def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[Target, str]:

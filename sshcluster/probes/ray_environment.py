@@ -23,9 +23,10 @@ class Machine:
     cgroup_memory: int | None = None
     cpu_quota: float | None = None
     pids: Sequence[int] | None = None  # the tightest cgroup's maximum, and how many are in use
-    gpus: int | None = None
+    gpus: int | None = None  # NVIDIA's cards; None without nvidia-smi
+    mig_devices: int = 0  # where MIG splits a card: its slices, and the cards that are whole
     gpu_error: str | None = None
-    logind: Mapping[str, str] = field(default_factory=dict)
+    amd_gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Environment:
     resolved: Mapping[str, list[str]] = field(default_factory=dict)  # the names in those flags
     variables: Mapping[str, str] = field(default_factory=dict)
     tls: Mapping[str, str | None] = field(default_factory=dict)  # variable -> its file's fault
+    certificate_names: Sequence[str] | None = None  # None without a readable certificate
+    installer: str = "pip install"  # shell that installs into this Python, less the packages
 
     @property
     def address(self) -> str | None:

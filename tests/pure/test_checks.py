@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.checks import disk, host, limits, signatures
+from sshcluster.checks import auth, disk, host, limits, signatures
 from sshcluster.checks.subject import Subject
 from sshcluster.errors import TransientError
 from sshcluster.probes.disk import Disk
-from sshcluster.probes.host import HostFacts
+from sshcluster.probes.host import HostFacts, Logind
 from sshcluster.probes.ray_environment import Environment, Machine
 
 GB = 10**9
@@ -38,7 +38,7 @@ def verdicts(findings):
     return [(finding.severity, finding.check) for finding in findings]
 
 
-def test_a_large_sound_machine_is_left_alone():
+def test_a_large_healthy_machine_is_left_alone():
     subject = node(is_head=True, threads=4_000_000, cgroup_memory=2**63)
     assert adjusted(subject) == {}
     assert verdicts(limits.check_limits(subject, 1024)) == []
@@ -84,17 +84,70 @@ def test_a_temp_dir_on_nfs():
 
 
 @pytest.mark.parametrize(
-    ("settings", "kills"),
+    ("engine", "logind", "fix"),
     [
-        ({"KillUserProcesses": "yes", "KillExcludeUsers": "root ada"}, False),
-        ({"KillUserProcesses": "yes", "KillOnlyUsers": "bob"}, False),
-        ({"KillOnlyUsers": "ada"}, True),
-        ({"RemoveIPC": "yes", "linger": "True"}, False),
+        (None, Logind("ada", False, {"KillUserProcesses": "yes", "KillExcludeUsers": "ada"}), None),
+        (None, Logind("ada", False, {"KillUserProcesses": "yes", "KillOnlyUsers": "bob"}), None),
+        (None, Logind("ada", False, {"KillOnlyUsers": "ada"}), "KillExcludeUsers=ada"),
+        (None, Logind("ada", True, {"RemoveIPC": "yes"}), None),
+        ("docker", Logind("ada", False, {"KillUserProcesses": "yes"}), None),
+        ("podman", Logind("ada", False, {}), "loginctl enable-linger ada"),
+        ("podman", Logind("ada", True, {}), None),
+        ("podman", Logind("root", False, {}), None),
+        ("podman", None, None),
     ],
 )
-def test_whom_logind_kills(settings, kills):
-    subject = node(logind={"user": "ada", "linger": "False", **settings})
-    assert verdicts(host.check_logind(subject)) == [("error", "logind")] * kills
+def test_whom_logind_kills(engine, logind, fix):
+    subject = replace(node(), host=replace(HOST, logind=logind), engine=engine)
+    found = [(each.severity, fix in each.fix) for each in host.check_logind(subject)]
+    assert found == ([("error", True)] if fix else [])
+
+
+def with_environment(subject, **fields):
+    return replace(subject, environment=replace(subject.environment, **fields))
+
+
+MIG = {"gpus": 1, "mig_devices": 3}
+SLICES = {"CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b,MIG-c"}
+
+
+@pytest.mark.parametrize(
+    ("machine", "stated", "variables", "fix"),
+    [
+        (MIG, 3, SLICES, None),
+        (MIG, 0, {}, None),
+        (MIG, None, SLICES, "Pass --num-gpus=3."),
+        (MIG, None, {}, "Pass --num-gpus=3, with their UUIDs"),
+        (MIG, 3, {}, "Pass --num-gpus=3, with their UUIDs"),
+        ({"amd_gpus": 4}, 4, {"CUDA_VISIBLE_DEVICES": ""}, None),
+        ({"amd_gpus": 4}, 8, {}, "Pass --num-gpus=4,"),
+        ({"amd_gpus": 4}, 4, {"HIP_VISIBLE_DEVICES": "0"}, "Pass --num-gpus=1,"),
+        ({"amd_gpus": 4, "gpu_error": "no driver"}, 4, {}, "Reboot or repair the driver, or waive"),
+        ({"amd_gpus": 1, "gpus": 2}, 2, {}, None),
+        ({}, 2, {}, "Pass --num-gpus=0, or waive"),
+    ],
+)
+def test_the_advice_on_gpus(machine, stated, variables, fix):
+    subject = node({} if stated is None else {"--num-gpus": str(stated)}, **machine)
+    fixes = [each.fix for each in host.check_gpus(with_environment(subject, variables=variables))]
+    assert [each[: len(fix or "")] for each in fixes] == ([fix] if fix else [])
+
+
+@pytest.mark.parametrize(
+    ("names", "address", "lacking"),
+    [
+        (None, "10.0.0.5", None),
+        (["localhost", "127.0.0.1"], "10.0.0.5", "IP:10.0.0.5"),
+        (["10.0.0.5", "127.0.0.1"], "10.0.0.5", None),
+        (["FD00:0:0:0:0:0:0:5", "127.0.0.1"], "fd00::5", None),
+        (["*.0.0.5", "127.0.0.1"], "10.0.0.5", "IP:10.0.0.5"),
+        (["*.Lab.test", "127.0.0.1"], "pc4.lab.test", None),
+        (["10.0.0.5", "127.0.0.1"], "pc4", "DNS:pc4"),
+    ],
+)
+def test_the_names_that_a_certificate_needs(names, address, lacking):
+    found = auth.check_certificate(with_environment(node(), certificate_names=names), address)
+    assert [lacking in each.fix for each in found] == ([True] if lacking else [])
 
 
 def test_an_unknown_failure_shows_what_matters_and_is_retried():

@@ -17,4 +17,12 @@ if command -v ip >/dev/null; then
 else
     for address in $(hostname -I); do say address "$address "; done
 fi
+if [[ ${XDG_SESSION_ID-} ]]; then # logind looks after this login
+    user=$(id -un)
+    say logind-user "$user"
+    [[ -e /var/lib/systemd/linger/$user ]] && say linger yes
+    for file in /{usr/lib,usr/local/lib,run,etc}/systemd/logind.conf{,.d/*.conf}; do
+        [[ -f $file ]] && say logind "${file#*/systemd/}"$'\n'"$(<"$file")"
+    done
+fi
 while read -r address _; do say head "$address"; done < <(timeout 2 getent ahosts "$1")

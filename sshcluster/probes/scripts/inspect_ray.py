@@ -10,20 +10,18 @@ import json
 import os
 import platform
 import re
+import shlex
+import shutil
 import socket
 import sys
+import sysconfig
 import time
+from typing import Any
 
 TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-OTHERS = (
-    "LD_LIBRARY_PATH",
-    "TMPDIR",
-    "CUDA_VISIBLE_DEVICES",
-    "MALLOC_ARENA_MAX",
-    "no_proxy",
-    "NO_PROXY",
-)
+PATHS = ("LD_LIBRARY_PATH", "TMPDIR")
+OTHERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "MALLOC_ARENA_MAX", "no_proxy", "NO_PROXY")
 # Only that these are set is told: a proxy's address may hold a password.
 SECRET = ("RAY_AUTH_TOKEN", *PROXIES)
 
@@ -58,18 +56,49 @@ def known_flags(folder: str) -> list[str] | None:
     return [*flags, "--log-style", "--log-color", "--verbose", "--help"] if familiar else None
 
 
+def installer() -> str:
+    python = shlex.quote(sys.executable)
+    pip = f"{python} -m pip install"
+    # A distribution's own Python takes packages only when told twice.
+    marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+    force = " --break-system-packages" if sys.prefix == sys.base_prefix and read(marker) else ""
+    if importlib.util.find_spec("pip"):
+        return pip + force
+    if uv := shutil.which("uv"):
+        return f"{shlex.quote(uv)} pip install --python {python}{force}"
+    if importlib.util.find_spec("ensurepip") and not force:
+        return f"{python} -m ensurepip && {pip}"
+    return f"curl -fsS https://bootstrap.pypa.io/get-pip.py | {python} -{force}"
+
+
+def certificate(path: str) -> dict[str, Any]:
+    """Empty for a key, and for whatever else is no certificate."""
+    import ssl
+
+    try:
+        return dict(ssl._ssl._test_decode_cert(path))  # type: ignore[attr-defined]
+    except (AttributeError, ssl.SSLError):
+        return {}
+
+
+def certificate_names(path: str) -> list[str] | None:
+    """gRPC looks at the common name only where there is no other, and never for an address."""
+    fields = certificate(path)
+    subject = dict(pair for part in fields.get("subject", ()) for pair in part)
+    common = [name for name in [subject.get("commonName", "")] if re.search("[A-Za-z]", name)]
+    names = [name.strip() for _, name in fields.get("subjectAltName", ())]
+    return (names or common) if fields else None
+
+
 def tls_problem(path: str | None) -> str | None:
     if not path or read(path) is None:
         return "cannot be read" if path else "is not set"
     import ssl
 
-    try:
-        dates = ssl._ssl._test_decode_cert(path)  # type: ignore[attr-defined]
-    except (AttributeError, ssl.SSLError):
-        return None  # a key, not a certificate
-    if ssl.cert_time_to_seconds(dates["notAfter"]) < time.time():
+    dates = certificate(path)
+    if dates and ssl.cert_time_to_seconds(dates["notAfter"]) < time.time():
         return f"expired on {dates['notAfter']}"
-    if ssl.cert_time_to_seconds(dates["notBefore"]) > time.time():
+    if dates and ssl.cert_time_to_seconds(dates["notBefore"]) > time.time():
         return f"is not valid until {dates['notBefore']}"
     return None
 
@@ -94,12 +123,10 @@ def main() -> None:
     folder = ray_folder()
     flags = options(sys.argv[1:])
     address = flags.get("--address", os.environ.get("RAY_ADDRESS", ""))
-    names = [
-        address.rpartition(":")[0].strip("[]") or address,
-        flags.get("--node-ip-address"),
-        "localhost",
-    ]
+    head = address.rpartition(":")[0].strip("[]") or address
+    names = [head, flags.get("--node-ip-address"), "localhost"]
     uses_tls = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    served = os.environ.get("RAY_TLS_SERVER_CERT", "")
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
     answer = {
         "python": sys.executable,
@@ -112,11 +139,13 @@ def main() -> None:
         "known_flags": folder and known_flags(folder),
         "has_dashboard": all(map(importlib.util.find_spec, ("aiohttp", "aiohttp_cors"))),
         "tls": {name: tls_problem(os.environ.get(name)) for name in TLS_FILES if uses_tls},
+        "certificate_names": certificate_names(served) if uses_tls else None,
+        "installer": installer(),
         "resolved": {name: resolve(name) for name in names if name},
         "variables": {
             name: "***" if name in SECRET else value
             for name, value in os.environ.items()
-            if name.startswith("RAY_") or name in OTHERS or (name in PROXIES and value)
+            if name.startswith("RAY_") or name in PATHS + OTHERS or (name in PROXIES and value)
         },
     }
     sys.stdout.write("\nsshcluster-answer " + json.dumps(answer) + "\n")

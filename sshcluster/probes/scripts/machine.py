@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import glob
 import json
 import os
@@ -33,40 +32,34 @@ def cgroup_folders(controller: str) -> Iterator[str]:
         fields = mount.split()
         root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
         for _, controllers, path in memberships:
-            first = (
-                kind == "cgroup" and controller in options and controller in controllers.split(",")
-            )
-            if (first or (kind == "cgroup2" and not controllers)) and path.startswith(root):
+            in_v1 = kind == "cgroup" and controller in set(options) & set(controllers.split(","))
+            if (in_v1 or (kind == "cgroup2" and not controllers)) and path.startswith(root):
                 parts = list(filter(None, path[len(root) :].split("/")))
                 for depth in range(len(parts) + 1):
                     yield os.path.join(point, *parts[:depth])
 
 
-def numbers(folder: str, *files: str) -> list[int]:
-    words = " ".join(read(os.path.join(folder, name)) for name in files).split()
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+def limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each cgroup that sets a limit."""
+    for folder in cgroup_folders(controller):
+        words = " ".join(read(os.path.join(folder, name)) for name in files).split()
+        if words and all(word.isdigit() for word in words):
+            yield [int(word) for word in words]
 
 
 def cgroup_limits() -> dict[str, Any]:
-    memory = [
-        n
-        for f in cgroup_folders("memory")
-        for n in numbers(f, "memory.max", "memory.limit_in_bytes")
-    ]
+    memory = [found[0] for found in limits("memory", "memory.max", "memory.limit_in_bytes")]
     memory += map(int, os.environ.get("SSHCLUSTER_MEMORY", "").split())  # granted to our job
-    quotas = [
-        numbers(f, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        for f in cgroup_folders("cpu")
-    ]
-    pids = [numbers(f, "pids.max", "pids.current") for f in cgroup_folders("pids")]
+    quotas = limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    pids = limits("pids", "pids.max", "pids.current")
     return {
         "cgroup_memory": min(memory, default=None),
         "cpu_quota": min((pair[0] / pair[1] for pair in quotas if len(pair) == 2), default=None),
-        "pids": min(filter(None, pids), key=lambda pair: pair[0] - pair[-1], default=None),
+        "pids": min(pids, key=lambda pair: pair[0] - pair[-1], default=None),
     }
 
 
-def gpus() -> dict[str, Any]:
+def nvidia_gpus() -> dict[str, Any]:
     try:
         done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10)
     except subprocess.TimeoutExpired:
@@ -75,24 +68,15 @@ def gpus() -> dict[str, Any]:
         return {}
     if done.returncode:
         return {"gpu_error": (done.stdout + done.stderr).strip().partition("\n")[0] or "no output"}
-    return {"gpus": len(re.findall(r"^GPU \d", done.stdout, re.M))}
+    # MIG's slices are listed, indented, under their card.
+    slices = [card.count("\n  MIG ") for card in re.split(r"^GPU \d", done.stdout, flags=re.M)[1:]]
+    return {"gpus": len(slices), "mig_devices": sum(n or 1 for n in slices) if any(slices) else 0}
 
 
-def logind() -> dict[str, str]:
-    """logind's settings, if it looks after this session."""
-    if not os.environ.get("XDG_SESSION_ID"):
-        return {}
-    extras = glob.glob("/usr/lib/systemd/logind.conf.d/*.conf") + glob.glob(
-        "/etc/systemd/logind.conf.d/*.conf"
-    )
-    text = "\n".join(map(read, ["/etc/systemd/logind.conf", *sorted(extras, key=os.path.basename)]))
-    settings = dict(re.findall(r"^[ \t]*(Kill\w+|RemoveIPC)[ \t]*=[ \t]*(.*?)\s*$", text, re.M))
-    user = getpass.getuser()
-    return {
-        **settings,
-        "user": user,
-        "linger": str(os.path.exists(f"/var/lib/systemd/linger/{user}")),
-    }
+def amd_gpus() -> int:
+    """The kernel lists CPUs here too, with no SIMD units."""
+    nodes = map(read, glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
+    return sum(bool(re.search(r"^simd_count [1-9]", node, re.M)) for node in nodes)
 
 
 def main() -> None:
@@ -108,9 +92,9 @@ def main() -> None:
         "threads": soft_limit(resource.RLIMIT_NPROC) if os.getuid() else None,
         "open_files": soft_limit(resource.RLIMIT_NOFILE),
         "open_files_at_login": int(os.environ.get("SSHCLUSTER_OPEN_FILES") or 0),
-        "logind": logind(),
+        "amd_gpus": amd_gpus(),
         **cgroup_limits(),
-        **gpus(),
+        **nvidia_gpus(),
     }
     sys.stdout.write("\nsshcluster-answer " + json.dumps({"machine": machine}) + "\n")
 
