@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from sshcluster.cli import ray_flags
 from sshcluster.cli.options import (
     changing,
     cluster_file,
@@ -28,9 +29,8 @@ commands = click.Group()
 @flag("--no-restart", help="Start only what is missing; healthy nodes stay as they are.")
 @flag("--restart-only", help="Skip the initialization and setup commands.")
 @flag("--force-setup", help="Run the setup commands even where they have succeeded before.")
-@click.option(
-    "--no-config-cache", "--disable-usage-stats", is_flag=True, hidden=True, expose_value=False
-)
+@ray_flags.starting
+@ray_flags.running
 def up(
     yes: bool,
     all_ray: bool,
@@ -62,6 +62,7 @@ def up(
     help="Take out only these workers: names or ranges, with commas.",
 )
 @draining
+@ray_flags.logging
 def down(
     yes: bool,
     all_ray: bool,

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from sshcluster.cli import ray_flags
 from sshcluster.cli.tables import host_list
 from sshcluster.config import hosts
 from sshcluster.config.cluster_file import Overrides, load
@@ -29,8 +30,9 @@ def find_file(file: str | None) -> str:
 
 
 def load_spec(file: str | None, **overrides: Any) -> ClusterSpec:
+    no_usage_stats = bool(ray_flags.given("--disable-usage-stats"))
     try:
-        return load(find_file(file), Overrides(**overrides))
+        return load(find_file(file), Overrides(**overrides, no_usage_stats=no_usage_stats))
     except ConfigError as error:
         if not file or file.endswith((".yaml", ".yml")) or not default_file():
             raise
@@ -52,10 +54,10 @@ def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
             meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
             if not meant and name != spec.head_name:
                 known = host_list([node.name for node in spec.nodes])
-                queue = " The workers from the queue cannot be named." * bool(spec.pool)
-                raise click.UsageError(
-                    f"{name!r} is not a host in the file (those are: {known}).{queue}"
-                )
+                message = f"{name!r} is not a host in the file (those are: {known})."
+                if spec.pool:
+                    message += " The workers from the queue cannot be named."
+                raise click.UsageError(message)
             found += meant or [spec.head.name]
     return tuple(dict.fromkeys(found))
 

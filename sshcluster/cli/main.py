@@ -3,13 +3,17 @@
 import contextlib
 import itertools
 import os
+import re
 import resource
 import signal
 import sys
+import traceback
+from collections.abc import Sequence
 
 import click
 
 from sshcluster.cli import cluster_commands, work_commands
+from sshcluster.cli.output import StreamError, guard_output
 from sshcluster.errors import ConfigError
 from sshcluster.model import Finding, Outcome, Report
 
@@ -43,48 +47,47 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
-    try:
-        code = int(sshcluster.main(prog_name="sshcluster", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
-        code = _fail(Outcome.BAD_INPUT, "usage", error.format_message(), "See --help.", shown=True)
-    except (click.Abort, KeyboardInterrupt):
-        code = _fail(
-            Outcome.INTERRUPTED,
-            "interrupted",
-            "interrupted before any host was contacted",
-            "Run it again.",
-        )
-    except ConfigError as error:
-        from sshcluster.cli import render
-
-        code = Outcome.BAD_INPUT
-        render.show_outcome(Report(Outcome.BAD_INPUT, findings=error.findings), "--json" in _own())
-    except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
-    except Exception as error:
-        if any(word == "--verbose" or word.rstrip("v") == "-" != word for word in _own()):
-            sys.excepthook(type(error), error, error.__traceback__)
-        fix = "This is a bug in sshcluster; -v shows the traceback to report."
-        code = _fail(Outcome.FAILED, "internal", f"{type(error).__name__}: {error}", fix)
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    finally:
-        # Threads may still be blocked on a dead host; nothing that they hold needs saving.
-        os._exit(code)
+    guard_output()
+    # Threads may still be blocked on a dead host; nothing that they hold needs saving.
+    os._exit(run(sys.argv[1:]))
 
 
-def _own() -> list[str]:
-    return list(itertools.takewhile("--".__ne__, sys.argv))
+def run(arguments: Sequence[str]) -> int:
+    # This context outlasts the command's, so that --log-color holds for a failure too.
+    with click.Context(click.Command(None)) as top:
+        try:
+            return int(sshcluster.main(arguments, "sshcluster", standalone_mode=False, parent=top))
+        except (Exception, KeyboardInterrupt) as error:
+            return _report(error, list(itertools.takewhile("--".__ne__, arguments)))
 
 
-def _fail(outcome: Outcome, check: str, message: str, fix: str, shown: bool = False) -> int:
+def _report(error: BaseException, arguments: list[str]) -> Outcome:
     from sshcluster.cli import render
 
-    as_json = "--json" in _own()
-    if as_json or not shown:
-        render.show_outcome(
-            Report(outcome, findings=(Finding(check, "error", (), message, fix),)), as_json
-        )
+    if isinstance(error, ConfigError):
+        outcome, findings = Outcome.BAD_INPUT, error.findings
+    else:
+        outcome, check, message, fix = _explain(error)
+        findings = (Finding(check, "error", (), message, fix),)
+        if check == "internal" and any(re.fullmatch("--verbose|-v+", word) for word in arguments):
+            traceback.print_exception(error)
+    if isinstance(error, click.ClickException):
+        error.show()
+    else:
+        render.show_findings(findings)
+    if "--json" in arguments:
+        with contextlib.suppress(StreamError, BrokenPipeError):  # stderr has told the failure
+            render.show_json(Report(outcome, findings=findings))
     return outcome
+
+
+def _explain(error: BaseException) -> tuple[Outcome, str, str, str]:
+    if isinstance(error, click.ClickException):
+        return Outcome.BAD_INPUT, "usage", error.format_message(), "See --help."
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        message = "interrupted before any host was contacted"
+        return Outcome.INTERRUPTED, "interrupted", message, "Run it again."
+    if isinstance(error, StreamError):
+        return Outcome.FAILED, "stream", str(error), error.fix
+    fix = "This is a bug in sshcluster; -v shows the traceback to report."
+    return Outcome.FAILED, "internal", f"{type(error).__name__}: {error}", fix

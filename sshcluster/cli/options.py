@@ -33,13 +33,13 @@ def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-def flag(*names: str, help: str | None = None) -> Callable[[F], F]:
-    return click.option(*names, is_flag=True, help=help, hidden=help is None)
+def flag(*names: str, help: str) -> Callable[[F], F]:
+    return click.option(*names, is_flag=True, help=help)
 
 
+verbosity = click.option("-v", "--verbose", count=True, help="Show each command and its output.")
 reporting = options(
-    flag("--json", "as_json", help="Print the result as one JSON object."),
-    click.option("-v", "--verbose", count=True, help="Show each command and its output."),
+    flag("--json", "as_json", help="Print the result as one JSON object."), verbosity
 )
 
 
@@ -64,11 +64,8 @@ waiving = click.option(
 )
 naming = click.option("-n", "--cluster-name", help="Use this name in place of the file's.")
 draining = flag("--no-drain", help="Do not wait for the named workers' tasks to finish.")
-cluster_file = options(
-    click.argument("file", required=False, type=click.Path(readable=False)),
-    naming,
-    reporting,
-)
+file_argument = click.argument("file", required=False, type=click.Path(readable=False))
+cluster_file = options(file_argument, naming, reporting)
 counts = options(
     click.option(
         "--min-workers", type=click.IntRange(0), metavar="N", help="Go on with as few as this."

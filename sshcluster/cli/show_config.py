@@ -1,5 +1,6 @@
 """`config`: what was understood from a cluster file."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -43,22 +44,24 @@ def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
 
 
 def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
-    desk = pool.submit_host and str(pool.submit_host.login)
-    shown = asdict(pool) | {"submit_host": desk or "the head"}
+    shown = asdict(pool)
     del shown["template"]
-    shown["directives"] = list(pool.directives)
-    starts = commands.start_commands(pool.template, {})
-    shown["start"] = [quoting.without_tokens(command) for command in starts]
-    return shown
+    return shown | {
+        "submit_host": str(pool.submit_host.login) if pool.submit_host else "the head",
+        "directives": list(pool.directives),
+        "start": _hidden(commands.start_commands(pool.template, {})),
+    }
+
+
+def _hidden(entries: Iterable[str]) -> list[str]:
+    return [quoting.without_tokens(entry) for entry in entries]
 
 
 def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
-    def hidden(entries: list[str]) -> list[str]:
-        return [quoting.without_tokens(entry) for entry in entries]
-
-    container = node.container and asdict(node.container) | {
-        "run_options": hidden(list(node.container.run_options))
-    }
+    container = node.container and asdict(node.container)
+    if container:
+        container["run_options"] = _hidden(container["run_options"])
+    added = {"--node-ip-address": node.address} if node.address else {}
     return {
         "host": node.login.host if index else spec.head_name,
         "role": node.role,
@@ -76,13 +79,9 @@ def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
         "env": {k: "***" if k == "RAY_AUTH_TOKEN" else v for k, v in node.env.items()},
         "resources": node.resources,
         "labels": node.labels,
-        "initialization": hidden(commands.final_commands(node.initialization)),
-        "setup": hidden(commands.final_commands(node.setup)),
-        "start": hidden(
-            commands.start_commands(
-                node, {"--node-ip-address": node.address} if node.address else {}
-            )
-        ),
+        "initialization": _hidden(commands.final_commands(node.initialization)),
+        "setup": _hidden(commands.final_commands(node.setup)),
+        "start": _hidden(commands.start_commands(node, added)),
     }
 
 
@@ -95,10 +94,9 @@ def _show_nodes(spec: ClusterSpec, nodes: list[dict[str, Any]]) -> None:
         }
         blocks.setdefault(repr(shared), (shared, []))[1].append(node["login"])
     for shared, logins in blocks.values():
-        role, spare = shared.pop("role"), shared.pop("state") == "spare"
-        click.secho(
-            f"\n{'spare ' * spare}{role}{'s' * (len(logins) > 1)}: {', '.join(logins)}", bold=True
-        )
+        role = shared.pop("role") + ("s" if len(logins) > 1 else "")
+        title = f"spare {role}" if shared.pop("state") == "spare" else role
+        click.secho(f"\n{title}: {', '.join(logins)}", bold=True)
         _show_fields(shared, "  ")
 
 

@@ -1,25 +1,65 @@
 """Our stdin to commands on hosts, and their output back: as it is, under host names, or folded."""
 
 import contextlib
-import itertools
 import os
-import sys
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import IO
 
 import click
 
+from sshcluster.amounts import size
+from sshcluster.cli.output import StreamError as StreamError
+from sshcluster.cli.output import write_all as write_all
 from sshcluster.cli.tables import host_list
+from sshcluster.errors import HostError
 
 MOST_STREAMED = 8
+MAX_GATHERED = 50_000_000  # from all hosts together; as JSON it takes five times that
+MAX_LINE = 1_000_000
+MAX_SHARED_INPUT = 2_000_000_000
+_CHUNK = 1 << 16
 
 
-def write_all(is_error: bool, data: bytes) -> None:
-    """Raises BrokenPipeError once the reader has gone, which hangs up on the command."""
-    file = (sys.stderr if is_error else sys.stdout).buffer
-    file.write(data)
-    file.flush()
+class _SharedInput:
+    """Our stdin, kept in a file, since each host reads it at a pace of its own."""
+
+    def __init__(self) -> None:
+        self.failure = ""
+        self._file: IO[bytes] | None = None
+        self._size, self._ended = 0, False
+        self._reading = threading.Lock()
+
+    def __iter__(self) -> Iterator[bytes]:
+        position = 0
+        while True:
+            if position == self._size:
+                with self._reading:
+                    if position == self._size and not self._ended:
+                        self._ended = not self._extend()
+            if position == self._size or not self._file:
+                return
+            chunk = os.pread(self._file.fileno(), min(_CHUNK, self._size - position), position)
+            position += len(chunk)
+            yield chunk
+
+    def _extend(self) -> bool:
+        if not (chunk := _read()):
+            return False
+        if self._size + len(chunk) > MAX_SHARED_INPUT:
+            self.failure = f"several hosts can share at most {size(MAX_SHARED_INPUT)}"
+            return False
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.write(chunk)
+            self._file.flush()
+        except OSError as error:
+            self.failure = f"it cannot be kept in $TMPDIR ({error.strerror})"
+            return False
+        self._size += len(chunk)
+        return True
 
 
 class HostStreams:
@@ -32,37 +72,35 @@ class HostStreams:
         self._gathers = gathers
         self._width = max(map(len, hosts))
         self._held: dict[tuple[str, bool], bytearray] = defaultdict(bytearray)
-        self._input: list[bytes] = []
-        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._gathered = 0
+        self._input = _SharedInput()
+        self._writing = threading.Lock()
 
     def stdin(self) -> Iterator[bytes]:
         """Every host gets all of it. What is typed at a terminal goes to a single host only."""
         if self._takes_input:
-            yield from iter(_read, b"") if len(self._hosts) == 1 else self._replayed()
-
-    def _replayed(self) -> Iterator[bytes]:
-        for index in itertools.count():
-            if index == len(self._input):
-                with self._reading:
-                    if index == len(self._input):
-                        self._input.append(_read())
-            if not self._input[index]:
-                return
-            yield self._input[index]
+            yield from iter(_read, b"") if len(self._hosts) == 1 else self._input
 
     def write(self, host: str, is_error: bool, data: bytes) -> None:
-        held = self._held[host, is_error]
-        if self._gathers:
-            held += data
-        elif self._is_named:
-            *lines, held[:] = (held + data).split(b"\n")
-            prefix = f"{host:{self._width}} | ".encode()
-            with self._writing:
+        with self._writing:
+            held = self._held[host, is_error]
+            if self._gathers:
+                self._gathered += len(data)
+                if self._gathered > MAX_GATHERED:
+                    raise _too_much_output()
+                held += data
+            elif self._is_named:
+                *lines, held[:] = (held + data).split(b"\n")
+                if len(held) >= MAX_LINE:
+                    lines.append(held[:])
+                    held.clear()
+                prefix = f"{host:{self._width}} | ".encode()
                 write_all(is_error, b"".join(prefix + line + b"\n" for line in lines))
-        else:
-            write_all(is_error, data)
+            else:
+                write_all(is_error, data)
 
     def text(self, host: str, is_error: bool) -> str:
+        self._check_input()
         return self._held[host, is_error].decode(errors="replace")
 
     def finish(self, codes: Mapping[str, int]) -> None:
@@ -70,20 +108,32 @@ class HostStreams:
         for is_error in (False, True):
             alike: dict[bytes, list[str]] = {}
             for host in self._hosts:
-                if held := bytes(self._held[host, is_error]):
-                    alike.setdefault(held, []).append(host)
-            for held, hosts in alike.items():
-                if self._gathers:
-                    title = f"--- {host_list(hosts)} ---\n".encode()
-                    write_all(is_error, title + held.removesuffix(b"\n") + b"\n")
-                for host in () if self._gathers else hosts:
+                held = self._held[host, is_error]
+                if held and self._gathers:
+                    alike.setdefault(bytes(held), []).append(host)
+                elif held:
                     self.write(host, is_error, b"\n")
+            for output, hosts in alike.items():
+                title = f"--- {host_list(hosts)} ---\n".encode()
+                write_all(is_error, title + output.removesuffix(b"\n") + b"\n")
         for code in sorted(set(codes.values()) - {0}) if self._is_named else ():
             failed = [host for host in self._hosts if codes.get(host) == code]
             click.echo(f"{host_list(failed)}: exit {code}", err=True)
+        self._check_input()
+
+    def _check_input(self) -> None:
+        if self._input.failure:
+            fix = "Copy it with `sshcluster rsync-up`, or stream it to one host at a time."
+            raise StreamError(f"the input was cut short: {self._input.failure}", fix)
+
+
+def _too_much_output() -> HostError:
+    message = f"the command was cut off: --json and --fold hold {size(MAX_GATHERED)} of output"
+    fix = "Leave those out to stream it. On many hosts, `exec` also needs --stream."
+    return HostError("output", message, fix)
 
 
 def _read() -> bytes:
     with contextlib.suppress(OSError):
-        return os.read(0, 1 << 16)
+        return os.read(0, _CHUNK)
     return b""

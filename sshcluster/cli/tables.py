@@ -37,7 +37,8 @@ def host_list(hosts: Sequence[str], most: int = 12) -> str:
         for a, first, last, z in runs
     ]
     rest = sum(int(last or 0) - int(first or 0) + 1 for _, first, last, _ in runs[most:])
-    return ", ".join(names[:most]) + f" and {rest} more" * bool(rest)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {rest} more" if rest else shown
 
 
 def node_table(report: Report) -> str:
@@ -50,27 +51,22 @@ def node_table(report: Report) -> str:
         row["TIME LEFT"] = "" if node.seconds_left is None else _duration(node.seconds_left)
         rows.append(row | (_usage_cells(node, node.usage) if detailed else _cells(node)))
     rows = rows if detailed or len(rows) <= MANY_HOSTS else _folded(rows)
-    names = [
-        name
-        for name in dict.fromkeys(n for row in rows for n in row)
-        if any(row.get(name) for row in rows)
-    ]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    names = [name for name in names if any(row.get(name) for row in rows)]
     widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in names}
     lines = [click.style("  ".join(name.ljust(widths[name]) for name in names).rstrip(), bold=True)]
     for row in rows:
         cells = {name: (row.get(name) or "-").ljust(widths[name]) for name in names}
         cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(State(row["STATE"])))
         lines.append("  ".join(cells.values()).rstrip())
-    return "\n".join(lines + [_LEGEND] * detailed)
+    return "\n".join([*lines, _LEGEND] if detailed else lines)
 
 
 def _folded(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for row in rows:
-        shared = (
-            pair for pair in row.items() if pair[0] not in ("HOST", "MEMORY", "TIME", "TIME LEFT")
-        )
-        alike.setdefault(tuple(shared), []).append(row["HOST"])
+        shared = {k: v for k, v in row.items() if k not in ("HOST", "MEMORY", "TIME", "TIME LEFT")}
+        alike.setdefault(tuple(shared.items()), []).append(row["HOST"])
     return [{"HOST": host_list(hosts, 3), **dict(shared)} for shared, hosts in alike.items()]
 
 

@@ -5,15 +5,19 @@ from typing import Any
 
 import click
 
+from sshcluster import quoting
+from sshcluster.cli import ray_flags
 from sshcluster.cli.options import (
     F,
     WithArguments,
     cluster_file,
     counts,
+    file_argument,
     flag,
     naming,
     options,
     reporting,
+    verbosity,
     waiving,
 )
 
@@ -25,6 +29,7 @@ _start_stop = options(
     _start,
     flag("--stop", help="Take the cluster down afterwards."),
     flag("-y", "--yes", help="Let --start and --stop end other jobs without asking."),
+    ray_flags.starting,
 )
 _forwarding = click.option(
     "-p",
@@ -87,7 +92,6 @@ def exec_(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> in
 
     CMD is one line of shell. Words after `--` are passed as they are instead.
     """
-    from sshcluster import quoting
     from sshcluster.cli.execute import run_command
 
     file, text = _split(
@@ -97,13 +101,15 @@ def exec_(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> in
 
 
 @commands.command(epilog="Example: sshcluster attach lab.yaml --host pc05 --tmux")
-@click.argument("file", required=False, type=click.Path(readable=False))
+@file_argument
 @naming
-@click.option("-v", "--verbose", count=True, help="Show each step.")
+@verbosity
 @click.option("--host", "--node-ip", metavar="HOST", help="This node, in place of the head.")
 @_placing
 @flag("-N", "--new", help="A new tmux or screen session, even if there is one.")
 @_start
+@ray_flags.logging
+@ray_flags.caching
 def attach(**arguments: Any) -> int:
     """Open a terminal in Ray's environment."""
     from sshcluster.cli.execute import open_terminal
@@ -134,22 +140,32 @@ def attach(**arguments: Any) -> int:
 @_fetch_to
 @_forwarding
 @_start_stop
-def submit(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> int:
+@click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
+@ray_flags.screen
+def submit(
+    words: tuple[str, ...], arguments: tuple[str, ...], args: str | None, **rest: Any
+) -> int:
     """Ship a script's project, run it as a Ray job, and exit with its code."""
     from sshcluster.cli.jobs import submit_job
 
     if not words:
         raise click.UsageError("Name the SCRIPT to run.")
     has_file = len(words) > 1 and not words[0].endswith(".py")
-    script, *more = words[has_file:]
-    return submit_job(words[0] if has_file else None, script, [*more, *arguments], **rest)
+    file, script, *more = words if has_file else ("", *words)
+    if args and (more or arguments):
+        raise click.UsageError("Give the script's arguments after `--` or in --args, not both.")
+    try:
+        more += quoting.split(args or "")
+    except ValueError as error:
+        raise click.UsageError(f"--args: {error}.") from error
+    return submit_job(file or None, script, [*more, *arguments], **rest)
 
 
 @commands.command(cls=WithArguments, epilog="Example: sshcluster run -- python sweep.py --epochs 3")
 @click.argument(
     "file", metavar="[FILE] -- COMMAND...", required=False, type=click.Path(readable=False)
 )
-@click.option("-v", "--verbose", count=True, help="Show each command and its output.")
+@verbosity
 @counts
 @waiving
 @click.option(
@@ -192,6 +208,7 @@ def jobs(**arguments: Any) -> int:
     metavar="PORT",
     help="The port on the head, in place of the one found.",
 )
+@ray_flags.caching
 def dashboard(**arguments: Any) -> int:
     """Keep a tunnel to Ray's dashboard open, until Ctrl-C."""
     from sshcluster.cli.dashboard import keep_dashboard_open
@@ -235,13 +252,16 @@ def logs(archive: str | None, **arguments: Any) -> int:
 def _copy(name: str, words: tuple[str, ...], **rest: Any) -> int:
     from sshcluster.cli.files import copy_files
 
-    file, paths = _split(words, 2 * (len(words) > 1), "Give both SOURCE and TARGET, or neither.")
+    file, paths = _split(
+        words, 2 if len(words) > 1 else 0, "Give both SOURCE and TARGET, or neither."
+    )
     return copy_files(name, file, paths, **rest)
 
 
 @commands.command("rsync-up", epilog="Example: sshcluster rsync-up lab.yaml data/ '~/data' -A")
 @_words("[FILE] [SOURCE TARGET]", required=False)
 @_choosing
+@ray_flags.logging
 def rsync_up(**arguments: Any) -> int:
     """Copy files to the head or other nodes; with no paths, the file_mounts."""
     return _copy("rsync-up", **arguments)
@@ -250,6 +270,7 @@ def rsync_up(**arguments: Any) -> int:
 @commands.command("rsync-down", epilog="Example: sshcluster rsync-down lab.yaml '~/ray_results' .")
 @_words("[FILE] [SOURCE TARGET]", required=False)
 @_choosing
+@ray_flags.logging
 def rsync_down(**arguments: Any) -> int:
     """Copy files from the head, or from several nodes into TARGET/HOST.
 

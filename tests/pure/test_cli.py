@@ -1,16 +1,18 @@
 """What the command line does before any host is contacted."""
 
 import json
-import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import click
 import pytest
 
+from sshcluster.cli import main, streams
 from sshcluster.cli.main import sshcluster as group
 from sshcluster.cli.tables import host_list
 from sshcluster.config import hosts
+from sshcluster.errors import HostError
 
 FILE = """
 provider:
@@ -25,15 +27,30 @@ head_start_ray_commands:
 
 
 @pytest.fixture
-def sshcluster(tmp_path):
+def sshcluster(tmp_path, monkeypatch, capfd):
+    """In this process, which saves half a second a call."""
+    monkeypatch.chdir(tmp_path)
+
     def run(*arguments, code=0, **env):
-        argv = [sys.executable, "-m", "sshcluster", *arguments]
-        done = subprocess.run(
-            argv, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True
-        )
-        assert done.returncode == code, done.stderr
-        assert "Traceback" not in done.stderr
-        return done
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        status = main.run(arguments)
+        stdout, stderr = capfd.readouterr()
+        assert status == code, stderr
+        return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+    return run
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """A line of bash, with the real program and its real streams."""
+    (tmp_path / "cluster.yaml").write_text(FILE)
+
+    def run(line):
+        script = f'sshcluster() {{ "$0" -m sshcluster "$@"; }}; {line}'
+        argv = ["bash", "-c", script, sys.executable]
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
 
     return run
 
@@ -75,6 +92,8 @@ def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
         (["submit", "job.py", "--detach", "--stop"], "has to wait"),
         (["rsync-up", "c.yaml", "a", "b", "c"], "both SOURCE and TARGET"),
         (["jobs", "--fetch", "../x"], "is not the id of a job"),
+        (["submit", "job.py", "x", "--args=-a"], "not both"),
+        (["submit", "job.py", "--args='"], "No closing quotation"),
         (["submit"], "Name the SCRIPT"),
         (["submit", "job.py", "--epochs", "5"], "goes after `--`"),
         (["exec", "ls", "-la"], "goes after `--`"),
@@ -97,12 +116,90 @@ def test_a_stray_word_that_is_taken_as_the_file_is_pointed_out(sshcluster, tmp_p
     assert f"'{words.split()[1]}' was taken as FILE, in place of cluster.yaml" in said
 
 
-def test_completion_and_the_schema(sshcluster):
-    words = {"COMP_WORDS": "sshcluster up --no-r", "COMP_CWORD": "2"}
-    assert (
-        sshcluster(_SSHCLUSTER_COMPLETE="bash_complete", **words).stdout == "plain,--no-restart\n"
-    )
+def test_completion_and_the_schema(sshcluster, shell):
+    words = "COMP_WORDS='sshcluster up --no-r' COMP_CWORD=2 _SSHCLUSTER_COMPLETE=bash_complete"
+    assert shell(f"{words} sshcluster").stdout == "plain,--no-restart\n"
     assert "provider" in json.loads(sshcluster("config", "--schema").stdout)["properties"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("config > /dev/full", "No space left on device"),
+        ("config --json > /dev/full", "No space left on device"),
+        ("--help >&-", "Bad file descriptor"),
+    ],
+)
+def test_a_result_that_cannot_be_written_gives_the_write_error(shell, line, cause):
+    done = shell(f"sshcluster {line}")
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[:-1] == [f"error: cannot write to stdout: {cause}"]
+
+
+def test_a_message_that_cannot_be_written_costs_neither_the_result_nor_the_exit_code(shell):
+    done = shell("sshcluster config absent.yaml --json 2> /dev/full")
+    assert done.returncode == 2
+    assert "cannot be read" in json.loads(done.stdout)["findings"][0]["message"]
+
+
+def test_a_bug_shows_its_traceback_only_with_v(sshcluster, monkeypatch):
+    monkeypatch.setattr("sshcluster.cli.show_config.show_schema", lambda: 1 / 0)
+    said = sshcluster("config", "--schema", code=1).stderr
+    assert "This is a bug" in said
+    assert "Traceback" not in said
+    assert "Traceback" in sshcluster("config", "--schema", "-vv", code=1).stderr
+
+
+def test_log_color_holds_for_an_error_too(sshcluster):
+    assert "\x1b[" in sshcluster("up", "absent.yaml", "--log-color=true", code=2).stderr
+    assert "\x1b[" not in sshcluster("up", "absent.yaml", code=2).stderr
+
+
+@pytest.mark.parametrize("words", ["up --use-normal-shells", "submit a.py --extra-screen-args=-L"])
+def test_a_flag_of_rays_that_has_no_effect_says_so(sshcluster, words):
+    flag = words.split()[-1].partition("=")[0]
+    assert f"warning: {flag} has no effect" in sshcluster(*words.split(), code=2).stderr
+
+
+def test_args_are_split_as_a_shell_would(sshcluster, monkeypatch):
+    calls = []
+    monkeypatch.setattr("sshcluster.cli.jobs.submit_job", lambda *a, **_: calls.append(a) or 0)
+    sshcluster("submit", "c.yaml", "job.py", "--args", "--name 'a b'")
+    assert calls == [("c.yaml", "job.py", ["--name", "a b"])]
+
+
+def test_gathered_output_has_one_limit_for_all_hosts():
+    gathering = streams.HostStreams(["a", "b"], is_named=True, gathers=True)
+    for host in "ab":
+        gathering.write(host, False, bytes(25_000_000))
+    with pytest.raises(HostError, match="hold 50 MB") as caught:
+        gathering.write("a", True, b"x")
+    assert "--stream" in caught.value.fix
+
+
+def test_a_line_with_no_end_is_shown_in_pieces(capfd):
+    named = streams.HostStreams(["a", "b"], is_named=True, gathers=False)
+    for _ in range(5):
+        named.write("a", False, b"x" * 500_000)
+    assert capfd.readouterr().out == f"a | {'x' * 1_000_000}\n" * 2
+    named.finish({})
+    assert capfd.readouterr().out == f"a | {'x' * 500_000}\n"
+
+
+@pytest.mark.parametrize("fault", ["too long", "no room"])
+def test_shared_input_that_is_cut_short_is_an_error(monkeypatch, fault):
+    monkeypatch.setattr(streams, "_read", lambda: b"y" * 1000)
+    if fault == "too long":
+        monkeypatch.setattr(streams, "MAX_SHARED_INPUT", 5000)
+    else:
+        monkeypatch.setattr("tempfile.tempdir", "/dev/null")
+    shared = streams.HostStreams(["a", "b"], is_named=True, gathers=True)
+    monkeypatch.setattr(shared, "_takes_input", True)
+    lengths = [len(b"".join(shared.stdin())) for _ in "ab"]
+    assert lengths == ([5000, 5000] if fault == "too long" else [0, 0])
+    for end in (lambda: shared.finish({}), lambda: shared.text("a", False)):
+        with pytest.raises(streams.StreamError, match="the input was cut short"):
+            end()
 
 
 def test_each_help_has_an_example():
