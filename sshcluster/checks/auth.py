@@ -52,15 +52,20 @@ def check_certificate(node: Subject, address: str) -> Iterator[Finding]:
     if node.environment.certificate_names is None:
         return
     names = {_canonical(name) for name in node.environment.certificate_names}
-    is_name = not is_address(address)
-    if _canonical(address) in names or (
-        is_name and f"*.{address.partition('.')[2]}".lower() in names
-    ):
-        return
-    message = f"its TLS certificate lacks {address}, which Ray connects to"
     path = node.environment.variables.get("RAY_TLS_SERVER_CERT")
-    entry = f"DNS:{address}" if is_name else f"IP:{address}"
-    yield node.error("tls", message, f"Issue {path} again, with {entry} in its subjectAltName.")
+
+    def fix(name: str) -> str:
+        kind = "IP" if is_address(name) else "DNS"
+        return f"Issue {path} again, with {kind}:{name} in its subjectAltName."
+
+    wanted = _canonical(address)
+    by_wildcard = not is_address(address) and f"*.{wanted.partition('.')[2]}" in names
+    if wanted not in names and not by_wildcard:
+        message = f"its TLS certificate lacks {address}, which Ray connects to"
+        yield node.error("tls", message, fix(address))
+    if not names & {"127.0.0.1", "::1"}:  # tasks run without it
+        message = "its TLS certificate lacks 127.0.0.1, which Ray's metrics and Ray Client use"
+        yield node.warning("tls", message, fix("127.0.0.1"))
 
 
 def _canonical(name: str) -> str:

@@ -30,7 +30,7 @@ commands = click.Group()
 @flag("--restart-only", help="Skip the initialization and setup commands.")
 @flag("--force-setup", help="Run the setup commands even where they have succeeded before.")
 @ray_flags.starting
-@ray_flags.running
+@ray_flags.shells
 def up(
     yes: bool,
     all_ray: bool,

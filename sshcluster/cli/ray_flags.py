@@ -43,7 +43,7 @@ logging: Callable[[Any], Any] = options(
 # We keep no cache.
 caching: Callable[[Any], Any] = _option("--no-config-cache", is_flag=True)
 starting = options(logging, caching, _option("--disable-usage-stats", is_flag=True))
-running: Callable[[Any], Any] = options(
+shells: Callable[[Any], Any] = options(
     # These two ask for what we always do.
     _option("--redirect-command-output", is_flag=True),
     _option("--use-login-shells", is_flag=True),

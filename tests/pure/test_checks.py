@@ -150,6 +150,11 @@ def test_the_names_that_a_certificate_needs(names, address, lacking):
     assert [lacking in each.fix for each in found] == ([True] if lacking else [])
 
 
+def test_a_certificate_without_loopback_is_only_a_warning():
+    subject = with_environment(node(), certificate_names=["10.0.0.5"])
+    assert verdicts(auth.check_certificate(subject, "10.0.0.5")) == [("warning", "tls")]
+
+
 def test_an_unknown_failure_shows_what_matters_and_is_retried():
     output = [
         "Traceback (most recent call last):",
