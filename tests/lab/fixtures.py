@@ -15,6 +15,7 @@ from tests.lab.hosts import CACHE, Lab
 
 _SCRATCH = "SSHCLUSTER_TEST_SCRATCH"
 ROOT = Path(__file__).parents[2]
+RELEASE = ROOT / "tests/release/834da6a.tar.gz"
 
 
 def uv(*arguments):
@@ -55,15 +56,30 @@ def install(scratch):
     return install
 
 
-@pytest.fixture(scope="session")
-def product(scratch, install):
-    """Every test on hosts runs the built wheel, far from the checkout."""
+def _install_wheel(scratch, install, name, source):
+    """Tests on hosts run a built wheel, far from the checkout."""
 
     def build():
-        uv("build", "--wheel", "--out-dir", scratch, ROOT)
-        install("from-wheel", next(scratch.glob("*.whl")))
+        uv("build", "--wheel", "--out-dir", scratch / f"{name}-wheel", source)
+        install(name, next(scratch.glob(f"{name}-wheel/*.whl")))
 
-    return built_once(scratch / "from-wheel", build)
+    return built_once(scratch / name, build)
+
+
+@pytest.fixture(scope="session")
+def release(scratch, install):
+    """A venv with the release whose promises we keep."""
+    source = scratch / "release-source"
+    built_once(source, lambda: shutil.unpack_archive(RELEASE, source))
+    return _install_wheel(scratch, install, "release", source)
+
+
+@pytest.fixture(scope="session")
+def product(request, scratch, install):
+    """A venv with the code under test. The variable shows that a new test fails on the release."""
+    if os.environ.get("SSHCLUSTER_TEST_RELEASE"):
+        return request.getfixturevalue("release")
+    return _install_wheel(scratch, install, "product", ROOT)
 
 
 @pytest.fixture
