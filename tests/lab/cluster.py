@@ -19,6 +19,7 @@ ACTIVATE = "source ~/env/bin/activate"
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
 HEAD_START = f"ray start --head --port=6379 --include-dashboard=false --no-monitor {SMALL}"
 WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {SMALL}"
+WITH_DASHBOARD = [f"{ACTIVATE} && ray start --head {SMALL}"]
 
 JUDGE = """
 import json, socket, sys, ray
@@ -211,3 +212,11 @@ def leftovers(host, user="lab"):
     """All that the user runs, but for an SSH session that is just closing."""
     closing = ("sshd", "bash --norc -c IFS= read")
     return {pid: args for pid, args in host.processes(user).items() if not args.startswith(closing)}
+
+
+def count_starts(cluster, worker_start=WORKER_START):
+    """Returns a function that tells how often each host's start commands have run."""
+    note = "echo started >> starts"
+    cluster.config["head_start_ray_commands"] = [note, f"{ACTIVATE} && {HEAD_START}"]
+    cluster.config["worker_start_ray_commands"] = [note, f"{ACTIVATE} && {worker_start}"]
+    return lambda: {h.name: (h.home() / "starts").read_text().count("\n") for h in cluster.hosts}
