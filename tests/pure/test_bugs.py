@@ -1,16 +1,30 @@
 """A bug, or a look that fails, costs that host's step. It stops no Ray and ends no `watch`."""
 
-import pytest
-from sshcluster.cluster import health, intent, join, restart, start, watch
-from sshcluster.cluster.session import Session
+import errno
+import itertools
+from dataclasses import replace
 
-from sshcluster.errors import AbortError, HostError, LinkLostError, TransientError
+import pytest
+
+from sshcluster.commands import watch
+from sshcluster.commands.context import Run
+from sshcluster.engine.parallel import on_each
+from sshcluster.errors import AbortError, HostError, LinkLostError
 from sshcluster.events import Operator
 from sshcluster.model import Outcome, State
-from sshcluster.remote.shell import CommandTimeoutError
+from sshcluster.notes.taken_down import TakenDown
+from sshcluster.observe.judge import Health
+from sshcluster.observe.observer import Depth
+from sshcluster.observe.watching import Look
+from sshcluster.probes.host import HostFacts
+from sshcluster.sources.base import NodeSource
+from sshcluster.steps.converge import last_look
+from tests.observations import TIMED_OUT, seen, working
+
+NO_FILES = OSError(errno.EMFILE, "Too many open files")
 
 
-def misread(_):
+def misread(*_):
     return int("")
 
 
@@ -21,19 +35,31 @@ def raising(error):
     return work
 
 
+class Misreading(NodeSource):
+    open_link = misread
+
+
 @pytest.fixture
-def session(read):
-    spec = read(
-        "provider: {type: local, head_ip: pc1, worker_ips: [pc2, pc3],"
-        " sshcluster: {retry: {attempts: 1}}}"
+def spec(read):
+    retry = "retry: {attempts: 3, backoff: 0, jitter: 0}, watch: {interval: 0.2, backoff: 0}"
+    return read(
+        f"provider: {{type: local, head_ip: pc1, worker_ips: [pc2], sshcluster: {{{retry}}}}}"
     )
-    return Session(spec, Operator(lambda event: None), connect=misread)
 
 
-def test_the_other_hosts_go_on_and_the_finding_says_where(session):
-    passed = session.step("stop", session.nodes, lambda node: node.name == "pc2" and misread(node))
-    assert [node.name for node in passed] == ["pc1", "pc3"]
-    [finding] = session.findings
+def new_run(spec):
+    return Run(spec, Operator(lambda event: None), Misreading)
+
+
+@pytest.fixture
+def run(spec):
+    return new_run(spec)
+
+
+def test_the_other_hosts_go_on_and_the_finding_says_where(run):
+    passed = on_each(run.source.listed, "stop", lambda node: node.name == "pc2" and misread())
+    assert list(passed) == [run.head]
+    [finding] = run.reporter.report().findings
     assert (finding.check, finding.severity) == ("internal", "error")
     assert (finding.hosts, finding.step) == (("pc2",), "stop")
     place = f"test_bugs.py:{misread.__code__.co_firstlineno + 1} in misread"
@@ -41,76 +67,78 @@ def test_the_other_hosts_go_on_and_the_finding_says_where(session):
     assert finding.output[-2:] == (place, "ValueError: invalid literal for int() with base 10: ''")
 
 
-def test_in_an_extra_it_only_warns(session):
-    with session.tolerating(session.head):
-        misread(None)
-    assert [(f.check, f.severity) for f in session.findings] == [("internal", "warning")]
+def test_in_an_extra_it_only_warns(run):
+    with run.head.tolerating():
+        misread()
+    [finding] = run.reporter.report().findings
+    assert (finding.check, finding.severity) == ("internal", "warning")
 
 
-def test_to_watch_the_node_is_unknown(session):
-    head = health.look_at_head(session)
-    for seen in (head, health.look_at_worker(session, session.workers[0], head)):
-        assert seen.kind == "unknown"
-        assert seen.reason.endswith("in misread")
+def test_in_a_look_it_leaves_the_node_unknown(run):
+    for observation in run.observer.survey(run.source.listed, Depth.TASK).values():
+        assert observation.health is Health.UNKNOWN
+        assert observation.error.message.endswith("in misread")
+    assert {node.state for node in run.reporter.report().nodes} == {State.UNKNOWN}
 
 
 @pytest.mark.parametrize("ending", [AbortError, BrokenPipeError, KeyboardInterrupt])
-def test_what_ends_a_command_on_purpose_is_no_bug(session, ending):
+def test_what_ends_a_command_on_purpose_is_no_bug(run, ending):
     with pytest.raises(ending):
-        session.step("exec", session.nodes, raising(ending))
-    assert session.findings == ()
+        on_each(run.source.listed, "exec", raising(ending))
+    assert run.reporter.report().findings == ()
 
 
 @pytest.mark.parametrize(
-    ("error", "stopped"), [(ValueError(), []), (HostError("start", "", ""), ["pc2"])]
-)
-def test_a_start_is_undone_for_the_hosts_fault_alone(session, monkeypatch, error, stopped):
-    stops, worker = [], session.workers[0]
-    worker.facts = object()  # it was reached
-    monkeypatch.setattr(start, "attempt", raising(error))
-    monkeypatch.setattr(start, "stop_ray", lambda _, node, **__: misread(stops.append(node.name)))
-    start.start_workers(session, [worker])
-    assert stops == stopped
-    assert worker.failed
-
-
-@pytest.mark.parametrize(
-    ("error", "needs_restart"),
+    ("error", "state"),
     [
-        (TransientError("join", "its raylet is frozen", ""), True),
-        (HostError("processes", "its process table could not be read", ""), False),
-        (CommandTimeoutError("timeout", "a command had not ended", ""), False),
-        (ValueError(), False),
+        (HostError("start", "", ""), State.FAILED),
+        (ValueError(), State.UNKNOWN),
+        (NO_FILES, State.UNKNOWN),
+        (LinkLostError("closed"), State.UNKNOWN),
     ],
 )
-def test_only_a_verdict_calls_for_a_restart(session, monkeypatch, error, needs_restart):
-    monkeypatch.setattr(join, "prove", raising(error))
-    for node in session.nodes:
-        node.facts = object()
-        node.update(state=State.UNTOUCHED)
-    assert join.find_healthy(session, session.nodes) == []
-    left = (False, State.UNTOUCHED) if needs_restart else (True, State.UNKNOWN)
-    assert {(node.failed, node.report.state) for node in session.nodes} == {left}
+def test_a_step_is_undone_for_the_hosts_fault_alone(run, error, state):
+    undone = []
+    run.head._facts = HostFacts("Linux", "", "", {}, None, (), (0, 0))
+    on_each([run.head], "start", raising(error), undo=undone.append)
+    assert undone == ([run.head] if state is State.FAILED else [])
+    assert run.reporter.report().nodes[0].state is state
 
 
-def test_a_link_that_falls_in_a_repair_is_the_heads_failure(session, monkeypatch):
-    monkeypatch.setattr(restart, "take_hold", lambda *_: ([], None))
-    monkeypatch.setattr(intent, "read", raising(LinkLostError("closed")))
-    report = session.conclude(lambda session: restart.repair(session, []))
-    assert report.outcome is Outcome.FAILED
-    assert [(f.check, f.hosts) for f in report.findings] == [("link", ("pc1",))]
+@pytest.mark.parametrize(("failures", "health"), [(2, Health.HEALTHY), (1000, Health.UNKNOWN)])
+def test_the_last_look_is_repeated_for_all_and_within_bounds(run, failures, health):
+    head, worker = run.source.listed
+    looks, answers = [], itertools.chain([TIMED_OUT] * failures, itertools.repeat(None))
+
+    def observe(node, *_):
+        looks.append(node)
+        return working(node.is_head, task=None, failure=None if node.is_head else next(answers))
+
+    run.observer.observe = observe
+    found = last_look(run.observer, {head: working(True), worker: working()})
+    assert (found[worker].health, looks) == (health, [head, worker] * 3)
 
 
-def test_watch_outlasts_a_bug_in_a_repair_and_in_cleaning(session, monkeypatch):
-    said = []
-    outside = watch.Surroundings(
-        lambda: None, lambda _, command: session.conclude(command), said.append
-    )
-    watcher = watch.Watcher(session.spec, outside)
-    watcher._start_repair(["pc2"], misread)
-    watcher._repair.result(30)
-    watcher._collect_repair()
-    monkeypatch.setattr(watch, "tidy", lambda *_: misread(None))
-    watcher._tidy(session, session.head)
-    assert [notice.event for notice in said] == ["repairing", "repair-skipped", "unknown"]
-    assert all("a bug in sshcluster" in notice.message for notice in said[1:])
+@pytest.mark.parametrize(("error", "says"), [(ValueError(), "a bug in"), (NO_FILES, "open files")])
+def test_watch_outlasts_a_failure_of_its_own(spec, monkeypatch, error, says):
+    """In a look, in cleaning, and in a repair."""
+    notices, first = [], iter([error])
+
+    def look_at(_, node, *__):
+        if failure := next(first, None):
+            raise failure
+        is_over = any(notice.event == "repair-skipped" for notice in notices)
+        return Look(working(True) if node.is_head else seen(), TakenDown(cluster=is_over))
+
+    def conclude(spec, command):
+        return new_run(spec).conclude(command)
+
+    monkeypatch.setattr(watch, "look_at", look_at)
+    monkeypatch.setattr(watch, "tidy", raising(error))
+    monkeypatch.setattr(watch, "repair", raising(error))
+    spec = replace(spec, max_workers=1)
+    assert watch.Watcher(spec, notices.append, conclude, conclude).run() is Outcome.OK
+    told = {notice.event: notice.message for notice in notices}
+    assert says in told["unknown"]
+    assert says in told["repair-skipped"]
+    assert notices[-1].event == "down"

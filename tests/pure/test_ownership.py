@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from sshcluster.cluster.provision import still_to_run
 
+from sshcluster.notes.setup import first_to_run
 from sshcluster.observe.ownership import Claim, owned, raylets
 from sshcluster.probes.processes import Process, Snapshot
 
@@ -90,7 +90,7 @@ def test_we_never_kill_our_own_ancestors():
     [([], 0), (["a"], 1), (["a", "x"], 1), (["a", "b", "finished"], 2), (["a", "finished"], 0)],
 )
 def test_setup_resumes_or_starts_over(recorded, first):
-    assert still_to_run(["a", "b"], recorded) == first
+    assert first_to_run(["a", "b"], recorded) == first
 
 
 def test_a_worker_that_was_just_forked_is_no_second_raylet():

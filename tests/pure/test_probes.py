@@ -7,9 +7,9 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from sshcluster.cluster import usage
 
 from sshcluster.errors import HostError
+from sshcluster.observe import usage
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot, parse_snapshot, take_snapshot
 from sshcluster.probes.session_files import list_sessions

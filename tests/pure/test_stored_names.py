@@ -3,10 +3,10 @@
 import hashlib
 from types import SimpleNamespace
 
-from sshcluster.cluster import intent, launch, roster
-from sshcluster.cluster.session import Session
-
-from sshcluster.events import Operator
+from sshcluster.config.ray_variables import ray_variables
+from sshcluster.engine.node import Node
+from sshcluster.engine.reporter import Reporter
+from sshcluster.notes import taken_down, workers
 from sshcluster.probes.host import HostFacts
 from sshcluster.quoting import BOOTSTRAP
 from sshcluster.remote.process import ProcessPipe
@@ -19,7 +19,7 @@ def sha256(text):
 
 def test_the_marks_in_rays_environment(read):
     spec = read("cluster_name: lab")
-    variables = launch.variables(spec, spec.workers[0], None)
+    variables = ray_variables(spec, spec.workers[0], None)
     assert variables["SSHCLUSTER_CLUSTER"] == "lab@pc1:6379"
     assert variables["SSHCLUSTER_HOST"] == "pc2"
 
@@ -33,14 +33,17 @@ def test_the_notes_on_the_head(read, tmp_path):
     )
     env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
     link = SimpleNamespace(spawn=lambda: ProcessPipe(BOOTSTRAP, env), close=lambda: None)
-    session = Session(read("cluster_name: lab"), Operator(lambda _: None), lambda _: link)
-    session.head.facts = HostFacts("Linux", "pc1 machine-id", "", {}, None, (), (0, 0))
+    spec = read("cluster_name: lab")
+    head = Node(spec.head, spec, lambda: link, Reporter(spec, print))
+    head._facts = HostFacts("Linux", "pc1 machine-id", "", {}, None, (), (0, 0))
 
-    assert intent.read(session, session.head) == intent.Intent(out=frozenset({"pc3"}))
-    [removed] = roster.connect_removed(session)
-    assert (str(removed.spec.login), removed.spec.login.jump) == ("bob@old:2222", "gate")
-    for node in session.nodes:
-        node.host.close()
+    assert taken_down.read(head) == taken_down.TakenDown(workers=frozenset({"pc3"}))
+    workers.update(head, stopped=())
+    [removed] = workers.removed(head)
+    assert (str(removed.login), removed.login.jump) == ("bob@old:2222", "gate")
+    workers.update(head, stopped=["old"])
+    assert workers.removed(head) == []
+    head.host.close()
 
 
 def test_the_name_of_a_pools_jobs_and_folder(read):

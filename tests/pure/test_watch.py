@@ -3,9 +3,8 @@
 import subprocess
 import sys
 
-from sshcluster.cluster.budget import RestartBudget
-
 from sshcluster.model import WatchPolicy
+from sshcluster.plan.budget import RestartBudget
 
 
 def test_restarts_back_off_run_out_and_come_back():

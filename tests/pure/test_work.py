@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sshcluster.work.logs import without_secrets
-from sshcluster.work.project import MAX_BYTES, find_project
 
 import sshcluster
+from sshcluster.commands.fetched import keeping_edits
+from sshcluster.commands.logs import without_secrets
+from sshcluster.commands.project import MAX_BYTES, find_project
 from sshcluster.remote.command import Unmarker
 
 
@@ -53,6 +54,28 @@ def test_keys_environments_outputs_and_the_rest_of_a_home_stay(tmp_path, monkeyp
     (tmp_path / "p/loop").symlink_to(".")
     assert shipped(tmp_path / "run.py") == ["beside.py", "run.py"]
     assert shipped(tmp_path / "p/run.py") == ["data", "run.py"]
+
+
+def test_files_of_secrets_are_shipped_and_named(tmp_path):
+    secrets = [".env", ".env.local", "conf/credentials.json", "prod.env"]
+    make(tmp_path, dict.fromkeys([*secrets, "run.py", ".env.example", "token.py", "env.py"], ""))
+    assert sorted(find_project(str(tmp_path / "run.py"), None).secrets) == secrets
+
+
+def test_a_second_fetch_loses_no_edit(tmp_path):
+    said, files = [], {"kept": "1", "rewritten": "1", "plain": "1"}
+    with keeping_edits(tmp_path, said.append):
+        make(tmp_path, files)
+    make(tmp_path, {"kept": "mine", "rewritten": "mine too"})
+    with keeping_edits(tmp_path, said.append):
+        make(tmp_path, {"rewritten": "22", "plain": "22"})
+    [copy] = tmp_path.glob("*.edited-*")
+    assert [each.read_text() for each in (tmp_path / "kept", copy)] == ["mine", "mine too"]
+    said.sort(key=lambda finding: finding.message)
+    assert [finding.fix for finding in said] == ["Remove it to get the job's.", f"Yours is {copy}."]
+    with keeping_edits(tmp_path, (later := []).append):
+        pass
+    assert later == said[:1]
 
 
 def test_an_empty_folder_is_shipped(tmp_path):
