@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -11,7 +12,7 @@ from tree_sitter import Language, Node, Parser
 from sshcluster import quoting
 
 MAX_BYTES = 128 * 1024  # Linux passes no longer string to a program
-MAX_OPERATORS = 5000  # in some shapes, the parser's time and memory go with their square
+MAX_OPERATORS = 2500  # in some shapes, the parser's time and memory go with their square
 MAX_DEPTH = 50
 _LONGEST_PATH = 4096
 
@@ -80,14 +81,13 @@ def exceeded_limit(text: str) -> str | None:
         return f"is longer than {MAX_BYTES} bytes"
     if len(re.findall(r"[$(|]", text.replace("||", ""))) > MAX_OPERATORS:
         return f"has more than {MAX_OPERATORS} of the characters $, ( and |"
-    root = Parser(_BASH).parse(text.encode()).root_node
-    if any(context.depth > MAX_DEPTH for _, context in _walk(root)):
+    if any(context.depth > MAX_DEPTH for _, context in _walk(_root(text))):
         return f"nests $(...) more than {MAX_DEPTH} levels deep"
     return None
 
 
 def parse(text: str) -> Script:
-    root = Parser(_BASH).parse(text.encode()).root_node
+    root = _root(text)
     commands, writes, loops = [], [], []
     # The grammar files the words after a redirection under that redirection.
     later_words: dict[int, list[Node]] = {}  # by where their command ends
@@ -105,6 +105,11 @@ def parse(text: str) -> Script:
         elif target := _written_file(node):
             writes.append(target.byte_range)
     return Script(text, tuple(commands), tuple(writes), tuple(loops), not root.has_error)
+
+
+@lru_cache(maxsize=1)
+def _root(text: str) -> Node:
+    return Parser(_BASH).parse(text.encode()).root_node
 
 
 def _walk(root: Node) -> Iterator[tuple[Node, Context]]:
