@@ -30,11 +30,14 @@ class DownOptions:
     dry_run: bool = False
     hosts: tuple[str, ...] = ()  # only these workers
     drain: bool = True
+    keep_min_workers: bool = False  # the first of those listed
 
 
 def down(run: Run, options: DownOptions) -> Outcome:
     head, hosts, retry = run.head, options.hosts, run.spec.retry
     nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
+    if options.keep_min_workers:
+        nodes = run.source.only([node.name for node in (head, *nodes[1 + run.spec.min_workers :])])
     reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
     learn_port(run.observer)
     workers = [node for node in reached if node is not head]

@@ -55,9 +55,8 @@ def up(run: Run, options: UpOptions) -> Outcome:
     _require_enough(run, reached)
     lock = run.lock("watch" if options.unattended else "up", options.dry_run)
     allowed = taken_down.still_wanted(reached) if options.unattended else reached
-    others = dict.fromkeys(reached, Place.SPARE) | dict.fromkeys(
-        run.source.removed_workers(), Place.REMOVED
-    )
+    others = dict.fromkeys(reached, Place.SPARE)
+    others |= dict.fromkeys(run.source.removed_workers(), Place.REMOVED)
 
     may_keep = options.no_restart or (run.spec.no_restart and not options.restart_only)
     running, at_work = _find_running(run, allowed) if may_keep else (None, [])
