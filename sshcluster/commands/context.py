@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from sshcluster import threads
 from sshcluster.engine.parallel import on_one
@@ -25,12 +26,8 @@ class Run:
         self.spec = spec
         self.operator = operator
         self.reporter = Reporter(spec, operator.emit)
-        usual = QueueSource if spec.pool else FileSource
-        self.source = (
-            source(spec, self.reporter)
-            if source
-            else usual(spec, self.reporter, operator.ask_secret)
-        )
+        by_ssh = partial(QueueSource if spec.pool else FileSource, operator=operator)
+        self.source = (source or by_ssh)(spec, self.reporter)
         self.head = self.source.head
         self.observer = Observer(self.head)
         self.cleanup = contextlib.ExitStack()

@@ -34,12 +34,12 @@ class DownOptions:
 
 
 def down(run: Run, options: DownOptions) -> Outcome:
-    head, hosts, retry = run.head, options.hosts, run.spec.retry
+    head, observer, hosts, retry = run.head, run.observer, options.hosts, run.spec.retry
     nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
     if options.keep_min_workers:
         nodes = run.source.only([node.name for node in (head, *nodes[1 + run.spec.min_workers :])])
     reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
-    learn_port(run.observer)
+    learn_port(observer)
     workers = [node for node in reached if node is not head]
     if head.is_reached:
         run.lock("down", options.dry_run)
@@ -49,21 +49,18 @@ def down(run: Run, options: DownOptions) -> Outcome:
     drains = bool(hosts) and options.drain and head.is_reached
     how = Stopping(options.workers_only or bool(hosts), options.all_ray, drains)
     if not options.dry_run:
-        out = {node.name for node in nodes[1:]} | (
-            {taken_down.UNLISTED} if options.workers_only else set()
-        )
+        out = {node.name for node in nodes[1:]}
+        out.update([taken_down.UNLISTED] if options.workers_only else [])
         noting = [head] if head.is_reached else workers
         on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
 
-    def stop(nodes: Sequence[Node], optional: Collection[Node] = ()) -> Collection[Node]:
-        seen = run.observer.survey(nodes, Depth.PROCESSES, optional=optional)
+    def stop(nodes: Sequence[Node], extra: Collection[Node] = ()) -> Collection[Node]:
+        seen = observer.survey(nodes, Depth.PROCESSES, optional=extra)
         plan = make_plan(seen, {}, Policy.STOP_ALL, Quota(0, 0))
         for node in nodes if options.dry_run else ():
             node.record(plan=tuple(describe_action(plan, node, node.spec, {}, how.all_ray)))
         doomed = [] if options.dry_run else plan.nodes(Action.STOP)
-        return on_each(
-            doomed, "stop", lambda n: shut_down(run.observer, n, how, seen[n]), None, optional
-        )
+        return on_each(doomed, "stop", lambda n: shut_down(observer, n, how, seen[n]), None, extra)
 
     # The head first: an autoscaler left by `ray up` would start the workers again.
     head_is_stopped = head.is_reached and not how.head_stays and stop([head])

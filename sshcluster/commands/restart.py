@@ -25,9 +25,8 @@ def restart(run: Run, hosts: Sequence[str], drain: bool) -> Outcome:
     noted = on_one(head, "lock", lambda: taken_down.read(head))
     taken_down.write(head, TakenDown(workers=noted.workers - {node.name for node in workers}))
     on_each(workers, "lock", taken_down.clear)
-    proofs = rejoin(
-        run.observer, lock, proof, workers, Policy.RESTART_WORKERS, Provisioning(), drain
-    )
+    policy = Policy.RESTART_WORKERS
+    proofs = rejoin(run.observer, lock, proof, workers, policy, Provisioning(), drain)
     return Quota(len(hosts), len(hosts)).outcome(proofs.values())
 
 

@@ -20,14 +20,10 @@ def _running_jobs(observer: Observer) -> list[str]:
 
 def confirm_losing_jobs(run: Run, action: str, dry_run: bool) -> None:
     run.head.say("looking for running jobs")
-    jobs, ask = (
-        tuple(on_one(run.head, "jobs", lambda: _running_jobs(run.observer))),
-        run.operator.confirm,
-    )
+    jobs = tuple(on_one(run.head, "jobs", lambda: _running_jobs(run.observer)))
     run.reporter.describe(jobs=jobs)
+    ask = run.operator.confirm
     if jobs and not dry_run and not (ask and ask(f"These jobs are running. {action}?", jobs)):
-        message, fix = (
-            "jobs are running, so nothing was stopped",
-            "Let them finish, or pass -y to end them.",
-        )
+        message = "jobs are running, so nothing was stopped"
+        fix = "Let them finish, or pass -y to end them."
         raise AbortError(Finding("jobs", "error", (run.head.name,), message, fix, "jobs", jobs))

@@ -45,12 +45,10 @@ def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collect
     elif seen.health is Health.ABSENT:
         node.record(state=State.SPARE if is_complete else State.STOPPED)
         node.say("stopped")
-        fix = f"`sshcluster restart {node.name}` brings it back."
-        error = (
-            HostError("not-running", "it was taken out", fix)
-            if node.name in taken_out
-            else seen.error
-        )
+        error = seen.error
+        if node.name in taken_out:
+            fix = f"`sshcluster restart {node.name}` brings it back."
+            error = HostError("not-running", "it was taken out", fix)
         if not is_complete:
             node.reporter.note(error.finding(node.name, "status"))
 
@@ -66,9 +64,8 @@ def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) ->
         if own and not any(each.alive for each in own):
             latest = max(own, key=lambda each: each.generation)
             node.record(death_reason=latest.death_reason or "Ray gives no reason")
-    by_id = {
-        each.verdict.listed.node_id: node for node, each in seen.items() if each.verdict.listed
-    }
-    listed = {by_id[each.node_id]: each for each in listing if each.node_id in by_id}
+    entries = ((node, each.verdict.listed) for node, each in seen.items())
+    with_use = {each.node_id: each for each in listing}
+    listed = {node: with_use.get(entry.node_id, entry) for node, entry in entries if entry}
     loads = measure_usage(samples, listed, drivers)
     run.reporter.note(*insight.conclusions(run.reporter.report().nodes, loads, run.spec.log_budget))

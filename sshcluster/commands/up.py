@@ -16,17 +16,9 @@ from sshcluster.notes import taken_down
 from sshcluster.observe.judge import Health
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
-from sshcluster.plan.actions import (
-    Action,
-    Place,
-    Plan,
-    Policy,
-    choose_workers,
-    make_plan,
-    policy_to_repair,
-)
+from sshcluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
 from sshcluster.plan.describe import describe_action, describe_setup
-from sshcluster.plan.quota import Quota
+from sshcluster.plan.quota import Quota, choose_workers
 from sshcluster.steps.converge import converge
 from sshcluster.steps.launch import Head, Launch, flags_in
 from sshcluster.steps.preflight import preflight

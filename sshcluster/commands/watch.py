@@ -102,9 +102,8 @@ class Watcher:
             self._tell("file-broken", None, message)
             return False
         self._spec, self._list_changed = spec, True
-        self._tell(
-            "file-changed", None, f"the file now lists {counted(len(spec.workers), 'worker')}"
-        )
+        listed = counted(len(spec.workers), "worker")
+        self._tell("file-changed", None, f"the file now lists {listed}")
         return True
 
     def _round(self, run: Run, pace: threads.Deadline) -> None:
@@ -157,11 +156,8 @@ class Watcher:
             self._tell_unknown(name, look.seen.error)
         elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
             is_manual = look.seen.is_head and not self._spec.watch.restart_head
-            self._tell_once(
-                "dead",
-                name,
-                f"{look.cause}; `sshcluster up` restarts it" if is_manual else look.cause,
-            )
+            hint = "; `sshcluster up` restarts it" if is_manual else ""
+            self._tell_once("dead", name, look.cause + hint)
 
     def _plan_repair(self, run: Run, head: Look) -> None:
         policy, heads = self._spec.watch, self._standings[run.head.name]
@@ -242,24 +238,11 @@ class Watcher:
     ) -> None:
         if name and name in self._standings and event != "cleaned":
             self._told[name] = event
-        report = Reporter(self._spec, id).report()
-        states = (
-            _STATES.get(self._standings.get(n.name, Standing.UNKNOWN), State.FAILED)
-            for n in report.nodes
-        )
-        nodes = tuple(
-            replace(n, state=s, step="watch") for n, s in zip(report.nodes, states, strict=True)
-        )
-        is_whole = (
-            self._queue.is_whole
-            and sum(n.state is State.JOINED for n in nodes) > self._spec.max_workers
-        )
-        outcome = Outcome.OK if is_whole else Outcome.PARTIAL
-        self._notify(
-            Notice(
-                event,
-                name,
-                message,
-                replace(report, outcome=outcome, nodes=nodes, findings=findings),
-            )
-        )
+        rows = Reporter(self._spec, id)
+        for node in self._spec.nodes:
+            now = self._standings.get(node.name, Standing.UNKNOWN)
+            rows.record(node.name, state=_STATES.get(now, State.FAILED), step="watch")
+        healthy = sum(row.state is State.JOINED for row in rows.report().nodes)
+        is_whole = self._queue.is_whole and healthy > self._spec.max_workers
+        report = rows.report(Outcome.OK if is_whole else Outcome.PARTIAL)
+        self._notify(Notice(event, name, message, replace(report, findings=findings)))

@@ -31,11 +31,9 @@ class Node:
         self.timeouts = cluster.timeouts
         self.waived = cluster.waived | spec.waived
         self.host = Shell(connect, cluster.timeouts.silence)
-        self.runtime = (
-            ContainerRuntime(self.host, spec.container, cluster.identity, cluster.timeouts)
-            if spec.container
-            else Runtime(self.host)
-        )
+        self.runtime = Runtime(self.host)
+        if container := spec.container:
+            self.runtime = ContainerRuntime(self.host, container, cluster.identity, self.timeouts)
         self._facts: HostFacts | None = None
         self._step = ""
 

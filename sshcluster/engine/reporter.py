@@ -84,10 +84,8 @@ class Reporter:
         # Threads finish in any order; the report follows the file's.
         rank = {name: index for index, name in enumerate(self._rows)}
         by_host = sorted(self._findings, key=lambda f: rank.get("".join(f.hosts[:1]), len(rank)))
-        nodes = tuple(self._rows.values())
-        return Report(
-            outcome, self._spec.name, nodes=nodes, findings=fold(by_host), **self._details
-        )
+        fields = {"nodes": tuple(self._rows.values()), "findings": fold(by_host), **self._details}
+        return Report(outcome, self._spec.name, **fields)
 
     def _hide(self, text: str) -> str:
         for secret in tuple(self.secrets):

@@ -68,9 +68,7 @@ class ClusterLock:
             return lines[-1].removeprefix("held-by ")
         if not lines:
             raise conversation.lost or LinkLostError("no answer about the lock")
-        raise HostError(
-            "lock", "the lock cannot be taken", "The head needs flock and a /tmp.", lines
-        )
+        raise HostError("lock", "the lock cannot be taken", "It needs flock and a /tmp.", lines)
 
     def release(self) -> None:
         if self._held:

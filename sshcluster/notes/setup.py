@@ -21,9 +21,8 @@ class SetupProgress:
         return first_to_run(self._marks, self._record.read())
 
     def note(self, succeeded: int) -> None:
-        self._record.write(
-            [*self._marks, _FINISHED] if succeeded == len(self._marks) else self._marks[:succeeded]
-        )
+        done = self._marks[:succeeded]
+        self._record.write([*done, _FINISHED] if done == self._marks else done)
 
 
 def first_to_run(marks: list[str], recorded: list[str]) -> int:

@@ -30,14 +30,10 @@ def update(head: Node, stopped: Collection[str]) -> None:
 
 
 def write(head: Node, workers: Iterable[NodeSpec]) -> None:
-    lines = [
-        json.dumps(
-            {"name": w.name, "login": str(w.login), "key": w.login.key, "jump": w.login.jump}
-        )
-        for w in workers
-    ]
+    logins = ((node.name, node.login) for node in workers)
+    noted = [{"name": n, "login": str(at), "key": at.key, "jump": at.jump} for n, at in logins]
     with head.tolerating():
-        _record(head).write(lines)
+        _record(head).write(list(map(json.dumps, noted)))
 
 
 def _parse(cluster: ClusterSpec, line: str) -> NodeSpec | None:

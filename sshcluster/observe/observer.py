@@ -131,11 +131,9 @@ class Observer:
                 self.prover().runs_task(listed.node_id, 0)
 
     def claim(self, node: Node) -> ownership.Claim:
-        others = frozenset(other.name for other in node.cluster.nodes) - {node.name}
-        heads = frozenset(self.head_addresses(node))
-        return ownership.Claim(
-            node.cluster.identity, node.name, others, heads, self.port, node.is_head
-        )
+        spec, heads = node.cluster, frozenset(self.head_addresses(node))
+        others = frozenset(other.name for other in spec.nodes) - {node.name}
+        return ownership.Claim(spec.identity, node.name, others, heads, self.port, node.is_head)
 
     def head_addresses(self, node: Node) -> set[str]:
         """Everything that means the head, and only the head, when this node says it."""

@@ -47,16 +47,13 @@ def owned(snapshot: Snapshot, claim: Claim, known_sessions: Iterable[str] = ()) 
     snapshot = snapshot.within_reach()
     rays = [process for process in snapshot.processes if _is_ray(process)]
     others = [process for process in rays if _belongs_elsewhere(process, claim)]
-    spared = {
-        process.pid for process in _with_dependants(snapshot, others, set(), by_session=False)
-    }
+    spared = {p.pid for p in _with_dependants(snapshot, others, set(), by_session=False)}
     ours = [process for process in rays if process.pid not in spared and _is_ours(process, claim)]
     folders = set(known_sessions)
     # A session that another cluster is using is not ours, whatever an old note says.
     if claim.is_head_address(snapshot.last_address):
-        folders |= {snapshot.last_session} - sessions(
-            p for p in rays if _is_other_cluster(p, claim)
-        )
+        in_use = sessions(process for process in rays if _is_other_cluster(process, claim))
+        folders |= {snapshot.last_session} - in_use
     return _with_dependants(snapshot, ours, spared, folders)
 
 

@@ -28,14 +28,10 @@ class _Sample:
 
     def load(self, process: Process) -> float:
         """CPUs' worth of time that it ran, or was ready to: a crowded host hides no demand."""
-        same = (
-            p for p in self.before.processes if (p.pid, p.started) == (process.pid, process.started)
-        )
-        earlier = next(same, Process(process.pid))
-        ran, ready = (
-            process.cpu_seconds - earlier.cpu_seconds,
-            process.ready_seconds - earlier.ready_seconds,
-        )
+        same_pid = (each for each in self.before.processes if each.pid == process.pid)
+        earlier = next((each for each in same_pid if each.started == process.started), Process(0))
+        ran = process.cpu_seconds - earlier.cpu_seconds
+        ready = process.ready_seconds - earlier.ready_seconds
         return max(ran, ready) / max(0.01, self.after.uptime - self.before.uptime)
 
 
@@ -92,12 +88,11 @@ def _usage(
     total, available = (1024 * n for n in numbers["memory"])
     # A daemon that ends meanwhile leaves a gap in its record.
     files = (re.fullmatch(r"(\S+) (\d+) (\d+)", value) for key, value in records if key == "files")
+    has_gpus = re.fullmatch(r"[\d\s]+", dict(records)["gpus"])
     return Usage(
         uptime=round(sample.after.uptime - raylets[0].started / 100),
         cpus_used=round(sum(map(sample.load, ownership.doing_work(ours))), 2),
-        gpus_used=sum(numbers["gpus"]) / 100
-        if re.fullmatch(r"[\d\s]+", dict(records)["gpus"])
-        else None,
+        gpus_used=sum(numbers["gpus"]) / 100 if has_gpus else None,
         memory_used=total - available,
         memory_total=total,
         temp_free=sum(numbers["free"]),

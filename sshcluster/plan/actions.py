@@ -1,15 +1,13 @@
 """What each node needs: observations and a policy in, a plan out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Generic, TypeVar
+from typing import Generic
 
 from sshcluster.model import Finding, Outcome
 from sshcluster.observe.judge import Health, Observation
-from sshcluster.plan.quota import Quota
-
-N = TypeVar("N")  # whatever names a node
+from sshcluster.plan.quota import N, Quota
 
 
 class Policy(Enum):
@@ -30,7 +28,7 @@ class Action(Enum):
 class Place(Enum):
     """Where a node stands with the file and with pre-flight."""
 
-    READY = "it is to be restarted"
+    READY = "as you asked"
     UNFIT = "it did not pass pre-flight"
     SPARE = "it is not needed"
     REMOVED = "it has left the file"
@@ -41,9 +39,13 @@ class Plan(Generic[N]):
     seen: Mapping[N, Observation]
     places: Mapping[N, Place]
     actions: Mapping[N, Action]
-    reasons: Mapping[N, str]
-    refusal: Finding | None  # with one, every node is left as it is
     forecast: Outcome  # if every start succeeds
+    refusal: Finding | None = None  # with one, every node is left as it is
+
+    def reason(self, node: N) -> str:
+        place, verdict = self.places.get(node, Place.READY), self.seen[node].verdict
+        is_at_fault = place is Place.READY or verdict.health is Health.UNKNOWN
+        return verdict.error.message if verdict.error and is_at_fault else place.value
 
     def nodes(self, *actions: Action) -> list[N]:
         return [node for node, action in self.actions.items() if action in actions]
@@ -54,35 +56,19 @@ def policy_to_repair(head: Health) -> Policy:
     return Policy.RESTART_ALL if head.needs_start else Policy.REPAIR_ONLY
 
 
-def choose_workers(reached: Sequence[N], running: Collection[N], most: int) -> list[N]:
-    """Those that may be at work keep their places, and the file's order fills the rest."""
-    idle = [node for node in reached if node not in running]
-    places = max(0, most - (len(reached) - len(idle)))
-    return [node for node in reached if node in running or node in idle[:places]]
-
-
 def make_plan(
     seen: Mapping[N, Observation], places: Mapping[N, Place], policy: Policy, quota: Quota
 ) -> Plan[N]:
     """A node that has no place is ready."""
-    actions, reasons = {}, {}
-    for node, each in seen.items():
-        place = places.get(node, Place.READY)
-        actions[node] = _action(each, place, policy)
-        is_at_fault = place is Place.READY or each.health is Health.UNKNOWN
-        reasons[node] = each.error.message if each.verdict.error and is_at_fault else place.value
+    actions = {n: _action(each, places.get(n, Place.READY), policy) for n, each in seen.items()}
     if policy is Policy.STOP_ALL:
         forecast = Outcome.FAILED if Action.LEAVE in actions.values() else Outcome.OK
-        return Plan(seen, places, actions, reasons, None, forecast)
-    counted = [
-        seen[n] for n, action in actions.items() if action not in (Action.STOP, Action.LEAVE)
-    ]
+        return Plan(seen, places, actions, forecast)
+    counted = [seen[node] for node in seen if actions[node] not in (Action.STOP, Action.LEAVE)]
     workers = sum(not each.is_head for each in counted)
     if refusal := quota.refusal(len(counted) > workers, workers):
-        return Plan(
-            seen, places, dict.fromkeys(seen, Action.LEAVE), reasons, refusal, Outcome.FAILED
-        )
-    return Plan(seen, places, actions, reasons, None, quota.outcome_with(workers + quota.to_come))
+        return Plan(seen, places, dict.fromkeys(seen, Action.LEAVE), Outcome.FAILED, refusal)
+    return Plan(seen, places, actions, quota.outcome_with(workers + quota.to_come))
 
 
 def _action(seen: Observation, place: Place, policy: Policy) -> Action:

@@ -6,7 +6,8 @@ from sshcluster import quoting
 from sshcluster.config import commands
 from sshcluster.model import ClusterSpec, NodeSpec
 from sshcluster.observe import ownership
-from sshcluster.plan.actions import Action, N, Plan
+from sshcluster.plan.actions import Action, Plan
+from sshcluster.plan.quota import N
 
 
 def describe_setup(spec: ClusterSpec, node: NodeSpec, skip_setup: bool) -> list[str]:
@@ -18,7 +19,7 @@ def describe_setup(spec: ClusterSpec, node: NodeSpec, skip_setup: bool) -> list[
 def describe_action(
     plan: Plan[N], node: N, spec: NodeSpec, flags: Mapping[str, str], all_ray: bool
 ) -> list[str]:
-    action, seen, reason = plan.actions[node], plan.seen[node], plan.reasons[node]
+    action, seen, reason = plan.actions[node], plan.seen[node], plan.reason(node)
     if action is Action.KEEP:
         return ["keep it as it is"]
     if action is Action.LEAVE:
@@ -26,8 +27,7 @@ def describe_action(
     processes = ownership.all_ray(seen.snapshot) if all_ray else seen.ours
     daemons = [str(process) for process in processes if process.name in ownership.DAEMONS]
     among = f", among them {' and '.join(daemons)}" if daemons else ""
-    lines = [
-        f"end {len(processes)} Ray processes{among}: {reason}" if processes else "nothing to stop"
-    ]
+    stop = f"end {len(processes)} Ray processes{among} ({reason})"
     starts = [] if action is Action.STOP else commands.start_commands(spec, flags)
-    return lines + [f"run: {quoting.without_tokens(command)}" for command in starts]
+    runs = (f"run: {quoting.without_tokens(command)}" for command in starts)
+    return [stop if processes else "nothing to stop", *runs]

@@ -1,10 +1,13 @@
 """The one count of "enough workers"."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sshcluster.model import ClusterSpec, Finding, Outcome
 from sshcluster.observe.judge import Observation
+
+N = TypeVar("N")  # whatever names a node
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,10 @@ class Quota:
         if not any(each.is_head for each in proven):
             return Outcome.FAILED
         return self.outcome_with(len(proven) - 1)
+
+
+def choose_workers(reached: Sequence[N], running: Collection[N], most: int) -> list[N]:
+    """Those that may be at work keep their places, and the file's order fills the rest."""
+    idle = [node for node in reached if node not in running]
+    places = max(0, most - (len(reached) - len(idle)))
+    return [node for node in reached if node in running or node in idle[:places]]

@@ -71,11 +71,7 @@ class Prover:
         self._waiting: dict[int, Future[Any]] = {}
         self._ids = itertools.count()
         self._said: deque[str] = deque(maxlen=8)
-        arguments = [
-            PROCESS_NAME,
-            raylet.option("--gcs-address"),
-            raylet.option("--node_ip_address"),
-        ]
+        arguments = [PROCESS_NAME, *map(raylet.option, ("--gcs-address", "--node_ip_address"))]
         python = quoting.quote(python_of(raylet))
         script = source.bash("raylet_env.sh", raylet.pid)
         script += source.python("prover.py", python, quoting.join(arguments))
@@ -132,10 +128,7 @@ class Prover:
                 raise UnknownError("ray", "Ray on the head does not answer", fix, list(self._said))
         reply = future.result()
         if "error" in reply:
-            message = (
-                "a task pinned to it failed" if what == "task" else f"Ray could not list its {what}"
-            )
-            raise TransientError(
-                "ray", message, "Look at its Ray logs.", reply["error"].splitlines()[-6:]
-            )
+            failed = "a task pinned to it failed" if what == "task" else f"Ray cannot list {what}"
+            said = reply["error"].splitlines()[-6:]
+            raise TransientError("ray", failed, "Look at its Ray logs.", said)
         return reply["value"]

@@ -55,18 +55,16 @@ def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> lis
     folders: list[SessionFolder] = []
     for key, value in records:
         if key == "session":
-            folders.append(
-                SessionFolder(value, in_use=any(f.startswith(value + "/") for f in open_files))
-            )
+            in_use = any(file.startswith(f"{value}/") for file in open_files)
+            folders.append(SessionFolder(value, in_use=in_use))
         elif key == "owner":
             folders[-1].owner = value
         elif key == "file":
             changed, blocks, name = value.split(" ", 2)
             is_open = f"{folders[-1].path}/logs/{name}" in open_files
             # An empty file still costs an inode, and Ray's log monitor a look.
-            folders[-1].logs.append(
-                LogFile(name, now - float(changed), max(4096, 512 * int(blocks)), is_open)
-            )
+            size = max(4096, 512 * int(blocks))
+            folders[-1].logs.append(LogFile(name, now - float(changed), size, is_open))
     return folders
 
 
@@ -74,6 +72,5 @@ def remove_logs(shell: Shell, folder: SessionFolder, names: Iterable[str], timeo
     state = "running" if folder.in_use else "ended"
     result = shell.run(source.bash("remove_logs.sh", folder.path, state, *names), timeout)
     if result.status:
-        raise HostError(
-            "clean", "old logs could not be removed", "Check their permissions.", result.lines[:3]
-        )
+        fix = "Check their permissions."
+        raise HostError("clean", "old logs could not be removed", fix, result.lines[:3])

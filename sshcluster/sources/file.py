@@ -1,8 +1,7 @@
 """The hosts that the cluster file lists, reached by SSH."""
 
-from collections.abc import Callable
-
 from sshcluster.engine.reporter import Reporter
+from sshcluster.events import Operator
 from sshcluster.model import ClusterSpec, NodeSpec
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.link import Link
@@ -10,11 +9,9 @@ from sshcluster.sources.base import NodeSource
 
 
 class FileSource(NodeSource):
-    def __init__(
-        self, spec: ClusterSpec, reporter: Reporter, ask_secret: Callable[[str], str] | None
-    ):
+    def __init__(self, spec: ClusterSpec, reporter: Reporter, operator: Operator) -> None:
         super().__init__(spec, reporter)
-        self._connector = Connector(spec.ssh, spec.timeouts, ask_secret)
+        self._connector = Connector(spec.ssh, spec.timeouts, operator.ask_secret)
 
     def open_link(self, node: NodeSpec) -> Link:
         through = None if node.role == "head" else self.spec.head.login

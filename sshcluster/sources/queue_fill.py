@@ -161,10 +161,8 @@ class QueueFiller:
         node = in_slot(pool.template, pool.cpus, pool.gpus, pool.memory, is_old)
         env = {name: value for name, value in node.env.items() if name != "RAY_AUTH_TOKEN"}
         if head.token:
-            path = f"{self._queue.folder}/{digest(head.token)}.token"
-            env["RAY_AUTH_TOKEN_PATH"] = place_token(
-                self._jobs.submit_host.host, head.token, [path]
-            )
+            shell, path = self._jobs.submit_host.host, f"{self._queue.folder}/{digest(head.token)}"
+            env["RAY_AUTH_TOKEN_PATH"] = place_token(shell, head.token, [f"{path}.token"])
         variables = ray_variables(self._head.cluster, node, head.address) | env
         start = "\n".join(
             f"{in_login_shell(command, variables, DEFAULTS)} || exit"
@@ -172,7 +170,6 @@ class QueueFiller:
         )
         limit = quoting.join(["timeout", self._head.timeouts.start, "bash"])
         bounded = f"{limit} <(printf %s {quoting.quote(start)})\n"  # in no process list
-        self._queue.install(
-            self._queue.job_script(python_of(seen.raylets[0]), head.address), bounded
-        )
+        job_script = self._queue.job_script(python_of(seen.raylets[0]), head.address)
+        self._queue.install(job_script, bounded)
         return replace(node, env=env)

@@ -7,6 +7,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, wait
+from functools import partial
 
 from sshcluster import threads
 from sshcluster.engine.node import Node
@@ -75,9 +76,8 @@ def _stop(observer: Observer, plan: Plan[Node], how: Stopping) -> list[Node]:
         # The head first: an autoscaler left by `ray up` would start the workers again.
         observer.close_prover()
         on_one(head, "stop", lambda: stop(head))
-    stopped = on_each(
-        (n for n in plan.nodes(Action.START, Action.RESTART) if n is not head), "stop", stop
-    )
+    workers = [node for node in plan.nodes(Action.START, Action.RESTART) if node is not head]
+    stopped = on_each(workers, "stop", stop)
     unwanted = plan.nodes(Action.STOP)
     retired = on_each(unwanted, "stop", retire, optional=unwanted)
     if plan.actions[head] is Action.KEEP:
@@ -140,9 +140,8 @@ class _Workers:
                     raise
 
         # A half-joined node would be handed tasks that never finish, so one that fails is stopped.
-        self._working = threads.background(
-            lambda: on_each(nodes, "start", attempt, undo=lambda node: starters[node].stop())
-        )
+        work = partial(on_each, nodes, "start", attempt, undo=lambda node: starters[node].stop())
+        self._working = threads.background(work)
 
     def finish(self) -> Proofs:
         """Raises if the head is lost. A worker lost after its proof gets another attempt."""
@@ -194,9 +193,8 @@ def last_look(observer: Observer, proofs: Proofs) -> Proofs:
 
     def look(node: Node) -> None:
         node.begin("prove")
-        seen[node] = since_proof(
-            proofs[node], observer.observe(node, Depth.LISTING, seen.get(head))
-        )
+        now = observer.observe(node, Depth.LISTING, seen.get(head))
+        seen[node] = since_proof(proofs[node], now)
 
     def look_at_all() -> None:
         head.say("taking a last look")

@@ -21,11 +21,7 @@ def drain(observer: Observer, node: Node) -> None:
             return
         while any(each.alive and each.node_id == listed.node_id for each in prover.nodes()):
             if deadline.passed:
-                message = (
-                    f"it still had work after {deadline.seconds:g} s of draining, which was ended"
-                )
-                node.warn(
-                    "drain", message, "Raise provider.sshcluster.timeouts.drain to wait longer."
-                )
+                message = f"its work was ended after {deadline.seconds:g} s of draining"
+                node.warn("drain", message, "Raise provider.sshcluster.timeouts.drain.")
                 return
             time.sleep(0.3)

@@ -30,9 +30,8 @@ def measure(
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
     is_replaced = current is not node.runtime.upcoming()
     findings += host.check_neighbours(node.name, others, node.cluster.name, is_replaced)
-    on_host = (
-        seen.snapshot if current is node.host else take_snapshot(node.host, node.timeouts.probe)
-    )
+    patience = node.timeouts.probe
+    on_host = seen.snapshot if current is node.host else take_snapshot(node.host, patience)
     own_ports = {listener.port for listener in seen.snapshot.listeners_of(seen.ours)}
     taken_ports = {listener.port for listener in on_host.listeners}
 

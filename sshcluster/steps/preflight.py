@@ -1,7 +1,7 @@
 """Measures the nodes and runs every check. Nothing here changes a host."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sshcluster.checks import auth, disk, network
@@ -58,8 +58,12 @@ def preflight(
     by_name = {node.name: node for node in launches}
     for subject, finding in disk.check_sharing([(subjects[n], seen) for n, seen in disks.items()]):
         check(by_name[subject.name], [finding])
-    for node, finding in _same_machines(launches):
-        check(node, [finding])
+    machines: dict[tuple[str, str | None], Node] = {}
+    for node in (node for node in launches if not node.spec.shares_host):
+        first = machines.setdefault((node.facts.network, launches[node].address), node)
+        if first is not node:
+            message, fix = f"it is the same machine as {first.name}", "List each machine once."
+            check(node, [Finding("same-host", "error", (node.name,), message, fix)])
     has_wrong_address = any(each.check == "node-address" for each in found[head])
     if head in launches and observer.port and not has_wrong_address:
         paths = try_connections(observer, launches, running, retry)
@@ -82,14 +86,3 @@ def preflight(
         node.record(state=State.READY)
         node.say("ready")
     return {node: replace(launches[node], warnings=found[node]) for node in passed}
-
-
-def _same_machines(launches: Mapping[Node, Launch]) -> Iterable[tuple[Node, Finding]]:
-    seen: dict[tuple[str, str | None], Node] = {}
-    for node in (node for node in launches if not node.spec.shares_host):
-        if (first := seen.setdefault((node.facts.network, launches[node].address), node)) != node:
-            message = f"it is the same machine as {first.name}"
-            yield (
-                node,
-                Finding("same-host", "error", (node.name,), message, "List each machine once."),
-            )

@@ -60,9 +60,8 @@ def provision(
             run_once(node, shell, "setup", node.spec.setup)
 
     if not how.skip_setup:
-        step(
-            "initialization", lambda n: run_once(n, n.host, "initialization", n.spec.initialization)
-        )
+        name = "initialization"
+        step(name, lambda node: run_once(node, node.host, name, node.spec.initialization))
     # The head goes first: on a shared home, the workers then find nothing left to write.
     workers = [node for node in nodes if node is not head]
     step("files", send_mounts, [head])

@@ -7,11 +7,12 @@ probes grows linearly with the cluster.
 import contextlib
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from sshcluster import threads
 from sshcluster.checks import head_address, network, ports
+from sshcluster.checks.head_address import is_own
 from sshcluster.config.hosts import split_address
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
@@ -37,8 +38,8 @@ class _StandIn:
 
     address: str | None = None
     greeting: str = ""  # said on the head's port, where that is ours to listen on
-    raylet_ports: Sequence[int] = ()
-    worker_ports: Sequence[int] = ()
+    raylet_ports: list[int] = field(default_factory=list)
+    worker_ports: list[int] = field(default_factory=list)
     worker_range: str = ""
     open: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
@@ -51,19 +52,15 @@ def try_connections(
 ) -> Paths:
     """A host that drops off for a moment looks like a firewall, so a block must show twice."""
     head, port = observer.head, observer.port or 0
-    wrong_targets, preferred, resolved = _Findings(list), list[str](), list[str]()
+    misled, written, resolved = _Findings(list), list[str](), [head.cluster.head_name]
     for worker, launch in launches.items():
         resolved += worker.facts.head_addresses
         if not worker.is_head and (found := launch.environment) and found.is_rays:
             heads = observer.head_addresses(worker) | {launches[head].address or ""}
-            wrong_targets[worker] += head_address.check_worker_target(
-                worker.name, found, heads, port
-            )
+            misled[worker] += head_address.check_worker_target(worker.name, found, heads, port)
             if not any("RAY_HEAD_IP" in entry for entry in worker.spec.start):
-                preferred += found.resolved.get(split_address(found.address or "")[0], ())
-    candidates = head_address.candidates(
-        head.facts, [*preferred, head.cluster.head_name, *resolved]
-    )
+                written += found.resolved.get(split_address(found.address or "")[0], ())
+    candidates = head_address.candidates(head.facts, written + resolved)
     if pinned := running.address if running else launches[head].address:
         candidates = [pinned]
     before: set[tuple[Node, str]] = set()
@@ -75,7 +72,7 @@ def try_connections(
         if head not in launches or blocked <= before:
             break
         before = blocked
-    for worker, findings in wrong_targets.items():
+    for worker, findings in misled.items():
         paths.findings[worker] += findings
     return paths
 
@@ -100,9 +97,7 @@ def _try_once(
 
     def try_head(worker: Node) -> dict[str, str]:
         elsewhere, greeting = worker.facts.network != head.facts.network, stand_ins[head].greeting
-        foreign = [
-            a for a in candidates if not (elsewhere and head_address.is_own(a, worker.facts))
-        ]
+        foreign = [a for a in candidates if not (elsewhere and is_own(a, worker.facts))]
         found = dict.fromkeys(candidates, head_address.MEANS_ITSELF)
         # With nothing listening, a refusal is as far as anyone could get.
         nobody_listens = not greeting and port not in launches[head].taken_ports
@@ -139,9 +134,8 @@ def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
         samples = {free[0], free[len(free) // 2], free[-1]} if free else set()
     wanted = {*filter(None, [gcs_port]), *raylet, *samples}.difference(launch.taken_ports)
     greeting, stack = secrets.token_hex(8), contextlib.ExitStack()
-    got = stack.enter_context(
-        listening(node.upcoming_shell(), subject.environment, wanted, greeting, peer)
-    )
+    shell = node.upcoming_shell()
+    got = stack.enter_context(listening(shell, subject.environment, wanted, greeting, peer))
     return _StandIn(
         launch.address or got.address,
         greeting if gcs_port and gcs_port in got.ports else "",
@@ -156,11 +150,8 @@ def _try_each_other(
     head: Node, stand_ins: Mapping[Node, _StandIn], findings: _Findings, retry: RetryPolicy | None
 ) -> set[Node]:
     """Adds to the findings, and returns the nodes that could not be asked."""
-    workers = [
-        node
-        for node, stand_in in stand_ins.items()
-        if node is not head and head_address.is_own(stand_in.address or "", node.facts)
-    ]
+    placed = (node for node, there in stand_ins.items() if is_own(there.address or "", node.facts))
+    workers = [node for node in placed if node is not head]
     targets = {head: workers}
     for worker, neighbour in zip(workers, workers[1:] + workers[:1], strict=True):
         targets[worker] = [head] if neighbour is worker else [head, neighbour]
@@ -168,9 +159,7 @@ def _try_each_other(
 
     def try_targets(source: Node) -> None:
         others = [(target, stand_ins[target]) for target in targets[source]]
-        pairs = [
-            (s.address or "", p) for _, s in others for p in (*s.raylet_ports, *s.worker_ports)
-        ]
+        pairs = [(s.address or "", p) for _, s in others for p in s.raylet_ports + s.worker_ports]
         outcomes = reach(source.host, pairs)
         for target, stand_in in others:
             address, blamed = stand_in.address or "", source if target is head else target

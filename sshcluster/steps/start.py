@@ -80,21 +80,17 @@ class Starter:
             before, trouble = trouble, next((n for n in ownership.DAEMONS if n in gone), None)
             if trouble and trouble == before:
                 stop_ray(self._observer, self._node, Stopping(head_stays=False))
-                said = getattr(starting.exception(), "output", ())
+                said = [s for s in getattr(starting.exception(), "output", ()) if "Killed" not in s]
                 message = f"its {trouble} died or froze as it started"
-                raise TransientError(
-                    "start", message, SEE_LOGS, [s for s in said if "Killed" not in s]
-                )
+                raise TransientError("start", message, SEE_LOGS, said)
         return starting.result()
 
     def _run_commands(self, more: Mapping[str, str]) -> list[str]:
         node, flags, output = self._node, flags_in(self._launch.added), []
         added = {name: value for name, value in self._launch.added.items() if name not in flags}
         variables = {**ray_variables(node.cluster, node.spec, self._head_address), **added, **more}
-        shell, tag = (
-            node.upcoming_shell(),
-            f"{ownership.START_TAG} {node.name} {node.cluster.identity}",
-        )
+        shell = node.upcoming_shell()
+        tag = f"{ownership.START_TAG} {node.name} {node.cluster.identity}"
         for command in commands.start_commands(node.spec, flags):
             result = node.run_entry(shell, command, node.timeouts.start, variables, DEFAULTS, tag)
             output = result.lines
@@ -151,10 +147,8 @@ class Starter:
         return logs
 
     def _logs_since(self, began: int) -> dict[str, list[str]]:
-        node = self._node
-        logs = read_daemon_logs(
-            node.upcoming_shell(), self._launch.temp_dir, began, node.timeouts.probe
-        )
+        node, folder = self._node, self._launch.temp_dir
+        logs = read_daemon_logs(node.upcoming_shell(), folder, began, node.timeouts.probe)
         for name, lines in logs.items():
             node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
         return logs

@@ -40,11 +40,8 @@ def stop_ray(
     claim, deadline = observer.claim(node), Deadline(_STOP_SECONDS)
     while True:
         snapshot, seen = (seen or observer.processes(node)).snapshot, None
-        processes = (
-            ownership.all_ray(snapshot)
-            if how.all_ray
-            else ownership.owned(snapshot, claim, sessions)
-        )
+        ours = ownership.owned(snapshot, claim, sessions)
+        processes = ownership.all_ray(snapshot) if how.all_ray else ours
         held = ports.intersection(snapshot.listeners)
         if not (processes or held):
             break

@@ -10,12 +10,11 @@ from sshcluster.plan.actions import (
     Action,
     Place,
     Policy,
-    choose_workers,
     make_plan,
     policy_to_repair,
 )
 from sshcluster.plan.describe import describe_action
-from sshcluster.plan.quota import Quota
+from sshcluster.plan.quota import Quota, choose_workers
 from sshcluster.plan.standing import Standing, empty_places, standing
 from tests.observations import AGENT, RAYLET, TIMED_OUT, frozen, observations, seen, working
 
@@ -119,7 +118,7 @@ def test_a_dry_run_prints_the_plan(read):
     run = "run: ray start --address=$RAY_HEAD_IP:6379 --x=1"
     assert [describe_action(plan, index, spec, {"--x": "1"}, False) for index in range(4)] == [
         ["keep it as it is"],
-        ["end 1 Ray processes, among them raylet (pid 10): its raylet is frozen", run],
+        ["end 1 Ray processes, among them raylet (pid 10) (its raylet is frozen)", run],
         ["nothing to stop", run],
         ["leave it alone: a command had not ended after 15 s"],
     ]
