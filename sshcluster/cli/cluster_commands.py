@@ -1,6 +1,7 @@
 """The commands that look after a cluster. Each imports its work late, which keeps --help quick."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -55,6 +56,7 @@ def up(
 @cluster_file
 @changing
 @flag("--workers-only", help="Leave the head running.")
+@flag("--keep-min-workers", help="With --workers-only, leave min_workers workers running too.")
 @click.option(
     "--hosts",
     multiple=True,
@@ -68,20 +70,27 @@ def down(
     all_ray: bool,
     dry_run: bool,
     workers_only: bool,
+    keep_min_workers: bool,
     hosts: tuple[str, ...],
     no_drain: bool,
     **common: Any,
 ) -> Outcome:
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
+    if keep_min_workers and hosts:
+        raise click.UsageError("Choose one of --keep-min-workers and --hosts.")
+    if keep_min_workers and not workers_only:
+        why = "without --workers-only the head stops, and no worker outlives it"
+        click.echo(f"warning: --keep-min-workers has no effect: {why}.", err=True)
     from sshcluster.cli.loading import named_workers
     from sshcluster.cli.runner import on_cluster
     from sshcluster.cluster import down as work
 
     def command(session: Any) -> Outcome:
         named = named_workers(session.spec, hosts)
-        return work.down(
-            session, work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
-        )
+        how = work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
+        if keep_min_workers and workers_only:
+            how = replace(how, keep_min_workers=True)  # type: ignore[call-arg]
+        return work.down(session, how)
 
     return on_cluster("down", command, **common)
 

@@ -155,7 +155,10 @@ def test_log_color_holds_for_an_error_too(sshcluster):
     assert "\x1b[" not in sshcluster("up", "absent.yaml", code=2).stderr
 
 
-@pytest.mark.parametrize("words", ["up --use-normal-shells", "submit a.py --extra-screen-args=-L"])
+@pytest.mark.parametrize(
+    "words",
+    ["up --use-normal-shells", "submit a.py --extra-screen-args=-L", "down --keep-min-workers"],
+)
 def test_a_flag_of_rays_that_has_no_effect_says_so(sshcluster, words):
     flag = words.split()[-1].partition("=")[0]
     assert f"warning: {flag} has no effect" in sshcluster(*words.split(), code=2).stderr
