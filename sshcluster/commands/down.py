@@ -30,17 +30,19 @@ class DownOptions:
     dry_run: bool = False
     hosts: tuple[str, ...] = ()  # only these workers
     drain: bool = True
-    keep_min_workers: bool = False  # the first of those listed
+    keep_min_workers: bool = False
 
 
 def down(run: Run, options: DownOptions) -> Outcome:
     head, observer, hosts, retry = run.head, run.observer, options.hosts, run.spec.retry
     nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
-    if options.keep_min_workers:
-        nodes = run.source.only([node.name for node in (head, *nodes[1 + run.spec.min_workers :])])
     reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
     learn_port(observer)
     workers = [node for node in reached if node is not head]
+    if options.keep_min_workers:
+        seen = observer.survey(workers, Depth.PROCESSES)
+        kept = [n for n in workers if not seen[n].health.needs_start][: run.spec.min_workers]
+        nodes, workers = ([n for n in group if n not in kept] for group in (nodes, workers))
     if head.is_reached:
         run.lock("down", options.dry_run)
         if not (options.yes or hosts):

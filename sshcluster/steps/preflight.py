@@ -1,11 +1,12 @@
 """Measures the nodes and runs every check. Nothing here changes a host."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from sshcluster.checks import auth, disk, network
 from sshcluster.checks.preflight import check_node
+from sshcluster.config.hosts import is_address, split_address
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.model import Finding, RetryPolicy, State
@@ -86,3 +87,9 @@ def preflight(
         node.record(state=State.READY)
         node.say("ready")
     return {node: replace(launches[node], warnings=found[node]) for node in passed}
+
+
+def _names_for_the_head(launches: Mapping[Node, Launch]) -> set[str]:
+    workers = (launch.environment for node, launch in launches.items() if not node.is_head)
+    written = {split_address(each.address or "")[0] for each in workers if each}
+    return {name for name in written if name and not is_address(name)}

@@ -268,7 +268,7 @@ def test_the_files_in_the_docs_are_clean(read):
 
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
-    files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/cluster/preflight.py"]
+    files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/steps/preflight.py"]
     files.remove(ROOT / "sshcluster/checks/insight.py")  # what `status` concludes stops nothing
     source = "".join(path.read_text() for path in files)
     made = set(

@@ -17,7 +17,7 @@ while (($#)); do
         esac
         printf '\0reach:%s %s %s\0' "$1" "$2" "$outcome"
     ) &
-    ((++running < 100)) || wait -n
+    ((++started % 100)) || wait
     shift 2
 done
 wait
