@@ -69,16 +69,15 @@ def preflight(
     if head in launches and observer.port and not has_wrong_address:
         paths = try_connections(observer, launches, running, retry)
         launches = {node: launches[node] for node in paths.addresses}
-        for node, address in paths.addresses.items():
+        for node in launches:
             check(node, paths.findings[node])
-            if node in subjects and address:
-                check(node, network.check_proxy(subjects[node], paths.addresses.get(head) or ""))
-                check(node, auth.check_certificate(subjects[node], address))
-        if (
-            head in launches
-            and launches[head].address is None
-            and (chosen := paths.addresses[head])
-        ):
+        chosen = paths.addresses.get(head)
+        for node in (node for node in launches if node in subjects and chosen):
+            check(node, network.check_proxy(subjects[node], chosen or ""))
+            aliases = _names_for_the_head(launches) if node is head else ()
+            for name in filter(None, [paths.addresses[node], *aliases]):
+                check(node, auth.check_certificate(subjects[node], name))
+        if chosen and launches[head].address is None:
             added = {**launches[head].added, ADDRESS_FLAG: chosen}
             launches[head] = replace(launches[head], added=added, address=chosen)
 

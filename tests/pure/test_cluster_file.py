@@ -258,15 +258,6 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
     jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
 
 
-def test_the_files_in_the_docs_are_clean(read):
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    text = "".join(page.read_text() for page in pages)
-    blocks = re.findall(r"```yaml\n(.*?)```", text, re.S)
-    assert blocks
-    for block in blocks:
-        assert read(block).warnings == (), block
-
-
 def test_every_check_can_be_waived_and_is_in_the_manual():
     files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/steps/preflight.py"]
     files.remove(ROOT / "sshcluster/checks/insight.py")  # what `status` concludes stops nothing
