@@ -8,19 +8,17 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import click
 
 from sshcluster import quoting
 from sshcluster.cli import render
-from sshcluster.cli.loading import default_file
-from sshcluster.cli.runner import quietly, watched
+from sshcluster.cli.invocation import Invocation, default_file
 from sshcluster.cli.streams import HostStreams
 from sshcluster.cli.tables import node_table
 from sshcluster.commands import in_allocation
 from sshcluster.commands.up import UpOptions, up
-from sshcluster.config.cluster_file import Overrides, load
+from sshcluster.config.cluster_file import load
 from sshcluster.events import Notice
 from sshcluster.model import Finding, Outcome
 from sshcluster.schedulers.allocation import Agents, find_allocation
@@ -29,9 +27,7 @@ from sshcluster.sources.job import JobSource, fit
 _EVENTS = {"unknown": "is lost", "dead": "is lost", "repair-failed": "cannot rejoin"}
 
 
-def run_in_allocation(
-    file: str | None, argv: Sequence[str], verbose: int, start_flags: str, **overrides: Any
-) -> int:
+def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -> int:
     try:
         flags = quoting.split(start_flags)
     except ValueError as error:
@@ -39,38 +35,34 @@ def run_in_allocation(
     allocation = find_allocation()
     if not allocation.scheduler.is_first_task(os.environ):
         return Outcome.OK  # under srun, one of us is enough
-    if file := file or default_file():
-        click.echo(
-            f"Taking the commands and settings from {file}, and the hosts from the job.", err=True
-        )
-    spec = load(file, Overrides(**overrides, hosts=tuple(allocation.cpus)))
+    if file := call.file or default_file():
+        render.tell(f"Taking the commands and settings from {file}, and the hosts from the job.")
+    spec = load(file, replace(call.overrides, hosts=tuple(allocation.cpus)))
     signals: queue.SimpleQueue[int | Future[int]] = queue.SimpleQueue()
     for number in in_allocation.WARNINGS:
         signal.signal(number, lambda number, _: signals.put(number))
     agents, is_over = Agents(allocation, signals.put), False
-    source = partial(JobSource, agents)
+    call.source = partial(JobSource, agents)
     streams = HostStreams([spec.head.name], is_named=False, gathers=False)
 
     def notify(notice: Notice) -> None:
         if notice.host and notice.event != "cleaned" and not is_over:
             said = " ".join(filter(None, [notice.host, _EVENTS.get(notice.event)]))
             cause = notice.message.partition("; `sshcluster")[0].partition("; nothing is")[0]
-            click.echo(render.printable(f"sshcluster: {said}: {cause}"), err=True)
+            render.tell(render.printable(f"sshcluster: {said}: {cause}"))
 
     try:
-        spec = fit(spec, allocation, agents, flags)
-        report, _ = watched(
-            "run", lambda s: up(s, UpOptions(yes=True)), spec, verbose, source=source
-        )
-        click.echo(node_table(report), err=True)
+        call.spec = fit(spec, allocation, agents, flags)
+        report = call.run(lambda run: up(run, UpOptions(yes=True)))
+        render.tell(node_table(report))
         render.show_findings(map(_for_run, report.findings))
         if not report.address or report.outcome not in (Outcome.OK, Outcome.PARTIAL):
             return report.outcome
         for number in in_allocation.ENDINGS:
             signal.signal(number, lambda number, _: signals.put(number))
-        in_allocation.keep_watch(spec, source, notify)
+        in_allocation.keep_watch(call.spec, call.source, notify)
         work = partial(in_allocation.run_on_head, argv, report.address, streams, signals)
-        code = quietly("run", work, spec, verbose, source=source)
+        code = call.run_work(work)
         if code - 128 in in_allocation.WARNINGS:
             message = (
                 f"the scheduler's warning, {signal.Signals(code - 128).name}, ended the command"

@@ -1,133 +1,94 @@
 """The commands that look after a cluster. Each imports its work late, which keeps --help quick."""
 
+from __future__ import annotations
+
 import os
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from sshcluster.cli import ray_flags
-from sshcluster.cli.options import (
-    changing,
-    cluster_file,
-    counts,
-    draining,
-    flag,
-    naming,
-    reporting,
-    waiving,
-)
-from sshcluster.model import Outcome
+from sshcluster.cli import options, ray_flags
+from sshcluster.cli.options import cluster_file, counts, flag, waiving
+
+if TYPE_CHECKING:
+    from sshcluster.cli.invocation import Invocation
 
 commands = click.Group()
+commands.command_class = options.Command
 
 
 @commands.command(epilog="Example: sshcluster up lab.yaml --min-workers 2")
 @cluster_file
 @counts
 @waiving
-@changing
+@options.changing
 @flag("--no-restart", help="Start only what is missing; healthy nodes stay as they are.")
 @flag("--restart-only", help="Skip the initialization and setup commands.")
 @flag("--force-setup", help="Run the setup commands even where they have succeeded before.")
 @ray_flags.starting
 @ray_flags.shells
-def up(
-    yes: bool,
-    all_ray: bool,
-    dry_run: bool,
-    no_restart: bool,
-    restart_only: bool,
-    force_setup: bool,
-    **common: Any,
-) -> Outcome:
+def up(call: Invocation, **flags: bool) -> int:
     """Check every host, restart Ray on it, and prove that it runs a task."""
-    if restart_only and (no_restart or force_setup):
-        other = "--no-restart" if no_restart else "--force-setup"
-        raise click.UsageError(f"--restart-only cannot be used with {other}.")
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands import up as work
+    from sshcluster.commands.up import UpOptions, up
 
-    how = work.UpOptions(yes, no_restart, restart_only, force_setup, all_ray, dry_run)
-    return on_cluster("up", lambda run: work.up(run, how), **common)
+    how = UpOptions(call.yes, **flags)
+    if how.restart_only and (how.no_restart or how.force_setup):
+        other = "--no-restart" if how.no_restart else "--force-setup"
+        raise click.UsageError(f"--restart-only cannot be used with {other}.")
+    return call.run_and_report(lambda run: up(run, how))
 
 
 @commands.command(epilog="Example: sshcluster down lab.yaml -y")
 @cluster_file
-@changing
+@options.changing
 @flag("--workers-only", help="Leave the head running.")
 @flag("--keep-min-workers", help="With --workers-only, leave min_workers workers running too.")
-@click.option(
-    "--hosts",
-    multiple=True,
-    metavar="HOSTS",
-    help="Take out only these workers: names or ranges, with commas.",
-)
-@draining
+@options.hosts(help="Take out only these workers: names or ranges, with commas.")
+@options.draining
 @ray_flags.logging
 def down(
-    yes: bool,
-    all_ray: bool,
-    dry_run: bool,
-    workers_only: bool,
-    keep_min_workers: bool,
-    hosts: tuple[str, ...],
-    no_drain: bool,
-    **common: Any,
-) -> Outcome:
+    call: Invocation, workers_only: bool, keep_min_workers: bool, no_drain: bool, **flags: bool
+) -> int:
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
-    if keep_min_workers and hosts:
+    from sshcluster.commands.down import DownOptions, down
+
+    if keep_min_workers and call.hosts:
         raise click.UsageError("Choose one of --keep-min-workers and --hosts.")
     if keep_min_workers and not workers_only:
         why = "without --workers-only the head stops, and no worker outlives it"
         click.echo(f"warning: --keep-min-workers has no effect: {why}.", err=True)
-    from sshcluster.cli.loading import named_workers
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands import down as work
-
-    def command(run: Any) -> Outcome:
-        named = named_workers(run.spec, hosts)
-        how = work.DownOptions(yes, workers_only, all_ray, dry_run, named, not no_drain)
-        if keep_min_workers and workers_only:
-            how = replace(how, keep_min_workers=True)  # type: ignore[call-arg]
-        return work.down(run, how)
-
-    return on_cluster("down", command, **common)
+    flags |= {"drain": not no_drain, "keep_min_workers": keep_min_workers and workers_only}
+    how = DownOptions(call.yes, workers_only, hosts=call.named_workers(), **flags)
+    return call.run_and_report(lambda run: down(run, how))
 
 
 @commands.command(epilog="Example: sshcluster restart lab.yaml pc05 'gpu[01-04]'")
 @click.argument("words", metavar="[FILE] HOST...", nargs=-1, required=True)
-@naming
-@reporting
+@options.naming
+@options.reporting
 @waiving
-@draining
-def restart(words: tuple[str, ...], no_drain: bool, **common: Any) -> Outcome:
+@options.draining
+def restart(call: Invocation, words: tuple[str, ...], no_drain: bool) -> int:
     """Drain, stop and rejoin these workers, and leave the others alone."""
-    from sshcluster.cli.loading import named_workers
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands.restart import restart as work
+    from sshcluster.commands.restart import restart
 
     has_file = os.path.isfile(words[0]) or "/" in words[0] or words[0].endswith((".yaml", ".yml"))
-    if not (hosts := words[has_file:]):
+    call.file, call.hosts = (words[0], words[1:]) if has_file else (None, words)
+    if not call.hosts:
         raise click.UsageError("Name the workers to restart.")
-
-    def command(run: Any) -> Outcome:
-        return work(run, named_workers(run.spec, hosts), not no_drain)
-
-    return on_cluster("restart", command, words[0] if has_file else None, **common)
+    return call.run_and_report(lambda run: restart(run, call.named_workers(), not no_drain))
 
 
 @commands.command(epilog="Example: sshcluster status lab.yaml --watch")
 @cluster_file
 @counts
 @flag("--watch", "live", help="Look again every few seconds.")
-def status(live: bool, **common: Any) -> Outcome:
+def status(call: Invocation, live: bool) -> int:
     """Compare the file with what Ray and the hosts say, and show what is in use."""
     from sshcluster.cli.live_status import live_status
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands.status import status as work
+    from sshcluster.commands.status import status
 
-    return live_status(**common) if live else on_cluster("status", work, **common)
+    return live_status(call) if live else call.run_and_report(status)
 
 
 @commands.command(epilog="Example: sshcluster watch lab.yaml --on-event ./notify.sh")
@@ -137,54 +98,49 @@ def status(live: bool, **common: Any) -> Outcome:
     "--on-event", metavar="COMMAND", help="Run this for each event, with $SSHCLUSTER_EVENT set."
 )
 @flag("--print-unit", help="Print a systemd user unit that runs this watch.")
-def watch(**arguments: Any) -> Outcome:
+def watch(**arguments: Any) -> int:
     """Rejoin workers that die, and keep logs within budget, until `down`."""
-    from sshcluster.cli.watch import watch as work
+    from sshcluster.cli.watch import watch
 
-    return work(**arguments)
+    return watch(**arguments)
 
 
 @commands.command(epilog="Example: sshcluster clean lab.yaml --budget 0 --dry-run")
 @cluster_file
-@click.option(
+@options.number(
     "--budget",
-    type=click.IntRange(0),
     metavar="MB",
     help="Keep this much on each node, in place of the file's log_budget_mb.",
 )
 @flag("--dry-run", help="Say what would be removed.")
-def clean(budget: int | None, dry_run: bool, **common: Any) -> Outcome:
+def clean(call: Invocation, budget: int | None, dry_run: bool) -> int:
     """Remove this cluster's oldest Ray logs, down to a budget."""
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands.clean import clean as work
+    from sshcluster.commands.clean import clean
 
-    def command(run: Any) -> Outcome:
-        return work(run, run.spec.log_budget if budget is None else budget * 1_000_000, dry_run)
-
-    return on_cluster("clean", command, **common)
+    limit = call.spec.log_budget if budget is None else budget * 1_000_000
+    return call.run_and_report(lambda run: clean(run, limit, dry_run))
 
 
 @commands.command(epilog="Example: sshcluster verify lab.yaml")
 @cluster_file
 @counts
 @waiving
-def verify(**common: Any) -> Outcome:
+def verify(call: Invocation) -> int:
     """Check every host, and change nothing."""
-    from sshcluster.cli.runner import on_cluster
-    from sshcluster.commands.verify import verify as work
+    from sshcluster.commands.verify import verify
 
-    return on_cluster("verify", work, **common)
+    return call.run_and_report(verify)
 
 
 @commands.command(epilog="Example: sshcluster config lab.yaml")
 @cluster_file
 @counts
 @flag("--schema", help="Print the cluster file's JSON Schema, for an editor.")
-def config(schema: bool, verbose: int, **common: Any) -> Outcome:
+def config(call: Invocation, schema: bool) -> int:
     """Show how the file was understood. No host is contacted."""
     from sshcluster.cli import show_config
 
-    return show_config.show_schema() if schema else show_config.show(**common)
+    return show_config.show_schema() if schema else show_config.show(call.spec, call.as_json)
 
 
 @commands.command(epilog="Example: sshcluster init ada@pc04 'pc[05-08]' -o lab.yaml")
@@ -194,10 +150,10 @@ def config(schema: bool, verbose: int, **common: Any) -> Outcome:
     "-o", "--output", default="cluster.yaml", show_default=True, help="The file to write."
 )
 @click.option("-i", "--key", help="The private key to log in with.")
-@click.option("-n", "--cluster-name", default="default", help="The cluster's name.")
+@click.option("-n", "--cluster-name", "name", default="default", help="The cluster's name.")
 @click.option("--ray", metavar="VERSION", help="Take this Ray, in place of the newest found.")
-@reporting
-def init(**arguments: Any) -> Outcome:
+@options.reporting
+def init(**arguments: Any) -> int:
     """Log in, find Ray's environment, and write a cluster file."""
     from sshcluster.cli.init import write_cluster_file
 

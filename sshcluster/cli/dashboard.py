@@ -7,8 +7,7 @@ import click
 
 from sshcluster import quoting
 from sshcluster.cli import render
-from sshcluster.cli.loading import load_spec
-from sshcluster.cli.runner import watched
+from sshcluster.cli.invocation import Invocation
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import open_dashboard
 from sshcluster.engine.parallel import ONCE, on_one
@@ -16,14 +15,7 @@ from sshcluster.model import Outcome
 from sshcluster.remote.tunnel import LOOPBACK
 
 
-def keep_dashboard_open(
-    file: str | None,
-    cluster_name: str | None,
-    as_json: bool,
-    verbose: int,
-    port: int | None,
-    remote_port: int | None,
-) -> int:
+def keep_dashboard_open(call: Invocation, port: int | None, remote_port: int | None) -> int:
     is_shown = False
 
     def work(run: Run) -> NoReturn:
@@ -34,23 +26,21 @@ def keep_dashboard_open(
         )
         url = f"http://{LOOPBACK}:{tunnel.port}"
         variables, lines = {"RAY_ADDRESS": url}, [f"The dashboard is at {url}, until Ctrl-C."]
-        with tempfile.NamedTemporaryFile("w", prefix="sshcluster-", suffix=".token") as kept:
+        with tempfile.NamedTemporaryFile("w", prefix="sshcluster-", suffix=".token") as file:
             if token:
-                kept.write(token)
-                kept.flush()
-                variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": kept.name}
-                lines.append(f"Log in with the token that this prints:\n  cat {kept.name}")
+                file.write(token)
+                file.flush()
+                variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": file.name}
+                lines.append(f"Log in with the token that this prints:\n  cat {file.name}")
             exports = quoting.join(f"{name}={value}" for name, value in variables.items())
-            if as_json:
+            if call.as_json:
                 render.show_json(run.reporter.report(Outcome.OK), url=url, variables=variables)
             else:
                 click.echo("\n".join([*lines, f"For `ray job`:\n  export {exports}"]))
             is_shown = True
-            tunnel.keep_open(lambda text: click.echo(f"{run.head.name}: {text}", err=True))
+            tunnel.keep_open(lambda text: render.tell(f"{run.head.name}: {text}"))
 
-    report, _ = watched(
-        "dashboard", work, load_spec(file, cluster_name=cluster_name), verbose, True
-    )
+    report = call.run(work, quiet=True)
     if not is_shown:
-        render.show_outcome(report, as_json)
+        render.show_outcome(report, call.as_json)
     return report.outcome

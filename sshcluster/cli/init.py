@@ -5,17 +5,18 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import click
 
 from sshcluster import quoting
 from sshcluster.cli import render
-from sshcluster.cli.loading import load_spec
-from sshcluster.cli.runner import watched
+from sshcluster.cli.invocation import Invocation
 from sshcluster.commands.context import Run
 from sshcluster.commands.discover import discover
 from sshcluster.commands.verify import verify
 from sshcluster.config import hosts
+from sshcluster.config.cluster_file import load
 from sshcluster.model import Outcome
 
 _TEMPLATE = """\
@@ -43,14 +44,13 @@ worker_start_ray_commands:
 
 
 def write_cluster_file(
+    call: Invocation,
     head: str,
     workers: Sequence[str],
     output: str,
     key: str | None,
-    cluster_name: str,
+    name: str,
     ray: str | None,
-    as_json: bool,
-    verbose: int,
 ) -> Outcome:
     if os.path.lexists(output):
         raise click.UsageError(f"{output} exists. Remove it, or name another file with -o.")
@@ -64,29 +64,24 @@ def write_cluster_file(
         "ssh_user": logins[0].user,
         "ssh_private_key": key and os.path.abspath(os.path.expanduser(key)),
     }
-
-    def text(activations: Mapping[str, str]) -> str:
-        return _file_text(
-            output, cluster_name, head, workers, {k: v for k, v in auth.items() if v}, activations
-        )
-
+    text = partial(_file_text, output, name, head, workers, {k: v for k, v in auth.items() if v})
     with tempfile.TemporaryDirectory() as folder:
         _write(draft := os.path.join(folder, "arguments"), text({}))
-        spec = load_spec(draft)
+        call.spec = load(draft)
     found: dict[str, str] = {}
 
     def search(run: Run) -> Outcome:
         found.update(discover(run, ray))
         return run.reporter.outcome
 
-    report, logs = watched("init", search, spec, verbose)
+    report = call.run(search)
     if report.outcome is Outcome.OK:
         _write(output, text(found))
-        click.echo(f"Wrote {output}", err=True)
-        spec = load_spec(output)
-        spec = replace(spec, warnings=spec.warnings + report.findings)
-        report, logs = watched("verify", verify, spec, verbose)
-    render.show_report("verify", spec, report, logs, as_json)
+        render.tell(f"Wrote {output}")
+        written = load(output)
+        call.spec = replace(written, warnings=written.warnings + report.findings)
+        report = call.run(verify, "verify")
+    render.show_report("verify", call.spec, report, call.log_folder, call.as_json)
     return report.outcome
 
 
@@ -106,9 +101,7 @@ def _file_text(
     auth: Mapping[str, str],
     activations: Mapping[str, str],
 ) -> str:
-    def scalar(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
-
+    scalar = partial(json.dumps, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
     common, per_host = next(iter(activations.values()), ""), ""
     if set(activations.values()) - {common}:
         common = ""

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from sshcluster.cli.tables import host_list
+from sshcluster.cli.tables import group_hosts, host_list
 
 _SPINNER = "|/-\\"
 _AT_REST = {"joined": "green", "ready": "green", "stopped": "green", "failed": "red"}
@@ -40,10 +40,7 @@ class LiveProgress:
     def _table(self) -> Table:
         doing = list(self._doing.items())
         if len(doing) > self._console.height - 3:
-            alike: dict[str, list[str]] = {}
-            for host, text in doing:
-                alike.setdefault(text, []).append(host)
-            doing = [(host_list(hosts, 3), text) for text, hosts in alike.items()]
+            doing = [(host_list(hosts, 3), text) for hosts, text in group_hosts(doing)]
         elapsed = time.monotonic() - self._began
         table = Table.grid(padding=(0, 2))
         table.caption, table.caption_justify = f"{elapsed:.0f} s", "left"

@@ -3,12 +3,11 @@
 import getpass
 import sys
 import time
-from typing import Any
 
 import click
 
 from sshcluster.cli import render
-from sshcluster.cli.loading import load_spec
+from sshcluster.cli.invocation import Invocation
 from sshcluster.commands.context import Run
 from sshcluster.commands.status import status
 from sshcluster.events import Operator
@@ -17,9 +16,8 @@ from sshcluster.model import Outcome
 PAUSE_SECONDS = 1
 
 
-def live_status(file: str | None, as_json: bool, verbose: int, **overrides: Any) -> Outcome:
-    spec = load_spec(file, **overrides)
-
+def live_status(call: Invocation) -> Outcome:
+    spec, as_json = call.spec, call.as_json
     ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None
 
     def forever(run: Run) -> Outcome:

@@ -1,14 +1,31 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and how they reach a command as an Invocation."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 
-class WithArguments(click.Command):
+class Command(click.Command):
+    """Passes the shared options as one argument, `call`."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from sshcluster.cli.invocation import Invocation
+        from sshcluster.config.cluster_file import Overrides
+
+        def take(*names: str) -> dict[str, Any]:
+            return {name: ctx.params.pop(name) for name in names if name in ctx.params}
+
+        overriding = take("cluster_name", "min_workers", "max_workers", "waive", "no_usage_stats")
+        shared = take("file", "as_json", "verbose", "hosts", "all_nodes", "yes", "start", "stop")
+        ctx.params["call"] = Invocation(str(self.name), Overrides(**overriding), **shared)
+        return super().invoke(ctx)
+
+
+class WithArguments(Command):
     """Keeps what follows `--` apart from the other words, as `arguments`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -24,8 +41,8 @@ class WithArguments(click.Command):
         return rest
 
 
-def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def apply(function: F) -> F:
+def combined(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
         return function
@@ -33,12 +50,13 @@ def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-def flag(*names: str, help: str) -> Callable[[F], F]:
-    return click.option(*names, is_flag=True, help=help)
-
+flag = partial(click.option, is_flag=True)
+number = partial(click.option, type=click.IntRange(0), metavar="N")
+port = partial(click.option, type=click.IntRange(1, 65535), metavar="PORT")
+hosts = partial(click.option, "--hosts", multiple=True, metavar="HOSTS")
 
 verbosity = click.option("-v", "--verbose", count=True, help="Show each command and its output.")
-reporting = options(
+reporting = combined(
     flag("--json", "as_json", help="Print the result as one JSON object."), verbosity
 )
 
@@ -65,16 +83,12 @@ waiving = click.option(
 naming = click.option("-n", "--cluster-name", help="Use this name in place of the file's.")
 draining = flag("--no-drain", help="Do not wait for the named workers' tasks to finish.")
 file_argument = click.argument("file", required=False, type=click.Path(readable=False))
-cluster_file = options(file_argument, naming, reporting)
-counts = options(
-    click.option(
-        "--min-workers", type=click.IntRange(0), metavar="N", help="Go on with as few as this."
-    ),
-    click.option(
-        "--max-workers", type=click.IntRange(0), metavar="N", help="Use no more than this."
-    ),
+cluster_file = combined(file_argument, naming, reporting)
+counts = combined(
+    number("--min-workers", help="Go on with as few as this."),
+    number("--max-workers", help="Use no more than this."),
 )
-changing = options(
+changing = combined(
     flag("-y", "--yes", help="End running jobs without asking."),
     flag("--all-ray", help="Stop all of this user's Ray on the hosts, not only this cluster's."),
     flag("--dry-run", help="Say what would be done, and change nothing."),

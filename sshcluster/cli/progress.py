@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from sshcluster.cli.tables import MANY_HOSTS
-from sshcluster.events import Event, Progress, Warned
+from sshcluster.events import Event, Operator, Progress, Warned
 
 
 class Display:
@@ -26,12 +26,14 @@ class Display:
             from sshcluster.cli.live_progress import LiveProgress
 
             self._live = LiveProgress(self._doing)
-        self.can_ask = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-        self._terminal_mode = termios.tcgetattr(sys.stdin) if self.can_ask else None
+        self._can_ask = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+        self._terminal_mode = termios.tcgetattr(sys.stdin) if self._can_ask else None
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> Operator:
         self._resume()
-        return self
+        if self._can_ask:
+            return Operator(self.show, self.confirm, self.ask_secret)
+        return Operator(self.show)
 
     def __exit__(self, *_: object) -> None:
         live, self._live = self._live, None

@@ -1,28 +1,18 @@
 """The flags of Ray's launcher that have no counterpart of ours, so that its scripts still run."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import click
 
-from sshcluster.cli.options import F, options
+from sshcluster.cli.options import combined, flag
+
+_ignored = partial(click.option, hidden=True, expose_value=False)
 
 
-def given(name: str) -> Any:
-    """The value of one of these flags. It holds for all that a command does, --start included."""
-    context = click.get_current_context(silent=True)
-    return context and context.meta.get(f"sshcluster.{name}")
-
-
-def _option(name: str, warning: str = "", **details: Any) -> Callable[[F], F]:
-    def keep(context: click.Context, option: click.Parameter, value: Any) -> None:
-        context.meta[f"sshcluster.{name}"] = value
-        if value and warning:
-            click.echo(f"warning: {name} has no effect: {warning}.", err=True)
-
-    details.setdefault("callback", keep)
-    return click.option(name, hidden=True, expose_value=False, **details)
+def _warn(reason: str, context: click.Context, option: click.Parameter, value: object) -> None:
+    if value:
+        click.echo(f"warning: {option.opts[0]} has no effect: {reason}.", err=True)
 
 
 def _set_color(context: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -32,23 +22,24 @@ def _set_color(context: click.Context, option: click.Parameter, value: str | Non
         os.environ["NO_COLOR"] = "1"  # for rich, which draws the live progress
 
 
-logging: Callable[[Any], Any] = options(
-    _option("--log-style", type=click.Choice(["auto", "record", "pretty"], case_sensitive=False)),
-    _option(
-        "--log-color",
-        type=click.Choice(["auto", "false", "true"], case_sensitive=False),
-        callback=_set_color,
+_choice = partial(click.Choice, case_sensitive=False)
+logging = combined(
+    _ignored("--log-style", type=_choice(["auto", "record", "pretty"])),
+    _ignored("--log-color", type=_choice(["auto", "false", "true"]), callback=_set_color),
+)
+caching = _ignored("--no-config-cache", is_flag=True)  # we keep no cache
+starting = combined(logging, caching, flag("--disable-usage-stats", "no_usage_stats", hidden=True))
+shells = combined(
+    # These two ask for what we always do.
+    _ignored("--redirect-command-output", is_flag=True),
+    _ignored("--use-login-shells", is_flag=True),
+    _ignored(
+        "--use-normal-shells",
+        is_flag=True,
+        callback=partial(_warn, "commands always run in a login shell"),
     ),
 )
-# We keep no cache.
-caching: Callable[[Any], Any] = _option("--no-config-cache", is_flag=True)
-starting = options(logging, caching, _option("--disable-usage-stats", is_flag=True))
-shells: Callable[[Any], Any] = options(
-    # These two ask for what we always do.
-    _option("--redirect-command-output", is_flag=True),
-    _option("--use-login-shells", is_flag=True),
-    _option("--use-normal-shells", "commands always run in a login shell", is_flag=True),
-)
-screen: Callable[[Any], Any] = _option(
-    "--extra-screen-args", "a job runs in no screen; `sshcluster jobs --follow` shows its output"
+screen = _ignored(
+    "--extra-screen-args",
+    callback=partial(_warn, "a job runs in no screen; `sshcluster jobs --follow` shows its output"),
 )

@@ -1,17 +1,21 @@
 """Results: findings on stderr, and a table or one JSON object on stdout."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from sshcluster import quoting
-from sshcluster.cli.tables import host_list, node_table
+from sshcluster.cli.tables import group_hosts, host_list, node_table
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 _COLOURS = {"error": "red", "warning": "yellow"}
+
+
+def tell(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def printable(text: str) -> str:
@@ -26,7 +30,7 @@ def show_findings(findings: Iterable[Finding]) -> None:
         tags = ", ".join(dict.fromkeys(filter(None, [finding.step, finding.check])))
         lines = [f"{where}{finding.message}" + (f" [{tags}]" if finding.hosts else "")]
         lines += [f"  | {line[:400]}" for line in finding.output]
-        click.echo(f"{label}: " + printable("\n".join([*lines, f"  fix: {finding.fix}"])), err=True)
+        tell(f"{label}: " + printable("\n".join([*lines, f"  fix: {finding.fix}"])))
 
 
 def show_json(report: Report, **extra: Any) -> None:
@@ -35,10 +39,10 @@ def show_json(report: Report, **extra: Any) -> None:
     click.echo(json.dumps({"ok": report.ok, **fields, **extra}))
 
 
-def show_outcome(report: Report, as_json: bool) -> None:
+def show_outcome(report: Report, as_json: bool, **extra: Any) -> None:
     show_findings(report.findings)
     if as_json:
-        show_json(report)
+        show_json(report, **extra)
 
 
 def show_report(
@@ -47,40 +51,31 @@ def show_report(
     if as_json:
         show_json(report, logs=logs)
     else:
-        click.echo(node_table(report))
-        _show_folded(
-            "Set on {}: {}", [(n.name, note) for n in report.nodes for note in n.adjustments]
-        )
-        firewall = [(n.name, ", ".join(n.open_ports)) for n in report.nodes if n.open_ports]
-        _show_folded("TCP ports to open on {}, to the other nodes: {}", firewall)
-        _show_folded(
-            "Waiting: {} ({})",
-            [(n.name, printable(n.waiting_for)) for n in report.nodes if n.waiting_for],
-        )
-        for node in report.nodes:
-            for line in node.plan:
-                click.echo(f"{node.name}: {printable(line)}")
-            if node.death_reason:
-                click.echo(f"{node.name}: dead, says Ray: {printable(node.death_reason)}")
-        for job in (
-            report.jobs if command == "status" or any(node.plan for node in report.nodes) else ()
-        ):
-            click.echo(f"running job: {printable(job)}")
-        if report.job_script and command == "up":
-            click.echo(f"\nThe job script, and how it is submitted:\n{report.job_script}")
-        if summary := _summary(command, spec, report):
-            click.echo(f"\n{summary}")
+        click.echo("\n".join(_lines(command, spec, report)))
     show_findings(report.findings)
     if report.outcome is not Outcome.OK and logs:
-        click.echo(f"Each host's full log is in {logs}", err=True)
+        tell(f"Each host's full log is in {logs}")
 
 
-def _show_folded(template: str, notes: Iterable[tuple[str, str]]) -> None:
-    hosts: dict[str, list[str]] = {}
-    for host, note in notes:
-        hosts.setdefault(note, []).append(host)
-    for note, alike in hosts.items():
-        click.echo(template.format(host_list(alike), note))
+def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
+    nodes = report.nodes
+    yield node_table(report)
+    for hosts, note in group_hosts((n.name, note) for n in nodes for note in n.adjustments):
+        yield f"Set on {host_list(hosts)}: {note}"
+    for hosts, ports in group_hosts((n.name, n.open_ports) for n in nodes if n.open_ports):
+        yield f"TCP ports to open on {host_list(hosts)}, to the other nodes: {', '.join(ports)}"
+    for hosts, reason in group_hosts((n.name, n.waiting_for) for n in nodes if n.waiting_for):
+        yield f"Waiting: {host_list(hosts)} ({printable(reason)})"
+    for node in nodes:
+        yield from (f"{node.name}: {printable(line)}" for line in node.plan)
+        if node.death_reason:
+            yield f"{node.name}: dead, says Ray: {printable(node.death_reason)}"
+    if command == "status" or any(node.plan for node in nodes):
+        yield from (f"running job: {printable(job)}" for job in report.jobs)
+    if report.job_script and command == "up":
+        yield f"\nThe job script, and how it is submitted:\n{report.job_script}"
+    if summary := _summary(command, spec, report):
+        yield f"\n{summary}"
 
 
 def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:

@@ -8,7 +8,7 @@ import click
 
 from sshcluster import quoting
 from sshcluster.cli import render
-from sshcluster.cli.loading import load_spec
+from sshcluster.cli.tables import group_hosts
 from sshcluster.config import commands
 from sshcluster.config.document import SCHEMA_FILE
 from sshcluster.model import ClusterSpec, NodeSpec, Outcome, PoolSpec, Report
@@ -19,8 +19,7 @@ def show_schema() -> Outcome:
     return Outcome.OK
 
 
-def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
-    spec = load_spec(file, **overrides)
+def show(spec: ClusterSpec, as_json: bool) -> Outcome:
     nodes = [_describe(spec, index, node) for index, node in enumerate(spec.nodes)]
     cluster = {
         "min_workers": spec.min_workers,
@@ -38,7 +37,7 @@ def show(file: str | None, as_json: bool, **overrides: Any) -> Outcome:
         _show_fields(
             {"cluster": spec.name, "ray_port": spec.ray_port or "set on the head", **cluster}, ""
         )
-        _show_nodes(spec, nodes)
+        _show_nodes(nodes)
     render.show_findings(spec.warnings)
     return Outcome.OK
 
@@ -85,15 +84,11 @@ def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
     }
 
 
-def _show_nodes(spec: ClusterSpec, nodes: list[dict[str, Any]]) -> None:
+def _show_nodes(nodes: list[dict[str, Any]]) -> None:
     """Nodes that differ only in their logins share one block."""
-    blocks: dict[str, tuple[dict[str, Any], list[str]]] = {}
-    for node in nodes:
-        shared = {
-            k: v for k, v in node.items() if k not in ("host", "login", "user", "port", "attempts")
-        }
-        blocks.setdefault(repr(shared), (shared, []))[1].append(node["login"])
-    for shared, logins in blocks.values():
+    own = ("host", "login", "user", "port", "attempts")
+    pairs = ((node["login"], {k: v for k, v in node.items() if k not in own}) for node in nodes)
+    for logins, shared in group_hosts(pairs):
         role = shared.pop("role") + ("s" if len(logins) > 1 else "")
         title = f"spare {role}" if shared.pop("state") == "spare" else role
         click.secho(f"\n{title}: {', '.join(logins)}", bold=True)

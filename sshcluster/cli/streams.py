@@ -11,8 +11,7 @@ from typing import IO
 import click
 
 from sshcluster.amounts import size
-from sshcluster.cli.output import StreamError as StreamError
-from sshcluster.cli.output import write_all as write_all
+from sshcluster.cli.output import StreamError, write_all
 from sshcluster.cli.tables import host_list
 from sshcluster.errors import HostError
 
@@ -67,7 +66,7 @@ class HostStreams:
         self, hosts: Sequence[str], is_named: bool, gathers: bool, takes_input: bool = True
     ) -> None:
         self._takes_input = takes_input and (len(hosts) == 1 or not os.isatty(0))
-        self._hosts = hosts
+        self.hosts = hosts
         self._is_named = is_named
         self._gathers = gathers
         self._width = max(map(len, hosts))
@@ -79,7 +78,7 @@ class HostStreams:
     def stdin(self) -> Iterator[bytes]:
         """Every host gets all of it. What is typed at a terminal goes to a single host only."""
         if self._takes_input:
-            yield from iter(_read, b"") if len(self._hosts) == 1 else self._input
+            yield from iter(_read, b"") if len(self.hosts) == 1 else self._input
 
     def write(self, host: str, is_error: bool, data: bytes) -> None:
         with self._writing:
@@ -99,15 +98,24 @@ class HostStreams:
             else:
                 write_all(is_error, data)
 
-    def text(self, host: str, is_error: bool) -> str:
+    def results(self, codes: Mapping[str, int]) -> list[dict[str, object]]:
+        """What was gathered, for --json."""
         self._check_input()
-        return self._held[host, is_error].decode(errors="replace")
+        return [
+            {
+                "host": host,
+                "exit_code": codes.get(host),
+                "stdout": self._held[host, False].decode(errors="replace"),
+                "stderr": self._held[host, True].decode(errors="replace"),
+            }
+            for host in self.hosts
+        ]
 
     def finish(self, codes: Mapping[str, int]) -> None:
         """Show what is still held, and where the command failed."""
         for is_error in (False, True):
             alike: dict[bytes, list[str]] = {}
-            for host in self._hosts:
+            for host in self.hosts:
                 held = self._held[host, is_error]
                 if held and self._gathers:
                     alike.setdefault(bytes(held), []).append(host)
@@ -117,7 +125,7 @@ class HostStreams:
                 title = f"--- {host_list(hosts)} ---\n".encode()
                 write_all(is_error, title + output.removesuffix(b"\n") + b"\n")
         for code in sorted(set(codes.values()) - {0}) if self._is_named else ():
-            failed = [host for host in self._hosts if codes.get(host) == code]
+            failed = [host for host in self.hosts if codes.get(host) == code]
             click.echo(f"{host_list(failed)}: exit {code}", err=True)
         self._check_input()
 

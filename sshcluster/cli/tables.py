@@ -1,11 +1,14 @@
 """The table of nodes, and lists of hosts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import click
 
 from sshcluster.model import NodeReport, Outcome, Report, State, Usage
+
+T = TypeVar("T")
 
 MANY_HOSTS = 24
 _COLOURS = {
@@ -17,6 +20,14 @@ _COLOURS = {
 _LEGEND = (
     "CPUS and GPUS: in use / reserved / there. FILES: the daemon that is nearest to its limit."
 )
+
+
+def group_hosts(pairs: Iterable[tuple[str, T]]) -> list[tuple[list[str], T]]:
+    """The hosts that have the same value, with that value. It need not be hashable."""
+    groups: dict[str, tuple[list[str], T]] = {}
+    for host, value in pairs:
+        groups.setdefault(repr(value), ([], value))[0].append(host)
+    return list(groups.values())
 
 
 def host_list(hosts: Sequence[str], most: int = 12) -> str:
@@ -63,11 +74,9 @@ def node_table(report: Report) -> str:
 
 
 def _folded(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for row in rows:
-        shared = {k: v for k, v in row.items() if k not in ("HOST", "MEMORY", "TIME", "TIME LEFT")}
-        alike.setdefault(tuple(shared.items()), []).append(row["HOST"])
-    return [{"HOST": host_list(hosts, 3), **dict(shared)} for shared, hosts in alike.items()]
+    own = ("HOST", "MEMORY", "TIME", "TIME LEFT")
+    pairs = ((row["HOST"], {k: v for k, v in row.items() if k not in own}) for row in rows)
+    return [{"HOST": host_list(hosts, 3), **shared} for hosts, shared in group_hosts(pairs)]
 
 
 def _cells(node: NodeReport) -> dict[str, str]:

@@ -13,11 +13,11 @@ import click
 
 from sshcluster import quoting, threads
 from sshcluster.cli import render
-from sshcluster.cli.loading import find_file
-from sshcluster.cli.run_log import RunLog
+from sshcluster.cli.invocation import Invocation
+from sshcluster.cli.run_log import run_logged
 from sshcluster.commands.context import Command, Run
 from sshcluster.commands.watch import Watcher
-from sshcluster.config.cluster_file import Overrides, load
+from sshcluster.config.cluster_file import load
 from sshcluster.events import Event, Notice, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
 
@@ -44,16 +44,8 @@ WantedBy=default.target
 """
 
 
-def watch(
-    file: str | None,
-    as_json: bool,
-    verbose: int,
-    restart_head: bool,
-    on_event: str | None,
-    print_unit: bool,
-    **overriding: str | None,
-) -> Outcome:
-    path, overrides = os.path.abspath(find_file(file)), Overrides(overriding["cluster_name"])
+def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit: bool) -> Outcome:
+    path, overrides, as_json = os.path.abspath(call.path), call.overrides, call.as_json
     stamp = _stamp(path)
     first = load(path, overrides)
     if print_unit:
@@ -80,17 +72,12 @@ def watch(
     def look(spec: ClusterSpec, command: Command) -> Report:
         return Run(spec, Operator(lambda event: None)).conclude(command)
 
+    def show(event: Event) -> None:
+        if call.verbose:
+            render.tell(f"{event.host}  {event.text}")
+
     def repair(spec: ClusterSpec, command: Command) -> Report:
-        log = RunLog("repair")
-
-        def emit(event: Event) -> None:
-            log.write(event)
-            if verbose:
-                click.echo(f"{event.host}  {event.text}", err=True)
-
-        report = Run(spec, Operator(emit)).conclude(command)
-        log.write_findings(report.findings)
-        return report
+        return run_logged("repair", spec, command, Operator(show))[0]
 
     outcome = Watcher(with_flags(first), announcer.announce, look, repair, reload).run()
     if outcome is Outcome.OK:
@@ -155,5 +142,5 @@ class _Announcer:
                 )
             except (subprocess.SubprocessError, OSError) as error:
                 with contextlib.suppress(OSError):
-                    click.echo(f"warning: the --on-event command failed: {error}", err=True)
+                    render.tell(f"warning: the --on-event command failed: {error}")
             self._waiting.task_done()

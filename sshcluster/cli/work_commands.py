@@ -1,46 +1,43 @@
 """The commands that use a cluster, with Ray's names and flags. Each imports its work late."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sshcluster import quoting
-from sshcluster.cli import ray_flags
-from sshcluster.cli.options import (
-    F,
-    WithArguments,
-    cluster_file,
-    counts,
-    file_argument,
-    flag,
-    naming,
-    options,
-    reporting,
-    verbosity,
-    waiving,
-)
+from sshcluster.cli import options, ray_flags
+from sshcluster.cli.options import WithArguments, cluster_file, flag
+from sshcluster.errors import ConfigError
+from sshcluster.model import Mount
+
+if TYPE_CHECKING:
+    from sshcluster.cli.invocation import Invocation
+    from sshcluster.commands.context import Run
+
+Words = tuple[str, ...]
 
 commands = click.Group()
+commands.command_class = options.Command
 
-_PORT = click.IntRange(1, 65535)
 _start = flag("--start", help="Start what is not running first.")
-_start_stop = options(
+_start_stop = options.combined(
     _start,
     flag("--stop", help="Take the cluster down afterwards."),
     flag("-y", "--yes", help="Let --start and --stop end other jobs without asking."),
     ray_flags.starting,
 )
-_forwarding = click.option(
+_forwarding = options.port(
     "-p",
     "--port-forward",
     "ports",
     multiple=True,
-    type=_PORT,
-    metavar="PORT",
     help="Forward this port meanwhile; may be repeated.",
 )
-_placing = options(
+_placing = options.combined(
     flag("--tmux", help="In a tmux session."),
     flag("--screen", help="In a screen session."),
     click.option(
@@ -51,34 +48,33 @@ _placing = options(
     ),
     _forwarding,
 )
-_choosing = options(
+_choosing = options.combined(
     flag("-A", "--all-nodes", help="On every host in the file."),
-    click.option(
-        "--hosts", multiple=True, metavar="HOSTS", help="On these: names or ranges, with commas."
-    ),
+    options.hosts(help="On these: names or ranges, with commas."),
 )
 _fetch_to = click.option(
     "--to", default="sshcluster-jobs", show_default=True, metavar="DIR", help="Fetch into DIR/JOB."
 )
 
 
-def _words(metavar: str, required: bool = True) -> Callable[[F], F]:
-    return options(
-        click.argument("words", metavar=metavar, nargs=-1, required=required), naming, reporting
-    )
+def _words(metavar: str) -> options.Decorator:
+    words = click.argument("words", metavar=metavar, nargs=-1)
+    return options.combined(words, options.naming, options.reporting)
 
 
-def _split(words: tuple[str, ...], count: int, usage: str) -> tuple[str | None, tuple[str, ...]]:
+def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words:
     """FILE may be left out, so the number of words tells whether the first is it."""
-    if len(words) - count not in (0, 1):
+    if len(words) == count + 1:
+        call.file, words = words[0], words[1:]
+    if len(words) != count:
         raise click.UsageError(usage)
-    return (words[0], words[1:]) if len(words) > count else (None, words)
+    return words
 
 
 @commands.command(
     "exec", cls=WithArguments, epilog="Example: sshcluster exec lab.yaml --all-nodes 'df -h /tmp'"
 )
-@_words("[FILE] CMD", required=False)
+@_words("[FILE] CMD")
 @_choosing
 @click.option(
     "--fold/--stream",
@@ -87,40 +83,40 @@ def _split(words: tuple[str, ...], count: int, usage: str) -> tuple[str | None, 
 )
 @_placing
 @_start_stop
-def exec_(words: tuple[str, ...], arguments: tuple[str, ...], **rest: Any) -> int:
+def exec_(call: Invocation, words: Words, arguments: Words, **rest: Any) -> int:
     """Run a command in Ray's environment, on the head or on other nodes.
 
     CMD is one line of shell. Words after `--` are passed as they are instead.
     """
     from sshcluster.cli.execute import run_command
 
-    file, text = _split(
-        words, 0 if arguments else 1, "Give one CMD in quotes, or put it after `--`."
-    )
-    return run_command(file, quoting.join(arguments) if arguments else text[0], **rest)
+    usage = "Give one CMD in quotes, or put it after `--`."
+    words = _after_file(call, words, 0 if arguments else 1, usage)
+    return run_command(call, quoting.join(arguments) if arguments else words[0], **rest)
 
 
 @commands.command(epilog="Example: sshcluster attach lab.yaml --host pc05 --tmux")
-@file_argument
-@naming
-@verbosity
+@options.file_argument
+@options.naming
+@options.verbosity
 @click.option("--host", "--node-ip", metavar="HOST", help="This node, in place of the head.")
 @_placing
 @flag("-N", "--new", help="A new tmux or screen session, even if there is one.")
 @_start
 @ray_flags.logging
 @ray_flags.caching
-def attach(**arguments: Any) -> int:
+def attach(call: Invocation, host: str | None, **rest: Any) -> int:
     """Open a terminal in Ray's environment."""
     from sshcluster.cli.execute import open_terminal
 
-    return open_terminal(**arguments)
+    call.hosts = (host,) if host else ()
+    return open_terminal(call, **rest)
 
 
 @commands.command(
     cls=WithArguments, epilog="Example: sshcluster submit lab.yaml sweep.py --fetch -- --epochs 3"
 )
-@_words("[FILE] SCRIPT [-- ARGS]", required=False)
+@_words("[FILE] SCRIPT [-- ARGS]")
 @click.option(
     "--working-dir",
     metavar="DIR",
@@ -142,47 +138,46 @@ def attach(**arguments: Any) -> int:
 @_start_stop
 @click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
 @ray_flags.screen
-def submit(
-    words: tuple[str, ...], arguments: tuple[str, ...], args: str | None, **rest: Any
-) -> int:
+def submit(call: Invocation, words: Words, arguments: Words, args: str | None, **rest: Any) -> int:
     """Ship a script's project, run it as a Ray job, and exit with its code."""
     from sshcluster.cli.jobs import submit_job
 
     if not words:
         raise click.UsageError("Name the SCRIPT to run.")
-    has_file = len(words) > 1 and not words[0].endswith(".py")
-    file, script, *more = words if has_file else ("", *words)
+    if len(words) > 1 and not words[0].endswith(".py"):
+        call.file, words = words[0], words[1:]
+    script, *more = words
     if args and (more or arguments):
         raise click.UsageError("Give the script's arguments after `--` or in --args, not both.")
     try:
         more += quoting.split(args or "")
     except ValueError as error:
         raise click.UsageError(f"--args: {error}.") from error
-    return submit_job(file or None, script, [*more, *arguments], **rest)
+    return submit_job(call, script, [*more, *arguments], **rest)
 
 
 @commands.command(cls=WithArguments, epilog="Example: sshcluster run -- python sweep.py --epochs 3")
 @click.argument(
     "file", metavar="[FILE] -- COMMAND...", required=False, type=click.Path(readable=False)
 )
-@verbosity
-@counts
-@waiving
+@options.verbosity
+@options.counts
+@options.waiving
 @click.option(
     "--start-flags", default="", metavar="FLAGS", help="More flags for `ray start`, on every node."
 )
-def run(file: str | None, arguments: tuple[str, ...], **rest: Any) -> int:
+def run(call: Invocation, arguments: Words, start_flags: str) -> int:
     """Inside a SLURM or Grid Engine job: start Ray on its nodes, run COMMAND, and clean up."""
     from sshcluster.cli.allocation import run_in_allocation
 
     if not arguments:
         raise click.UsageError("Put the COMMAND after `--`.")
-    return run_in_allocation(file, arguments, **rest)
+    return run_in_allocation(call, arguments, start_flags)
 
 
 @commands.command(epilog="Example: sshcluster jobs lab.yaml --follow last")
 @cluster_file
-@click.option("--stop", metavar="JOB", help="Stop this job.")
+@click.option("--stop", "cancel", metavar="JOB", help="Stop this job.")
 @click.option("--follow", metavar="JOB", help="Show its output, and exit with its code.")
 @click.option("--fetch", metavar="JOB", help="Fetch its outputs; Ray need not be running.")
 @_fetch_to
@@ -195,19 +190,8 @@ def jobs(**arguments: Any) -> int:
 
 @commands.command(epilog="Example: sshcluster dashboard lab.yaml -p 9000")
 @cluster_file
-@click.option(
-    "-p",
-    "--port",
-    type=_PORT,
-    metavar="PORT",
-    help="The port here. Default: 8265, or any that is free.",
-)
-@click.option(
-    "--remote-port",
-    type=_PORT,
-    metavar="PORT",
-    help="The port on the head, in place of the one found.",
-)
+@options.port("-p", "--port", help="The port here. Default: 8265, or any that is free.")
+@options.port("--remote-port", help="The port on the head, in place of the one found.")
 @ray_flags.caching
 def dashboard(**arguments: Any) -> int:
     """Keep a tunnel to Ray's dashboard open, until Ctrl-C."""
@@ -226,72 +210,113 @@ def dashboard(**arguments: Any) -> int:
     metavar="PATTERN",
     help="These logs, in place of the raylet's and the GCS's.",
 )
-@click.option(
-    "--lines",
-    type=click.IntRange(0),
-    default=50,
-    metavar="N",
-    show_default=True,
-    help="From the end of each.",
-)
+@options.number("--lines", default=50, show_default=True, help="From the end of each.")
 @flag("-f", "--follow", help="Go on showing new lines.")
 @click.option(
     "--archive",
     metavar="FILE.tar.gz",
     help="Write every node's logs and facts, less secrets, for a bug report.",
 )
-def logs(archive: str | None, **arguments: Any) -> int:
+def logs(call: Invocation, patterns: Words, lines: int, follow: bool, archive: str | None) -> int:
     """Show a node's Ray logs, or archive those of all."""
-    from sshcluster.cli.logs import archive_logs, show_logs
+    from sshcluster.cli.execute import stream_from_nodes
+    from sshcluster.cli.streams import HostStreams
+    from sshcluster.commands.logs import tail
 
-    if archive and any(arguments[name] for name in ("hosts", "patterns", "follow")):
+    if archive and (call.hosts or patterns or follow):
         raise click.UsageError("--archive takes the logs of every node, as they are now.")
-    return archive_logs(archive, **arguments) if archive else show_logs(**arguments)
+    if archive:
+        return _archive_logs(call, archive)
+    names = call.chosen_nodes()
+    streams = HostStreams(names, len(names) > 1, call.as_json, takes_input=False)
+    command = partial(tail, patterns=patterns, lines=lines, follow=follow)
+    return stream_from_nodes(call, command, streams)
 
 
-def _copy(name: str, words: tuple[str, ...], **rest: Any) -> int:
-    from sshcluster.cli.files import copy_files
+def _archive_logs(call: Invocation, path: str) -> int:
+    from sshcluster.commands.logs import write_archive
 
-    file, paths = _split(
-        words, 2 if len(words) > 1 else 0, "Give both SOURCE and TARGET, or neither."
-    )
-    return copy_files(name, file, paths, **rest)
+    spec = call.spec  # a bad cluster file leaves no empty archive
+    call.json_fields["archive"] = path
+    try:
+        archive = open(path, "xb")  # noqa: SIM115
+    except OSError as error:
+        raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
+    with archive:
+        code = call.run_work(partial(write_archive, file=archive), spec)
+    if code:
+        os.remove(path)
+    else:
+        note = "Tokens and what looks like a secret are blanked; look it over before you share it."
+        click.echo(f"Wrote {path}. {note}", err=True)
+    return code
+
+
+def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
+    from sshcluster.cli.render import show_outcome
+    from sshcluster.commands.files import download, upload
+    from sshcluster.steps.provision import missing_sources
+
+    usage = "Give both SOURCE and TARGET, or neither."
+    paths = _after_file(call, words, 2 if len(words) > 1 else 0, usage)
+    names, pair = call.chosen_nodes(), Mount(*paths) if paths else None
+    if not all(paths) or not (pair or call.spec.mounts):
+        raise click.UsageError("Give SOURCE and TARGET.")
+    if is_upload:
+        if pair and not os.path.exists(pair.source):
+            raise click.UsageError(f"{pair.source} is not on this machine.")
+        if not pair and (missing := missing_sources(call.spec)):
+            raise ConfigError(missing)
+        report = call.run(lambda run: upload(run, names, pair))
+    else:
+        if not pair and len(names) > 1:
+            raise click.UsageError("The file_mounts can come back from one host only.")
+        report = call.run(lambda run: download(run, names, pair, call.all_nodes or len(names) > 1))
+    show_outcome(report, call.as_json)
+    return report.outcome
 
 
 @commands.command("rsync-up", epilog="Example: sshcluster rsync-up lab.yaml data/ '~/data' -A")
-@_words("[FILE] [SOURCE TARGET]", required=False)
+@_words("[FILE] [SOURCE TARGET]")
 @_choosing
 @ray_flags.logging
-def rsync_up(**arguments: Any) -> int:
+def rsync_up(call: Invocation, words: Words) -> int:
     """Copy files to the head or other nodes; with no paths, the file_mounts."""
-    return _copy("rsync-up", **arguments)
+    return _copy(call, words, is_upload=True)
 
 
 @commands.command("rsync-down", epilog="Example: sshcluster rsync-down lab.yaml '~/ray_results' .")
-@_words("[FILE] [SOURCE TARGET]", required=False)
+@_words("[FILE] [SOURCE TARGET]")
 @_choosing
 @ray_flags.logging
-def rsync_down(**arguments: Any) -> int:
+def rsync_down(call: Invocation, words: Words) -> int:
     """Copy files from the head, or from several nodes into TARGET/HOST.
 
     With no paths, the file_mounts come back, but for the files that are newer here.
     """
-    return _copy("rsync-down", **arguments)
+    return _copy(call, words, is_upload=False)
+
+
+def _show_addresses(call: Invocation, of_workers: bool) -> int:
+    from sshcluster.commands.addresses import running_addresses
+
+    def work(run: Run) -> None:
+        addresses = running_addresses(run, of_workers)
+        if addresses and not call.as_json:
+            click.echo("\n".join(addresses))
+
+    return call.run_work(work)
 
 
 @commands.command("get-head-ip", epilog="Example: sshcluster get-head-ip lab.yaml")
 @cluster_file
-def get_head_ip(**arguments: Any) -> int:
+def get_head_ip(call: Invocation) -> int:
     """Print the address of the running head."""
-    from sshcluster.cli.addresses import show_addresses
-
-    return show_addresses("get-head-ip", **arguments)
+    return _show_addresses(call, of_workers=False)
 
 
 @commands.command("get-worker-ips", epilog="Example: sshcluster get-worker-ips lab.yaml")
 @cluster_file
-def get_worker_ips(**arguments: Any) -> int:
+def get_worker_ips(call: Invocation) -> int:
     """Print the address of each running worker."""
-    from sshcluster.cli.addresses import show_addresses
-
-    return show_addresses("get-worker-ips", **arguments)
+    return _show_addresses(call, of_workers=True)

@@ -8,13 +8,19 @@ from functools import partial
 from typing import Protocol
 
 from sshcluster import quoting, threads
-from sshcluster.commands.activation import activation, not_activated
 from sshcluster.commands.context import Run
+from sshcluster.config import commands
+from sshcluster.config.ray_variables import CLUSTER_VARIABLE, ray_variables
+from sshcluster.config.rehearsal import rehearsal
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each
 from sshcluster.errors import HostError
 from sshcluster.model import State
+from sshcluster.observe.rehearse import likely_address
+from sshcluster.probes import source
 from sshcluster.remote.command import NotBegunError, StreamedCommand
+from sshcluster.remote.login_shell import in_login_shell
+from sshcluster.remote.shell import Shell
 from sshcluster.remote.tunnel import Tunnel
 
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
@@ -32,46 +38,71 @@ class Streams(Protocol):
 
 
 @dataclass(frozen=True)
-class Where:
+class Placement:
     on_host: bool = False
     multiplexer: str | None = None  # tmux or screen
     ports: Sequence[int] = ()  # to forward meanwhile
 
 
-def execute(
-    run: Run, nodes: Sequence[Node], text: str, where: Where, streams: Streams
-) -> dict[str, int]:
-    """The exit code on each host where the command was seen to end."""
+def activation(head: Node, node: Node, on_host: bool) -> tuple[Shell, str]:
+    """The shell and a script that take on the container and environment of the start commands.
+
+    `on_host` asks for a plain login shell: no container, and no activation.
+    """
+    dump = source.text("dump_environment.sh")
+    probe = quoting.armoured(dump + source.text("tell_environment.sh"))
+    variables = ray_variables(node.cluster, node.spec, likely_address(head))
+    tries = [probe]
+    if not on_host:
+        tries = [*filter(None, [rehearsal(node.spec.start, probe)]), probe]
+        tries = [commands.activated(node.spec, each) for each in tries]
+    logins = [in_login_shell(each, variables | dict(node.spec.env)) for each in tries]
+    marker = "" if on_host else f"{CLUSTER_VARIABLE}={node.cluster.identity}"
+    enter = quoting.join(["enter", node.timeouts.probe, marker or "-", *logins])
+    script = "".join([dump, source.text("terminal.sh"), source.text("enter.sh"), enter])
+    return node.host if on_host else node.ray_shell(), script
+
+
+def _not_activated(output: list[str]) -> HostError:
+    fix = "Repair it with `exec --run-env host`, which activates nothing."
+    return HostError("environment", "the environment does not activate", fix, output[-6:])
+
+
+def user_command(run: Run, node: Node, text: str, place: Placement) -> StreamedCommand:
     script = f"exec bash -c {quoting.quote(text)}"
-    if name := where.multiplexer:
+    if name := place.multiplexer:
         inner = quoting.quote(f"({script}); interactive")
         script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'
+    shell, activate = activation(run.head, node, place.on_host)
+    forward(run, node, place.ports)
+    return StreamedCommand(shell, script, activate)
 
-    def command(node: Node) -> StreamedCommand:
-        way = activation(run.head, node, where.on_host)
-        forward(run, node, where.ports)
-        return StreamedCommand(way.shell, script, way.script)
 
-    return run_on_each(nodes, command, streams)
+def run_with_streams(command: StreamedCommand, host: str, streams: Streams) -> int:
+    out, err = (partial(streams.write, host, is_error) for is_error in (False, True))
+    try:
+        return command.run(out, err, streams.stdin())
+    except NotBegunError as error:
+        raise _not_activated(error.output) from error
 
 
 def run_on_each(
     nodes: Sequence[Node], make: Callable[[Node], StreamedCommand], streams: Streams
 ) -> dict[str, int]:
-    """The first Ctrl-C goes to the commands, which decide when to end. The second ends them."""
+    """The exit code on each host where the command was seen to end.
+
+    The first Ctrl-C goes to the commands, which decide when to end. The second ends them.
+    """
     running: dict[Node, StreamedCommand] = {}
     codes: dict[str, int] = {}
     ended: set[Node] = set()
     interrupted = threading.Event()
 
     def run_one(node: Node) -> None:
-        out, err = (partial(streams.write, node.name, is_error) for is_error in (False, True))
         try:
             command = running[node] = make(node)
             if not interrupted.is_set():
-                codes[node.name] = command.run(out, err, streams.stdin())
-        except NotBegunError as error:
-            raise not_activated(error.output) from error
+                codes[node.name] = run_with_streams(command, node.name, streams)
         finally:
             ended.add(node)
         node.record(state=State.UNTOUCHED)
@@ -104,17 +135,16 @@ def forward(run: Run, node: Node, ports: Sequence[int]) -> None:
         run.cleanup.callback(Tunnel(node.host, port, ("localhost", port)).close)
 
 
-def terminal_command(run: Run, node: Node, where: Where, is_new: bool) -> list[str]:
+def terminal_command(run: Run, node: Node, place: Placement, is_new: bool) -> list[str]:
     """What to run on the operator's own terminal. It works for as long as the session lasts."""
     script = "interactive"
-    if name := where.multiplexer:
+    if name := place.multiplexer:
         rejoin = "" if is_new else _ATTACH[name]
         script = f'needs {name}; {rejoin} {_NEW[name]} bash "$(staged interactive)"'
-    way = activation(run.head, node, where.on_host)
-    result = way.shell.run(
-        f"{way.script} && echo && staged {quoting.quote(script)}", 3 * node.timeouts.probe
-    )
+    shell, activate = activation(run.head, node, place.on_host)
+    staging = f"{activate} && echo && staged {quoting.quote(script)}"
+    result = shell.run(staging, 3 * node.timeouts.probe)
     if result.status:
-        raise not_activated(result.lines)
-    forward(run, node, where.ports)
-    return way.shell.link().terminal(f"exec bash {quoting.quote(result.lines[-1])}")
+        raise _not_activated(result.lines)
+    forward(run, node, place.ports)
+    return shell.link().terminal(f"exec bash {quoting.quote(result.lines[-1])}")

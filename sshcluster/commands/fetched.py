@@ -39,11 +39,10 @@ def keeping_edits(folder: Path, note: Callable[[Finding], object]) -> Iterator[N
                 json.dumps(fetched | {n: new[n] for n in new.keys() - own})
             )
     for name, copy in copies.items():
-        message, fix = (
-            f"the job has rewritten {folder / name}, which you had edited",
-            f"Yours is {copy}.",
-        )
-        if name not in new:
+        if name in new:
+            message = f"the job has rewritten {folder / name}, which you had edited"
+            fix = f"Yours is {copy}."
+        else:
             copy.unlink()
             message = f"{folder / name} was not fetched again, since you have edited it"
             fix = "Remove it to get the job's."

@@ -5,10 +5,11 @@ import posixpath
 from collections.abc import Sequence
 
 from sshcluster import quoting
+from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import HostError
-from sshcluster.model import Mount
+from sshcluster.model import Mount, Outcome
 from sshcluster.steps.provision import send_mounts, transfer_to
 
 
@@ -17,7 +18,7 @@ def _inside(source: str, target: str) -> str:
     return target if name in ("", ".", "..", "~") else posixpath.join(target, name)
 
 
-def upload(nodes: Sequence[Node], paths: Mount | None) -> None:
+def upload(run: Run, names: Sequence[str], paths: Mount | None) -> Outcome:
     """With no paths, the file's mounts."""
 
     def send(node: Node) -> None:
@@ -30,12 +31,14 @@ def upload(nodes: Sequence[Node], paths: Mount | None) -> None:
             transfer_to(node, node.ray_shell()).send(paths.source, target)
         node.say("copied")
 
+    nodes = run.source.only(names)
     # The head goes first: on a shared home, the workers then find nothing left to write.
     for is_head in (True, False):
         on_each([node for node in nodes if node.is_head is is_head], "files", send)
+    return run.reporter.outcome
 
 
-def download(nodes: Sequence[Node], paths: Mount | None, by_host: bool) -> None:
+def download(run: Run, names: Sequence[str], paths: Mount | None, by_host: bool) -> Outcome:
     """With no paths, the file's mounts, back to where they came from."""
 
     def fetch(node: Node) -> None:
@@ -54,4 +57,5 @@ def download(nodes: Sequence[Node], paths: Mount | None, by_host: bool) -> None:
                 raise HostError("file-mount", f"there is no {source}", "Check the path.")
         node.say("copied")
 
-    on_each(nodes, "files", fetch)
+    on_each(run.source.only(names), "files", fetch)
+    return run.reporter.outcome

@@ -11,15 +11,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from sshcluster import quoting, threads
-from sshcluster.commands.activation import activation, not_activated
 from sshcluster.commands.context import Command, MakeSource, Run
-from sshcluster.commands.execute import Streams
+from sshcluster.commands.execute import Streams, activation, run_with_streams
 from sshcluster.commands.watch import Watcher
 from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.errors import HostError
 from sshcluster.events import Notice, Operator
 from sshcluster.model import ClusterSpec, Outcome, Report
-from sshcluster.remote.command import NotBegunError, StreamedCommand
+from sshcluster.remote.command import StreamedCommand
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -57,36 +56,24 @@ def run_on_head(
     run: Run,
 ) -> int:
     """Every signal that we get goes to the command. After one that ends us, it has a while."""
-    head = run.head
-    way = activation(run.head, head, on_host=False)
+    shell, activate = activation(run.head, run.head, on_host=False)
     variables = {name: os.environ[name] for name in _DRIVERS_OWN if name in os.environ}
     variables |= {"RAY_ADDRESS": address, "PYTHONUNBUFFERED": "1"}
     words = quoting.join([sys.executable, "-Ic", _HEED_SIGNALS, *argv])
     script = f"unset {' '.join(_DRIVERS_OWN)}\n{quoting.exports(variables)}exec {words}"
-    command = StreamedCommand(way.shell, script, way.script)
-
-    def run_command() -> int:
-        try:
-            return command.run(
-                lambda data: streams.write(head.name, False, data),
-                lambda data: streams.write(head.name, True, data),
-                streams.stdin(),
-            )
-        except NotBegunError as error:
-            raise not_activated(error.output) from error
+    command = StreamedCommand(shell, script, activate)
 
     def relay() -> int:
-        threads.background(run_command).add_done_callback(signals.put)
+        running = threads.background(lambda: run_with_streams(command, run.head.name, streams))
+        running.add_done_callback(signals.put)
         ending, deadline, passed_on = 0, None, dict[int, float]()
         with contextlib.suppress(queue.Empty):
             while isinstance(
                 heard := signals.get(timeout=deadline.left if deadline else None), int
             ):
                 if heard in ENDINGS and not ending:
-                    ending, deadline = (
-                        heard,
-                        threads.Deadline(_GRACE_SECONDS if command.is_begun else 0),
-                    )
+                    ending = heard
+                    deadline = threads.Deadline(_GRACE_SECONDS if command.is_begun else 0)
                 # It may reach us twice: directly, and from the head's agent.
                 if time.monotonic() > passed_on.get(heard, 0) + 2:
                     passed_on[heard] = time.monotonic()

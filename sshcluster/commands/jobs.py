@@ -18,7 +18,7 @@ from sshcluster.commands.dashboard import find_dashboard
 from sshcluster.commands.fetched import keeping_edits
 from sshcluster.commands.project import JOBS_FOLDER, Project
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_each, on_one
+from sshcluster.engine.parallel import ONCE, on_each, on_one
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Finding
 from sshcluster.notes.record import Record
@@ -65,11 +65,12 @@ def _last_job(run: Run) -> Record:
 
 
 def resolve(run: Run, job: str) -> str:
-    if job != LAST:
-        return job
-    if noted := _last_job(run).read():
-        return noted[0]
-    raise HostError("job", "no job has been submitted", "`sshcluster submit` starts one.")
+    def read_last() -> str:
+        if noted := _last_job(run).read():
+            return noted[0]
+        raise HostError("job", "no job has been submitted", "`sshcluster submit` starts one.")
+
+    return on_one(run.head, "jobs", lambda: read_last() if job == LAST else job, ONCE)
 
 
 def ship(run: Run, project: Project) -> str:
@@ -131,19 +132,19 @@ def start(run: Run, job: str, project: Project, arguments: Sequence[str]) -> Non
     )
 
 
-def every(run: Run) -> list[Job]:
-    found = [Job(**each) for each in find_dashboard(run).ask("every")]
+def known_to_ray(run: Run) -> list[Job]:
+    found = [Job(**each) for each in find_dashboard(run).ask("list_all")]
     return sorted(found, key=lambda job: job.started)
 
 
-def kept(run: Run) -> list[str]:
+def folders_on_head(run: Run) -> list[str]:
     """The jobs whose folders are on the head, the newest first."""
     shell = run.head.runtime.current()
     return shell.ask(f"ls -t ~/{JOBS_FOLDER} 2>/dev/null").lines if shell else []
 
 
 def stop(run: Run, job: str) -> Job:
-    return Job(**find_dashboard(run).ask("stop", job))
+    return Job(**on_one(run.head, "stop", lambda: find_dashboard(run).ask("stop", job), ONCE))
 
 
 def follow(run: Run, job: str, stdout: Sink) -> Job:
@@ -204,7 +205,6 @@ def fetch(run: Run, job: str, target: Path) -> bool:
         (target / "nodes").rmdir()
     if run.spec.pool:
         message = "what tasks wrote on the queue's workers is not fetched"
-        run.reporter.note(
-            Finding("job", "warning", (), message, "Have them write to the shared home.")
-        )
+        fix = "Have them write to the shared home."
+        run.reporter.note(Finding("job", "warning", (), message, fix))
     return list(passed) == run.source.workers

@@ -168,7 +168,9 @@ def test_args_are_split_as_a_shell_would(sshcluster, monkeypatch):
     calls = []
     monkeypatch.setattr("sshcluster.cli.jobs.submit_job", lambda *a, **_: calls.append(a) or 0)
     sshcluster("submit", "c.yaml", "job.py", "--args", "--name 'a b'")
-    assert calls == [("c.yaml", "job.py", ["--name", "a b"])]
+    assert [(call.file, *rest) for call, *rest in calls] == [
+        ("c.yaml", "job.py", ["--name", "a b"])
+    ]
 
 
 def test_gathered_output_has_one_limit_for_all_hosts():
@@ -200,9 +202,20 @@ def test_shared_input_that_is_cut_short_is_an_error(monkeypatch, fault):
     monkeypatch.setattr(shared, "_takes_input", True)
     lengths = [len(b"".join(shared.stdin())) for _ in "ab"]
     assert lengths == ([5000, 5000] if fault == "too long" else [0, 0])
-    for end in (lambda: shared.finish({}), lambda: shared.text("a", False)):
+    for end in (lambda: shared.finish({}), lambda: shared.results({})):
         with pytest.raises(streams.StreamError, match="the input was cut short"):
             end()
+
+
+@pytest.mark.parametrize(
+    ("words", "spared"),
+    [("--help", {"paramiko", "yaml", "jsonschema", "rich"}), ("config", {"paramiko", "rich"})],
+)
+def test_slow_libraries_are_imported_only_when_needed(shell, words, spared):
+    done = shell(f"PYTHONPROFILEIMPORTTIME=1 sshcluster {words}")
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert imported & {"click", *spared} == {"click"}
 
 
 def test_each_help_has_an_example():

@@ -68,7 +68,7 @@ def submit(job: str, folder: str, entrypoint: str, command: str, import_path: st
     )
 
 
-def every() -> list[dict[str, Any]]:
+def list_all() -> list[dict[str, Any]]:
     return [brief(job) for job in call() if job["submission_id"]]
 
 
@@ -101,7 +101,7 @@ def main() -> None:
     os.environ["no_proxy"] = "*"
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
-    handlers: dict[str, Any] = {each.__name__: each for each in (submit, every, stop, follow)}
+    handlers: dict[str, Any] = {each.__name__: each for each in (submit, list_all, stop, follow)}
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}
     except Exception as error:

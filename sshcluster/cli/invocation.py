@@ -1,0 +1,153 @@
+"""One command line: its cluster, the hosts that it names, and the ways to run its work."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sshcluster.cli import render
+from sshcluster.cli.progress import Display
+from sshcluster.cli.tables import host_list
+from sshcluster.config.cluster_file import Overrides, load
+from sshcluster.config.hosts import expand_list
+from sshcluster.errors import ConfigError
+from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
+
+if TYPE_CHECKING:  # `config` contacts no host, so the SSH libraries are imported late
+    from sshcluster.commands.context import Command, MakeSource, Run
+
+_STILL_UP = "The cluster is still up; `sshcluster down` stops it."
+
+
+def default_file() -> str | None:
+    here = "cluster.yaml" if os.path.exists("cluster.yaml") else None
+    return os.environ.get("SSHCLUSTER_CONFIG") or here
+
+
+@dataclass
+class Invocation:
+    name: str
+    overrides: Overrides
+    file: str | None = None
+    as_json: bool = False
+    verbose: int = 0
+    hosts: tuple[str, ...] = ()  # names, ranges and comma lists, as they were typed
+    all_nodes: bool = False
+    yes: bool = False
+    start: bool = False
+    stop: bool = False
+    # The rest is set as the command goes.
+    source: MakeSource | None = None  # in place of the file's hosts
+    may_stop: bool = True  # False while --stop would lose a job or its outputs
+    json_fields: dict[str, Any] = field(default_factory=dict)  # beside those of the report
+    log_folder: str | None = None
+
+    @property
+    def path(self) -> str:
+        if found := self.file or default_file():
+            return found
+        raise click.UsageError(
+            "Give FILE, set SSHCLUSTER_CONFIG, or write ./cluster.yaml with `sshcluster init`."
+        )
+
+    @cached_property
+    def spec(self) -> ClusterSpec:
+        try:
+            return load(self.path, self.overrides)
+        except ConfigError as error:
+            if not self.file or self.file.endswith((".yaml", ".yml")) or not default_file():
+                raise
+            message = f"{self.file!r} was taken as FILE, in place of {default_file()}"
+            fix = "If it was meant as a host, a job or a path, --help shows where that goes."
+            hint = Finding("usage", "error", (), message, fix)
+            raise ConfigError([*error.findings, hint]) from error
+
+    def chosen_nodes(self) -> tuple[str, ...]:
+        """What --all-nodes and --hosts mean; with neither, the head."""
+        spec = self.spec
+        if not self.all_nodes:
+            return self._named_nodes() or (spec.head.name,)
+        if self.hosts:
+            raise click.UsageError("Choose one of --all-nodes and --hosts.")
+        if spec.pool:
+            render.tell("warning: --all-nodes leaves out the workers from the queue.")
+        return tuple(node.name for node in spec.nodes)
+
+    def named_workers(self) -> tuple[str, ...]:
+        if self.spec.head.name in (names := self._named_nodes()):
+            fix = "use `up` or `down` for the whole cluster"
+            raise click.UsageError(f"{self.spec.head.name} is the head: {fix}.")
+        return names
+
+    def _named_nodes(self) -> tuple[str, ...]:
+        spec, found = self.spec, []
+        try:
+            names = [name for entry in self.hosts for name in expand_list(entry)]
+        except ValueError as error:
+            raise click.UsageError(f"{error}.") from error
+        for name in names:
+            meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
+            if not meant and name != spec.head_name:
+                known = host_list([node.name for node in spec.nodes])
+                message = f"{name!r} is not a host in the file (those are: {known})."
+                if spec.pool:
+                    message += " The workers from the queue cannot be named."
+                raise click.UsageError(message)
+            found += meant or [spec.head.name]
+        return tuple(dict.fromkeys(found))
+
+    def run(
+        self, command: Command, name: str = "", spec: ClusterSpec | None = None, quiet: bool = False
+    ) -> Report:
+        """Show its progress and keep its logs. Printing the report is left to the caller."""
+        from sshcluster.cli.run_log import run_logged
+
+        spec = spec or self.spec
+        with Display([node.name for node in spec.nodes], bool(self.verbose), quiet) as operator:
+            report, self.log_folder = run_logged(
+                name or self.name, spec, command, operator, self.source
+            )
+        return report
+
+    def run_and_report(self, command: Command) -> Outcome:
+        """For a command whose result is the table of nodes."""
+        report = self.run(command)
+        render.show_report(self.name, self.spec, report, self.log_folder, self.as_json)
+        return report.outcome
+
+    def run_work(self, work: Callable[[Run], int | None], spec: ClusterSpec | None = None) -> int:
+        """For work whose own output and exit code are the result. --start and --stop go around."""
+        from sshcluster.commands.down import DownOptions, down
+        from sshcluster.commands.up import UpOptions, up
+
+        if self.start:
+            report = self.run(lambda run: up(run, UpOptions(self.yes, no_restart=True)), "up")
+            render.show_findings(report.findings)
+            if report.outcome not in (Outcome.OK, Outcome.PARTIAL):
+                if self.as_json:
+                    render.show_json(report)
+                if self.stop and report.nodes[0].state is State.JOINED:
+                    render.tell(_STILL_UP)
+                return report.outcome
+        code = 0
+
+        def command(run: Run) -> Outcome:
+            nonlocal code
+            code = work(run) or 0
+            return Outcome.FAILED if code else run.reporter.outcome
+
+        report = self.run(command, spec=replace(spec or self.spec, warnings=()), quiet=True)
+        render.show_outcome(report, self.as_json, logs=self.log_folder, **self.json_fields)
+        code = code or report.outcome
+        if self.stop and (code is Outcome.INTERRUPTED or not self.may_stop):
+            render.tell(_STILL_UP)
+        elif self.stop:
+            report = self.run(lambda run: down(run, DownOptions(self.yes)), "down")
+            render.show_findings(report.findings)
+            return code or report.outcome
+        return code
