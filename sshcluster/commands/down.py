@@ -39,10 +39,12 @@ def down(run: Run, options: DownOptions) -> Outcome:
     reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
     learn_port(observer)
     workers = [node for node in reached if node is not head]
+    releases = not hosts  # the workers that the source has supplied
     if options.keep_min_workers:
         seen = observer.survey(workers, Depth.PROCESSES)
         kept = [n for n in workers if not seen[n].health.needs_start][: run.spec.min_workers]
         nodes, workers = ([n for n in group if n not in kept] for group in (nodes, workers))
+        releases = len(kept) == run.spec.min_workers
     if head.is_reached:
         run.lock("down", options.dry_run)
         if not (options.yes or hosts):
@@ -52,7 +54,7 @@ def down(run: Run, options: DownOptions) -> Outcome:
     how = Stopping(options.workers_only or bool(hosts), options.all_ray, drains)
     if not options.dry_run:
         out = {node.name for node in nodes[1:]}
-        out.update([taken_down.UNLISTED] if options.workers_only else [])
+        out.update([taken_down.UNLISTED] if releases else [])
         noting = [head] if head.is_reached else workers
         on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
 
@@ -67,7 +69,7 @@ def down(run: Run, options: DownOptions) -> Outcome:
     # The head first: an autoscaler left by `ray up` would start the workers again.
     head_is_stopped = head.is_reached and not how.head_stays and stop([head])
     stop(workers)
-    if not hosts:
+    if releases:
         run.source.release(lambda supplied: stop(supplied, supplied), options.dry_run)
     if head_is_stopped:
         noted_workers.write(head, [])
