@@ -1,10 +1,9 @@
 """All our threads. They are daemons, so that Ctrl-C never waits for a host."""
 
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, as_completed, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,19 +27,14 @@ def background(work: Callable[[], R]) -> Future[R]:
 
 def each(items: Iterable[T], work: Callable[[T], object]) -> None:
     """Do the work for all items at once. An exception is raised here."""
-    waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
-    for item in items:
-        waiting.put(item)
+    items = list(items)
+    waiting = iter(items)  # a list's iterator gives each item to one thread only
 
     def drain() -> None:
-        while True:
-            try:
-                item = waiting.get_nowait()
-            except queue.Empty:
-                return
+        for item in waiting:
             work(item)
 
-    for future in [background(drain) for _ in range(min(waiting.qsize(), MAX_PARALLEL))]:
+    for future in [background(drain) for _ in items[:MAX_PARALLEL]]:
         future.result()
 
 
@@ -59,20 +53,19 @@ def first_success(futures: list[Future[R]], discard: Callable[[R], object]) -> F
         if loser.exception() is None:
             discard(loser.result())
 
-    pending = set(futures)
-    while pending:
-        done, pending = wait(pending, return_when=FIRST_COMPLETED)
-        if winner := next((future for future in done if future.exception() is None), None):
-            for future in set(futures) - {winner}:
-                future.add_done_callback(tidy)
-            return winner
-    return None
+    winner = next((done for done in as_completed(futures) if done.exception() is None), None)
+    for loser in set(futures) - {winner}:
+        loser.add_done_callback(tidy)
+    return winner
 
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._end = time.monotonic() + seconds
+        self.restart()
+
+    def restart(self) -> None:
+        self._end = time.monotonic() + self.seconds
 
     @property
     def left(self) -> float:

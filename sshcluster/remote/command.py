@@ -6,6 +6,8 @@ import secrets
 from collections.abc import Callable, Iterable
 
 from sshcluster import quoting, threads
+from sshcluster.remote.login_errors import login_files_hang
+from sshcluster.remote.login_shell import is_in_login_files
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_lines
 
 Sink = Callable[[bytes], object]
@@ -74,20 +76,21 @@ class StreamedCommand:
         self._notes: dict[str, int] = {}
 
     def run(self, stdout: Sink, stderr: Sink, stdin: Iterable[bytes] = ()) -> int:
-        preamble = bytearray()
+        before = bytearray()
         out = Unmarker(self._mark, stdout)
-        err = Unmarker(
-            self._mark, lambda data: (stderr if self.is_begun else preamble.extend)(data)
-        )
+        err = Unmarker(self._mark, lambda data: (stderr if self.is_begun else before.extend)(data))
         self._notes = err.notes
+        slow = threads.Deadline(self._shell.silence)
         with contextlib.closing(self._shell.open(self._script, on_stderr=err.add)) as stream:
-            threads.background(lambda: stream.feed(stdin))
+            threads.background(lambda: stream.pipe.feed(stdin))
             while not ("s" in out.notes and "s" in err.notes):
                 if (data := stream.read()) is None:
                     raise stream.lost("closed by the other side")
                 out.add(data)
         if not self.is_begun:
-            raise NotBegunError(clean_lines(bytes(preamble))[-6:])
+            said = clean_lines(before)[-6:]
+            hangs = slow.passed and is_in_login_files(before)
+            raise login_files_hang(said) if hangs else NotBegunError(said)
         return err.notes["s"]
 
     @property

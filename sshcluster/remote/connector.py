@@ -1,6 +1,5 @@
 """Login -> Link: which route to take, and which SSH implementation to take it with."""
 
-import contextlib
 import os
 import pwd
 import socket
@@ -9,6 +8,8 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +46,7 @@ class Connector:
         self, options: SshOptions, timeouts: Timeouts, ask_secret: Callable[[str], str] | None
     ) -> None:
         self._options = options
+        self._wants_openssh = options.transport == "openssh" or options.for_terminal
         self._timeouts = timeouts
         self._credentials = Credentials(ask_secret)
         self._gateways: dict[tuple[Route, bool], SshLink] = {}
@@ -60,13 +62,14 @@ class Connector:
         if self._is_local(route):
             return LocalLink()
         if login.key and not os.path.isfile(login.key):
-            raise login_errors.key_missing(login.key)
+            fix = "Correct auth.ssh_private_key, or remove it to use your agent and default keys."
+            raise HostError("key-file", f"the key file {login.key} was not found", fix)
         if head is None:
             return self._open(route)
         reached = threading.Event()
         direct = threads.background(lambda: self._open(route, reached=reached))
         direct.add_done_callback(lambda _: reached.set())
-        if reached.wait(_DIRECT_HEAD_START) and not _no_way(direct.exception()):
+        if reached.wait(_DIRECT_HEAD_START) and not _has_no_route(direct):
             return direct.result()
         gateway = self._route(head)
         if self._is_local(gateway):
@@ -77,8 +80,10 @@ class Connector:
             return winner.result()
         # Where only the head got as far as the host's sshd, its answer is the one that helps.
         error = through_head.exception()
-        got_further = isinstance(error, HostError) and not _no_way(error) and error.check != "jump"
-        return (through_head if got_further and _no_way(direct.exception()) else direct).result()
+        head_led_on = isinstance(error, HostError) and error.check != "jump"
+        if head_led_on and _has_no_route(direct) and not _has_no_route(through_head):
+            return through_head.result()
+        return direct.result()
 
     def close(self) -> None:
         for link in list(self._gateways.values()):
@@ -94,26 +99,21 @@ class Connector:
         config = self._options.config_file
         if ssh_settings.has_openssh():
             options = ssh_settings.ask_openssh(login, config)
-        elif self._options.transport == "openssh" or self._options.for_terminal:
-            raise HostError(
-                "ssh-config", "there is no `ssh` on this machine", "Install OpenSSH's client."
-            )
+        elif self._wants_openssh:
+            raise _bad_config("there is no `ssh` on this machine", "Install OpenSSH's client.")
         else:
             options = read_ssh_config(login.host, config)
         settings = ssh_settings.settings_from(options, login, config)
         if not settings.jump:
             return Route(settings, None)
         if depth > _MAX_HOPS:
-            raise HostError(
-                "ssh-config", "its jump hosts form a loop", "Check your ProxyJump lines."
-            )
+            raise _bad_config("its jump hosts form a loop")
         earlier, _, last = settings.jump.rpartition(",")
         try:
-            hop = replace(
-                parse_login(last.removeprefix("ssh://")), key=login.key, jump=earlier or None
-            )
+            hop = parse_login(last.removeprefix("ssh://"))
         except ValueError as error:
-            raise HostError("ssh-config", str(error), "Check your ProxyJump lines.") from error
+            raise _bad_config(str(error)) from error
+        hop = replace(hop, key=login.key, jump=earlier or None)
         return Route(settings, self._route(hop, depth + 1))
 
     def _is_local(self, route: Route) -> bool:
@@ -129,27 +129,24 @@ class Connector:
     def _open(
         self, route: Route, openssh: bool = False, reached: threading.Event | None = None
     ) -> SshLink:
-        settings = route.settings
-        for questions_left in range(MAX_QUESTIONS, -1, -1):
-            secrets = self._credentials.known(settings.user)
+        user, host = route.settings.user, route.settings.login.host
+        questions_left = MAX_QUESTIONS
+        while True:
+            secrets = self._credentials.known(user)
             try:
-                with self._proxy_logins if settings.proxy_command else contextlib.nullcontext():
+                with self._proxy_logins if route.settings.proxy_command else nullcontext():
                     return self._log_in(route, secrets, openssh, reached or threading.Event())
-            except RejectedError as rejection:
-                asked = questions_left and self._credentials.improve(
-                    settings.user, settings.login.host, secrets, rejection
-                )
-                if not asked:
+            except RejectedError as error:
+                if not (questions_left and self._credentials.ask(user, host, secrets, error)):
                     raise
-        raise AssertionError("the last round returns or raises")
+                questions_left -= 1
 
     def _log_in(
         self, route: Route, secrets: Secrets, openssh: bool, reached: threading.Event
     ) -> SshLink:
-        settings, transport = route.settings, self._options.transport
-        may_switch = transport == "auto" and ssh_settings.has_openssh()
-        openssh = openssh or transport == "openssh" or self._options.for_terminal
-        if not (openssh or (may_switch and _needs_openssh(settings))):
+        settings = route.settings
+        may_switch = self._options.transport == "auto" and ssh_settings.has_openssh()
+        if not (openssh or self._wants_openssh or (may_switch and _needs_openssh(settings))):
             try:
                 with self._socket(route) as sock:
                     reached.set()
@@ -183,31 +180,33 @@ class Connector:
                     raise error from cause
             return self._gateways[key]
 
-    @contextlib.contextmanager
-    def _socket(self, route: Route) -> Iterator[Any]:
-        settings = route.settings
+    def _socket(self, route: Route) -> AbstractContextManager[Any]:
+        address = route.settings.hostname, route.settings.port
         gateway = self._gateway(route.via, openssh=False) if route.via else None
-        command = settings.proxy_command
         if isinstance(gateway, OpenSshLink):
-            command = gateway.tunnel_command(settings.hostname, settings.port)
-        if command:
-            with _proxied(command) as sock:
-                yield sock
-            return
+            return _proxied(gateway.tunnel_command(*address))
+        if route.settings.proxy_command:
+            return _proxied(route.settings.proxy_command)
         try:
-            if isinstance(gateway, ParamikoLink):
-                connected: Any = gateway.tunnel(settings.hostname, settings.port)
-            else:
-                connected = _dial(settings.hostname, settings.port, self._timeouts.connect)
+            if gateway:
+                return nullcontext(gateway.tunnel(*address))
+            sock = socket.create_connection(address, self._timeouts.connect)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return nullcontext(sock)
         except (socket.gaierror, UnicodeError) as error:
-            raise login_errors.unresolved() from error
+            raise UnresolvedError from error
         except OSError as error:
-            raise login_errors.unreachable(settings.port, error.strerror or str(error)) from error
-        yield connected
+            raise login_errors.unreachable(address[1], error.strerror or str(error)) from error
 
 
-def _no_way(error: BaseException | None) -> bool:
-    return isinstance(error, UnreachableError | UnresolvedError)
+def _bad_config(message: str, fix: str = "Check your ProxyJump lines.") -> HostError:
+    return HostError("ssh-config", message, fix)
+
+
+def _has_no_route(attempt: Future[SshLink]) -> bool:
+    """A host whose login files hang counts as unreachable, but another route would not help."""
+    error = attempt.exception()
+    return isinstance(error, UnreachableError | UnresolvedError) and error.check != "shell"
 
 
 def _needs_openssh(settings: SshSettings) -> bool:
@@ -215,13 +214,7 @@ def _needs_openssh(settings: SshSettings) -> bool:
     return settings.needs_openssh or by_authority or has_users_master(settings)
 
 
-def _dial(host: str, port: int, timeout: float) -> socket.socket:
-    sock = socket.create_connection((host, port), timeout)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return sock
-
-
-@contextlib.contextmanager
+@contextmanager
 def _proxied(command: str) -> Iterator[socket.socket]:
     ours, theirs = socket.socketpair()
     with tempfile.TemporaryFile() as complaints:
@@ -240,7 +233,5 @@ def _proxied(command: str) -> Iterator[socket.socket]:
             process.kill()
             complaints.seek(0)
             fix = "Run the proxy command by hand to see why."
-            said = clean_lines(complaints.read())[-4:]
-            raise UnreachableError(
-                "connect", "the proxy did not lead to sshd", fix, said
-            ) from error
+            message, said = "the proxy did not lead to sshd", clean_lines(complaints.read())[-4:]
+            raise UnreachableError("connect", message, fix, said) from error

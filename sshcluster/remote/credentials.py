@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from sshcluster.remote.login_errors import RejectedError
 
@@ -19,14 +19,14 @@ class Credentials:
     def __init__(self, ask: Callable[[str], str] | None) -> None:
         self._ask = ask
         self._asking = threading.Lock()
-        self._known: dict[str, Secrets] = {}  # by user
+        self._passwords: dict[str, str] = {}  # by user
         self._passphrase: str | None = None
         self._declined: set[str] = set()
 
     def known(self, user: str) -> Secrets:
-        return replace(self._known.get(user, Secrets()), passphrase=self._passphrase)
+        return Secrets(self._passphrase, self._passwords.get(user))
 
-    def improve(self, user: str, host: str, tried: Secrets, rejection: RejectedError) -> bool:
+    def ask(self, user: str, host: str, tried: Secrets, rejection: RejectedError) -> bool:
         """Ask for what might get us in, unless another host's question already brought it."""
         if self._ask is None:
             return False
@@ -41,7 +41,7 @@ class Credentials:
                     self._declined.add(key)
             if rejection.takes_password and user not in self._declined:
                 if answer := self._ask(f"Password for {user}@{host}: "):
-                    self._known[user] = Secrets(password=answer)
+                    self._passwords[user] = answer
                     return True
                 self._declined.add(user)
             return False

@@ -1,11 +1,12 @@
 """known_hosts as OpenSSH reads it. paramiko's reader knows no wildcards or markers."""
 
 import base64
+import contextlib
 import hmac
 import os
-import re
 import threading
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from sshcluster.remote import login_errors
 from sshcluster.remote.ssh_settings import SshSettings
@@ -24,15 +25,11 @@ class Entry:
 def entries_for(settings: SshSettings) -> list[Entry]:
     found = []
     for path in settings.user_known_hosts + settings.global_known_hosts:
-        try:
-            with open(path, errors="replace") as file:
-                lines = [line.split() for line in file]
-        except OSError:
-            continue
-        for fields in lines:
-            marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
-            if len(fields) >= 3 and matches(fields[0], settings.known_as):
-                found.append(Entry(marker, fields[1], fields[2], path))
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            for fields in map(str.split, file):
+                marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
+                if len(fields) >= 3 and matches(fields[0], settings.known_as):
+                    found.append(Entry(marker, fields[1], fields[2], path))
     return found
 
 
@@ -42,14 +39,9 @@ def matches(patterns: str, name: str) -> bool:
             return patterns == _hashed(name, base64.b64decode(patterns.split("|")[2]))
         except ValueError:
             return False
-    hits = [
-        pattern
-        for pattern in patterns.lower().split(",")
-        if re.fullmatch(
-            re.escape(pattern.lstrip("!")).replace(r"\*", ".*").replace(r"\?", "."), name
-        )
-    ]
-    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
+    globs = patterns.lower().replace("[", "[[]").split(",")  # here a bracket is part of a name
+    hits = [glob for glob in globs if fnmatchcase(name, glob.lstrip("!"))]
+    return bool(hits) and not any(glob.startswith("!") for glob in hits)
 
 
 def check(settings: SshSettings, kind: str, key: str) -> None:
@@ -68,17 +60,12 @@ def check(settings: SshSettings, kind: str, key: str) -> None:
     if settings.hashes_known_hosts:
         name = _hashed(name, os.urandom(20))
     for path in settings.user_known_hosts[:1]:
-        _append(path, f"{name} {kind} {key}\n")
-
-
-def _append(path: str, line: str) -> None:
-    try:
-        os.makedirs(os.path.dirname(path) or ".", 0o700, exist_ok=True)
-        with _WRITING, open(path, "ab+") as file:
-            file.seek(max(0, file.tell() - 1))
-            file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode())
-    except OSError:
-        pass  # ssh, too, goes on when the file is read-only
+        with _WRITING, contextlib.suppress(OSError):  # ssh, too, goes on when it is read-only
+            os.makedirs(os.path.dirname(path) or ".", 0o700, exist_ok=True)
+            with open(path, "ab+") as file:
+                file.seek(max(0, file.tell() - 1))
+                missing_newline = "" if file.read(1) in (b"", b"\n") else "\n"
+                file.write(f"{missing_newline}{name} {kind} {key}\n".encode())
 
 
 def _hashed(name: str, salt: bytes) -> str:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from sshcluster import quoting
+
+BOOTSTRAP_COMMAND = f"exec {quoting.join(quoting.BOOTSTRAP)}"
+
 
 class Pipe(Protocol):
     """One process on a host. Each method returns or raises OSError in bounded time."""
@@ -22,12 +26,21 @@ class Link(Protocol):
     def spawn(self) -> Pipe:
         """Start `quoting.BOOTSTRAP`, which waits for a script."""
 
-    def spawn_sftp(self) -> Pipe: ...
+    def ping(self) -> bool:
+        """Whether an sshd answers a request that involves no login files."""
+        return False
+
+    def spawn_sftp(self) -> Pipe:
+        raise OSError("only a host that is reached by SSH has an SFTP server")
 
     def dial(self, host: str, port: int) -> Pipe:
         """A TCP connection that starts from the host."""
+        raise OSError("a scheduler's job forwards no ports")
 
     def terminal(self, script: str) -> list[str]:
         """The command that runs a short script on the host, attached to our terminal."""
+        raise OSError("a terminal needs the system's ssh, and a host outside a scheduler's job")
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the connection, if there is one."""
+        return None

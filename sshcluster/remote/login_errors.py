@@ -9,6 +9,10 @@ from sshcluster.errors import HostError, UnreachableError
 class UnresolvedError(HostError):
     """A name that is not known here; the head may still know it."""
 
+    def __init__(self) -> None:
+        fix = "Check its spelling, or use its IP address."
+        super().__init__("resolve", "the name does not resolve", fix)
+
 
 class RejectedError(HostError):
     """The server accepted nothing that we could offer without asking the user."""
@@ -31,11 +35,6 @@ class IncompatibleError(HostError):
     """paramiko and the server have nothing in common; the system's ssh may."""
 
 
-def unresolved() -> HostError:
-    fix = "Check its spelling, or use its IP address."
-    return UnresolvedError("resolve", "the name does not resolve", fix)
-
-
 def unreachable(port: int, cause: str, output: Sequence[str] = ()) -> HostError:
     if "refused" in cause.lower():
         message, fix = "refuses connections", "Start sshd there, or correct the port."
@@ -43,18 +42,18 @@ def unreachable(port: int, cause: str, output: Sequence[str] = ()) -> HostError:
         message = "is open, but no SSH greeting came"
         fix = "Check that it is sshd's port, and that sshd is not overloaded or banning you."
     else:
-        message = (
-            "does not answer" if "timed out" in cause.lower() else f"cannot be reached ({cause})"
-        )
-        fix = (
-            "Check that the host is on, that its address is right, and that no firewall is between."
-        )
+        silent = "timed out" in cause.lower()
+        message = "does not answer" if silent else f"cannot be reached ({cause})"
+        fix = "Check that the host is on, that its address is right, and your firewalls."
     return UnreachableError("connect", f"SSH port {port} {message}", fix, output)
 
 
-def key_missing(path: str) -> HostError:
-    fix = "Correct auth.ssh_private_key, or remove it to use your agent and default keys."
-    return HostError("key-file", f"the key file {path} was not found", fix)
+def login_files_hang(output: Sequence[str]) -> HostError:
+    fix = (
+        "Find the line of ~/.bashrc or ~/.bash_profile that waits: `ssh HOST bash -lixc true`. "
+        "If they are only slow, raise provider.sshcluster.timeouts.silence."
+    )
+    return UnreachableError("shell", "its login files hang", fix, output[-4:])
 
 
 def host_key_changed(name: str, file: str) -> HostError:

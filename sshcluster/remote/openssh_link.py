@@ -1,20 +1,23 @@
 """The system's ssh, for what paramiko cannot do. All commands share one master connection."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 from sshcluster import quoting
 from sshcluster.errors import HostError
 from sshcluster.model import Timeouts
 from sshcluster.remote import login_errors
 from sshcluster.remote.credentials import Secrets
+from sshcluster.remote.link import BOOTSTRAP_COMMAND, Link
 from sshcluster.remote.paramiko_link import locked_keys
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import clean_lines
-from sshcluster.remote.ssh_settings import SshSettings
+from sshcluster.remote.ssh_settings import SshSettings, run_openssh
 from sshcluster.threads import Deadline
 
 _READY = "sshcluster-is-in"
@@ -31,18 +34,13 @@ def _ssh(*options: str) -> list[str]:
 
 def has_users_master(settings: SshSettings) -> bool:
     """Whether the user already has a connection open, perhaps after a second factor."""
-    if not settings.has_control_path:
-        return False
-    argv = ["ssh", "-O", "check", *settings.destination]
-    try:
-        return not subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
-        ).returncode
-    except subprocess.TimeoutExpired:
-        return False
+    if settings.has_control_path:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return run_openssh("-O", "check", *settings.destination, timeout=5).returncode == 0
+    return False
 
 
-class OpenSshLink:
+class OpenSshLink(Link):
     def __init__(
         self, settings: SshSettings, proxy_command: str | None, secrets: Secrets, timeouts: Timeouts
     ) -> None:
@@ -53,9 +51,9 @@ class OpenSshLink:
             return
         # A socket's path is limited to about 100 bytes, which macOS's TMPDIR nearly uses up.
         self._folder = tempfile.mkdtemp(prefix="sshcluster-", dir="/tmp")
-        control = f"ControlPath={self._folder}/master"
+        control = f"{self._folder}/master"
         # With the master gone, ssh would quietly make a connection of its own.
-        self._client = _ssh("ControlMaster=no", control, "ProxyCommand=false")
+        self._client = _ssh("ControlMaster=no", f"ControlPath={control}", "ProxyCommand=false")
         try:
             self._start_master(control, proxy_command, secrets, timeouts)
         except BaseException:
@@ -65,17 +63,17 @@ class OpenSshLink:
     def _start_master(
         self, control: str, proxy_command: str | None, secrets: Secrets, timeouts: Timeouts
     ) -> None:
-        settings = self._settings
+        settings, has_secrets = self._settings, secrets != Secrets()
         options = [
-            control,
+            f"ControlPath={control}",
             "ControlMaster=yes",
             "ControlPersist=no",
             "LogLevel=INFO",
             f"ConnectTimeout={max(1, round(timeouts.connect))}",
             "ServerAliveInterval=10",
             f"StrictHostKeyChecking={'accept-new' if settings.accepts_new_keys else 'yes'}",
-            f"BatchMode={'no' if secrets != Secrets() else 'yes'}",
-            f"NumberOfPasswordPrompts={1 if secrets != Secrets() else 0}",
+            f"BatchMode={'no' if has_secrets else 'yes'}",
+            f"NumberOfPasswordPrompts={1 if has_secrets else 0}",
         ]
         if settings.login.key:
             escaped = re.sub(r'(["\\])', r"\\\1", settings.login.key).replace("%", "%%")
@@ -84,32 +82,48 @@ class OpenSshLink:
             options.append(f"ProxyCommand={proxy_command.replace('%', '%%')}")
         # The master waits on its stdin, so that it ends with us even if we are killed.
         argv = [*_ssh(*options), *settings.destination, f"echo {_READY}; exec cat"]
-        self._master = ProcessPipe(argv, {**os.environ, **self._askpass(secrets)})
+        env = {**os.environ, **self._askpass(secrets)} if has_secrets else None
+        self._master = ProcessPipe(argv, env)
         deadline = Deadline(timeouts.connect + timeouts.probe)
+        login_files = Deadline(timeouts.silence)
         stdout = stderr = b""
         while _READY.encode() not in stdout:
+            if not os.path.exists(control):  # ssh makes it once it has logged in
+                login_files.restart()
+            elif login_files.passed:
+                raise login_errors.login_files_hang(clean_lines(stdout))
             received = self._master.read(0.2)
             if received is None or deadline.passed:
                 raise _explain(clean_lines(stderr + stdout) or ["timed out"], settings, secrets)
             stdout, stderr = stdout + received[0], stderr + received[1]
 
     def _askpass(self, secrets: Secrets) -> dict[str, str]:
-        if secrets == Secrets():
-            return {}
-        path = f"{self._folder}/askpass"
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
-            file.write(_ASKPASS)
-        known = {"PASSPHRASE": secrets.passphrase, "PASSWORD": secrets.password}
-        variables = {f"SSHCLUSTER_{name}": value for name, value in known.items() if value}
-        return {"SSH_ASKPASS": path, "SSH_ASKPASS_REQUIRE": "force", **variables}
+        script = Path(self._folder, "askpass")
+        script.write_text(_ASKPASS)
+        script.chmod(0o700)
+        return {
+            "SSH_ASKPASS": str(script),
+            "SSH_ASKPASS_REQUIRE": "force",
+            # Before 8.4, ssh runs the script only when it has a DISPLAY and no terminal.
+            "DISPLAY": os.environ.get("DISPLAY") or "none",
+            "SSHCLUSTER_PASSPHRASE": secrets.passphrase or "",
+            "SSHCLUSTER_PASSWORD": secrets.password or "",
+        }
 
     @property
     def alive(self) -> bool:
         return self._master is None or self._master.running
 
+    def ping(self) -> bool:
+        """sshd refuses an unknown subsystem without starting a shell."""
+        request = [*self._client[1:], "-s", *self._settings.destination, "sshcluster-ping"]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run_openssh(*request, timeout=5)
+            return self.alive
+        return False
+
     def spawn(self) -> ProcessPipe:
-        command = f"exec {quoting.join(quoting.BOOTSTRAP)}"
-        return ProcessPipe([*self._client, *self._settings.destination, command])
+        return ProcessPipe([*self._client, *self._settings.destination, BOOTSTRAP_COMMAND])
 
     def spawn_sftp(self) -> ProcessPipe:
         return ProcessPipe([*self._client, "-s", *self._settings.destination, "sftp"])
@@ -138,13 +152,12 @@ def _explain(lines: list[str], settings: SshSettings, secrets: Secrets) -> HostE
     if "Host key verification failed" in said:
         return login_errors.host_key_unknown()
     if "Could not resolve hostname" in said:
-        return login_errors.unresolved()
+        return login_errors.UnresolvedError()
     if denied := re.search(r"Permission denied \((.*)\)|Too many authentication failures", said):
         methods = (denied[1] or "publickey").split(",")
         return login_errors.RejectedError(settings.user, methods, locked_keys(settings, secrets))
     if "Unable to negotiate" in said:
-        return HostError(
-            "login", "ssh and the host have no algorithm in common", "Update one.", lines
-        )
+        message = "ssh and the host have no algorithm in common"
+        return HostError("login", message, "Update one.", lines)
     known = (text for text in ("refused", "banner", "kex_exchange", "timed out") if text in said)
     return login_errors.unreachable(settings.port, next(known, lines[-1]), lines[-3:])

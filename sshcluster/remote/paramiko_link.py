@@ -7,17 +7,16 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-import fabric
 import paramiko
 
-from sshcluster import quoting, threads
-from sshcluster.errors import HostError
+from sshcluster import threads
 from sshcluster.model import Timeouts
 from sshcluster.remote import known_hosts, login_errors
 from sshcluster.remote.credentials import Secrets
-from sshcluster.remote.link import Pipe
+from sshcluster.remote.link import BOOTSTRAP_COMMAND, Link, Pipe
 from sshcluster.remote.ssh_settings import Options, SshSettings
 
 # Without a handler, paramiko's thread prints a traceback for every missing banner.
@@ -27,15 +26,12 @@ _LOADING_KEY = threading.Lock()
 
 def read_ssh_config(host: str, config_file: str | None) -> Options:
     """For machines with no OpenSSH to ask."""
+    import fabric  # slow to load, and rarely needed
+
     config = fabric.Config(runtime_ssh_path=config_file, lazy=True)
     config.load_ssh_config()
     found = {"user": config.user, **config.base_ssh_config.lookup(host)}
     return {k: v if isinstance(v, list) else [v] for k, v in found.items() if v is not None}
-
-
-def _empty_config() -> Any:
-    """It must read no files. A connection writes to it, so threads cannot share one."""
-    return fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 
 
 @contextlib.contextmanager
@@ -91,52 +87,55 @@ class ChannelPipe:
             self._channel.close()
 
 
-class ParamikoLink:
+class ParamikoLink(Link):
     def __init__(
         self, settings: SshSettings, sock: Any, secrets: Secrets, timeouts: Timeouts
     ) -> None:
+        self._settings = settings
         self._timeouts = timeouts
         self._sock = sock
-        self._connection = fabric.Connection(
-            "host",  # fabric would take a name apart again; the socket is already connected
-            user=settings.user,
-            config=_empty_config(),
-            connect_timeout=timeouts.connect,
-            connect_kwargs={
-                "sock": sock,
-                "banner_timeout": timeouts.connect,
-                "auth_timeout": timeouts.probe,
-                "auth_strategy": _Authentication(settings, secrets),
-                "transport_factory": functools.partial(_transport, settings),
-            },
-        )
-        self._connection.client.set_missing_host_key_policy(_HostKeyPolicy(settings))
-        try:
-            threads.within(timeouts.connect + timeouts.probe, self._connection.open)
-        except paramiko.ssh_exception.IncompatiblePeer as error:
-            self.close()
-            fix = "Install OpenSSH's client, which sshcluster then uses for this host."
-            raise login_errors.IncompatibleError("login", str(error), fix) from error
-        except (paramiko.SSHException, OSError, EOFError) as error:
-            self.close()
-            silent = isinstance(error, EOFError) or "No existing session" in str(error)
-            raise login_errors.unreachable(
-                settings.port, "banner" if silent else str(error)
-            ) from error
-        except HostError:
-            self.close()
-            raise
-        self._transport: paramiko.Transport = self._connection.transport
-        self._transport.set_keepalive(30)
+        self._transport = paramiko.Transport(sock)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            try:
+                threads.within(timeouts.connect + timeouts.probe, lambda: self._log_in(secrets))
+            except paramiko.ssh_exception.IncompatiblePeer as error:
+                fix = "Install OpenSSH's client, which sshcluster then uses for this host."
+                raise login_errors.IncompatibleError("login", str(error), fix) from error
+            except (paramiko.SSHException, OSError, EOFError) as error:
+                silent = isinstance(error, EOFError) or "No existing session" in str(error)
+                cause = "banner" if silent else str(error)
+                raise login_errors.unreachable(settings.port, cause) from error
+            on_failure.pop_all()
+
+    def _log_in(self, secrets: Secrets) -> None:
+        settings, transport = self._settings, self._transport
+        # Ask for a kind of host key that we know, or an unchanged host would look changed.
+        known = {entry.kind for entry in known_hosts.entries_for(settings) if not entry.marker}
+        if "ssh-rsa" in known:
+            known |= {"rsa-sha2-512", "rsa-sha2-256"}
+        security = transport.get_security_options()
+        security.key_types = sorted(security.key_types, key=lambda kind: kind not in known)
+        transport.banner_timeout = self._timeouts.connect
+        transport.auth_timeout = self._timeouts.probe
+        transport.start_client(timeout=self._timeouts.connect)
+        host_key = transport.get_remote_server_key()
+        known_hosts.check(settings, host_key.get_name(), host_key.get_base64())
+        _authenticate(transport, settings, secrets)
+        transport.set_keepalive(30)
 
     @property
     def alive(self) -> bool:
         return self._transport.is_active()
 
+    def ping(self) -> bool:
+        with contextlib.suppress(OSError):
+            self._session(lambda _: None).close()
+            return True
+        return False
+
     def spawn(self) -> Pipe:
-        return self._session(
-            lambda channel: channel.exec_command(f"exec {quoting.join(quoting.BOOTSTRAP)}")
-        )
+        return self._session(lambda channel: channel.exec_command(BOOTSTRAP_COMMAND))
 
     def spawn_sftp(self) -> Pipe:
         return self._session(lambda channel: channel.invoke_subsystem("sftp"))
@@ -144,13 +143,12 @@ class ParamikoLink:
     def dial(self, host: str, port: int) -> Pipe:
         return ChannelPipe(self.tunnel(host, port))
 
-    def terminal(self, script: str) -> list[str]:
-        raise OSError("a terminal needs the system's ssh")
-
     def _session(self, start: Callable[[paramiko.Channel], None]) -> Pipe:
         with _as_os_error():
             channel = self._transport.open_session(timeout=self._timeouts.silence)
             channel.settimeout(self._timeouts.probe)
+            if self._settings.forwards_agent and "SSH_AUTH_SOCK" in os.environ:
+                channel.request_forward_agent(paramiko.agent.AgentClientProxy)
             threads.within(self._timeouts.silence, lambda: start(channel))
         return ChannelPipe(channel)
 
@@ -161,87 +159,59 @@ class ParamikoLink:
             )
 
     def close(self) -> None:
-        # Shutting the socket first frees any thread that is blocked in it.
-        with contextlib.suppress(OSError), _as_os_error():
+        with contextlib.suppress(OSError):
             if isinstance(self._sock, socket.socket):
-                self._sock.shutdown(socket.SHUT_RDWR)
+                self._sock.shutdown(socket.SHUT_RDWR)  # frees any thread that is blocked in it
         with contextlib.suppress(OSError), _as_os_error():
-            self._connection.client.close()
+            self._transport.close()
             self._sock.close()
 
 
-def _transport(settings: SshSettings, sock: Any, **options: Any) -> paramiko.Transport:
-    """Ask for a kind of host key that we know, or an unchanged host would look changed."""
-    transport = paramiko.Transport(sock, **options)
-    known = {entry.kind for entry in known_hosts.entries_for(settings) if not entry.marker}
-    if "ssh-rsa" in known:
-        known |= {"rsa-sha2-512", "rsa-sha2-256"}
-    security = transport.get_security_options()
-    security.key_types = sorted(security.key_types, key=lambda kind: kind not in known)
-    return transport
-
-
-class _HostKeyPolicy(paramiko.MissingHostKeyPolicy):
-    def __init__(self, settings: SshSettings) -> None:
-        self._settings = settings
-
-    def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
-        known_hosts.check(self._settings, key.get_name(), key.get_base64())
-
-
-class _Authentication:
-    def __init__(self, settings: SshSettings, secrets: Secrets) -> None:
-        self._settings = settings
-        self._secrets = secrets
-
-    def authenticate(self, transport: paramiko.Transport) -> None:
-        user, password = self._settings.user, self._secrets.password
-        try:
-            methods = transport.auth_none(user)
-        except paramiko.BadAuthenticationType as answer:
-            methods = list(answer.allowed_types)
-        except paramiko.AuthenticationException:
-            methods = ["publickey"]
-        with contextlib.closing(paramiko.Agent()) as agent:
-            for key in self._keys(agent) if "publickey" in methods else ():
-                if transport.is_authenticated() or not transport.is_active():
-                    break
-                # A refused RSA key is a plain SSHException.
-                with contextlib.suppress(paramiko.SSHException, EOFError):
-                    if further := transport.auth_publickey(user, key):
-                        methods = further
-                        break
-        if password and not transport.is_authenticated():
+def _authenticate(transport: paramiko.Transport, settings: SshSettings, secrets: Secrets) -> None:
+    try:
+        methods = transport.auth_none(settings.user)
+    except paramiko.BadAuthenticationType as answer:
+        methods = list(answer.allowed_types)
+    except paramiko.AuthenticationException:
+        methods = ["publickey"]
+    with contextlib.closing(paramiko.Agent()) as agent:
+        for key in _keys(agent, settings, secrets) if "publickey" in methods else ():
+            if transport.is_authenticated() or not transport.is_active():
+                break
+            # A refused RSA key is a plain SSHException.
             with contextlib.suppress(paramiko.SSHException, EOFError):
-                transport.auth_password(user, password)
-        if not transport.is_authenticated():
-            locked = locked_keys(self._settings, self._secrets) if "publickey" in methods else []
-            raise login_errors.RejectedError(user, methods, locked)
+                if further := transport.auth_publickey(settings.user, key):
+                    methods = further
+                    break
+    if secrets.password and not transport.is_authenticated():
+        with contextlib.suppress(paramiko.SSHException, EOFError):
+            transport.auth_password(settings.user, secrets.password)
+    if not transport.is_authenticated():
+        locked = locked_keys(settings, secrets) if "publickey" in methods else []
+        raise login_errors.RejectedError(settings.user, methods, locked)
 
-    def _keys(self, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
-        """Listed keys first: a full agent would use up the server's MaxAuthTries."""
-        held = list(agent.get_keys())
-        for path in self._settings.key_files:
-            public = _public_half(path)
-            from_agent = next((key for key in held if key.get_base64() in public), None)
-            if from_agent:
-                held.remove(from_agent)
-            if isinstance(
-                key := from_agent or _load(path, self._secrets.passphrase), paramiko.PKey
-            ):
-                yield key
-        if not self._settings.only_listed_keys:
-            yield from held
+
+def _keys(agent: paramiko.Agent, settings: SshSettings, secrets: Secrets) -> Iterator[Any]:
+    """Listed keys first: a full agent would use up the server's MaxAuthTries."""
+    held = list(agent.get_keys())
+    for key in held:
+        # Before 5.1, paramiko reads this attribute from a FIDO key that lacks it.
+        key.public_blob = getattr(key, "public_blob", None)
+    for path in settings.key_files:
+        public = ""
+        with contextlib.suppress(OSError):
+            public = Path(f"{path}.pub").read_text(errors="replace")
+        if in_agent := next((key for key in held if key.get_base64() in public), None):
+            held.remove(in_agent)
+            yield in_agent
+        elif isinstance(loaded := _load(path, secrets.passphrase), paramiko.PKey):
+            yield loaded
+    if not settings.only_listed_keys:
+        yield from held
 
 
 def locked_keys(settings: SshSettings, secrets: Secrets) -> list[str]:
     return [path for path in settings.key_files if _load(path, secrets.passphrase) == "locked"]
-
-
-def _public_half(path: str) -> list[str]:
-    with contextlib.suppress(OSError), open(path + ".pub", errors="replace") as file:
-        return file.read().split()
-    return []
 
 
 def _load(path: str, passphrase: str | None) -> paramiko.PKey | str | None:
@@ -269,6 +239,7 @@ class _PipeAsSocket:
         self._pipe = pipe
         self._silence = silence
         self._unread = b""
+        self.close = pipe.close
 
     def send(self, data: bytes) -> int:
         self._pipe.write(data)
@@ -288,9 +259,6 @@ class _PipeAsSocket:
 
     def get_name(self) -> str:
         return "sftp"
-
-    def close(self) -> None:
-        self._pipe.close()
 
 
 @contextlib.contextmanager

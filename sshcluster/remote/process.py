@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 
 from sshcluster import quoting, threads
+from sshcluster.remote.link import Link
 
 _WRITE_SECONDS = 60
 _LOGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -83,40 +84,34 @@ class ProcessPipe:
             self._process.__exit__(None, None, None)
 
 
-class LocalLink:
+class LocalLink(Link):
     """The operator's own machine. It starts from a login's environment, not from ours."""
 
     def __init__(self) -> None:
         account = pwd.getpwuid(os.getuid())
-        self._home = os.path.expanduser("~")
         self._env = {
-            "HOME": self._home,
+            "HOME": os.path.expanduser("~"),
             "USER": account.pw_name,
             "LOGNAME": account.pw_name,
             "SHELL": account.pw_shell,
             "PATH": _LOGIN_PATH,
-            **{
-                name: os.environ[name] for name in ("LANG", "XDG_RUNTIME_DIR") if name in os.environ
-            },
+            **_inherited("LANG", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "KRB5CCNAME"),
         }
 
     def spawn(self) -> ProcessPipe:
-        return ProcessPipe(quoting.BOOTSTRAP, self._env, self._home)
-
-    def spawn_sftp(self) -> ProcessPipe:
-        raise OSError("there is no SFTP to this machine itself")
+        return ProcessPipe(quoting.BOOTSTRAP, self._env, self._env["HOME"])
 
     def dial(self, host: str, port: int) -> ProcessPipe:
         relay = 'exec 3<>"/dev/tcp/$0/$1" 4<&0; cat <&4 >&3 2>&- & exec cat <&3'
         return ProcessPipe(["bash", "-c", relay, host, str(port)])
 
     def terminal(self, script: str) -> list[str]:
-        kept = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
-        variables = (f"{name}={value}" for name, value in (self._env | kept).items())
+        variables = (f"{name}={value}" for name, value in (self._env | _inherited("TERM")).items())
         return ["env", "-i", *variables, "bash", "--norc", "-c", script]
 
-    def close(self) -> None:
-        """There is no connection: each command ends when its pipe closes."""
+
+def _inherited(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def is_this_machine(host: str) -> bool:

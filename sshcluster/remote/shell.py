@@ -4,13 +4,14 @@ import contextlib
 import re
 import secrets
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sshcluster import quoting, threads
 from sshcluster.errors import CancelledError, HostError, LinkLostError, TransientError
 from sshcluster.remote.link import Link, Pipe
+from sshcluster.remote.login_errors import login_files_hang
+from sshcluster.remote.login_shell import is_in_login_files
 from sshcluster.threads import Deadline
 
 HEARTBEAT_SECONDS = 2
@@ -48,12 +49,12 @@ sshcluster_loop=again
 """
 
 
-def clean_line(line: bytes) -> str:
+def clean_line(line: bytes | bytearray) -> str:
     """A line of output as a terminal would leave it, with nothing that could control ours."""
     return _ESCAPES.sub("", line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace"))
 
 
-def clean_lines(output: bytes) -> list[str]:
+def clean_lines(output: bytes | bytearray) -> list[str]:
     lines = (clean_line(line).rstrip() for line in output.split(b"\n"))
     return [line for line in lines if line and not _NO_TERMINAL_NOISE.match(line)]
 
@@ -72,32 +73,23 @@ class CommandTimeoutError(TransientError):
     pass
 
 
+@dataclass
 class Stream:
     """A running script, from the point where the dotfiles' chatter has ended."""
 
-    def __init__(
-        self,
-        pipe: Pipe,
-        silence: float,
-        on_loss: Callable[[], None],
-        on_stderr: Callable[[bytes], object],
-    ) -> None:
-        self._on_stderr = on_stderr
-        self.pipe = pipe
-        self._silence = silence
-        self._on_loss = on_loss
-        self._heard = time.monotonic()
-        self.unread = b""
-        self.stderr = b""
+    pipe: Pipe
+    silence: Deadline  # starts again with every sign of life
+    on_loss: Callable[[], None]
+    on_stderr: Callable[[bytes], object]
+    logs_in_over: Link | None  # while a new shell reads its login files
+    unread: bytes = b""
+    stderr: bytes = b""
 
     def write(self, data: bytes) -> None:
         try:
             self.pipe.write(data)
         except OSError as error:
             raise self.lost(str(error)) from error
-
-    def feed(self, chunks: Iterable[bytes]) -> None:
-        self.pipe.feed(chunks)
 
     def read(self) -> bytes | None:
         """What has come on stdout, after a short wait at most; None at its end."""
@@ -112,14 +104,17 @@ class Stream:
             return None
         if any(received):
             self.stderr = (self.stderr + received[1])[-4000:]
-            self._on_stderr(received[1])
-            self._heard = time.monotonic()
-        elif time.monotonic() - self._heard > self._silence:
-            raise self.lost(f"no sign of life for {self._silence:g} s")
+            self.on_stderr(received[1])
+            self.silence.restart()
+        elif self.silence.passed:
+            if self.logs_in_over and self.logs_in_over.ping():
+                self.on_loss()  # sshd counts each session that hangs against the connection
+                raise login_files_hang(clean_lines(self.stderr))
+            raise self.lost(f"no sign of life for {self.silence.seconds:g} s")
         return received[0]
 
     def lost(self, cause: str) -> LinkLostError:
-        self._on_loss()
+        self.on_loss()
         return LinkLostError(cause)
 
     def close(self) -> None:
@@ -181,15 +176,17 @@ class Shell:
                 self.forget(link)
 
         try:
-            pipe = self._idle_pipe(link) or link.spawn()
+            idle = self._idle_pipe(link)
+            pipe = idle or link.spawn()
         except OSError as error:
             on_loss()
             raise LinkLostError(str(error) or "it had closed") from error
-        stream = Stream(pipe, silence or self.silence, on_loss, on_stderr)
+        quiet = Deadline(silence or self.silence)
+        stream = Stream(pipe, quiet, on_loss, on_stderr, logs_in_over=None if idle else link)
         mark = secrets.token_hex(8)
         try:
             stream.write(f"printf %s {mark}\n{script}\0".encode())
-            stream.unread = self._after(mark.encode(), stream)
+            self._skip_chatter(stream, mark.encode())
         except BaseException:
             stream.close()
             raise
@@ -204,7 +201,7 @@ class Shell:
                 stream.close()
         return None
 
-    def _after(self, mark: bytes, stream: Stream) -> bytes:
+    def _skip_chatter(self, stream: Stream, mark: bytes) -> None:
         chatter = b""
         deadline = Deadline(self.patience)
         while mark not in chatter:
@@ -216,38 +213,37 @@ class Shell:
                 fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
                 raise HostError("shell", "the login did not lead to bash", fix, said)
             chatter = chatter[-4000:] + data
-        return chatter.partition(mark)[2]
+        stream.unread, stream.logs_in_over = chatter.partition(mark)[2], None
 
     def ask(self, script: str, timeout: float | None = None) -> Result:
         """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
         with self._probing:
-            return self._run(script, timeout or self.patience, None, keeps_shell=True)
+            return self.run(script, timeout or self.patience, keeps_shell=True)
 
     def run(
-        self, script: str, timeout: float, on_line: Callable[[str], None] | None = None
-    ) -> Result:
-        return self._run(script, timeout, on_line, keeps_shell=False)
-
-    def _run(
-        self, script: str, timeout: float, on_line: Callable[[str], None] | None, keeps_shell: bool
+        self,
+        script: str,
+        timeout: float,
+        on_line: Callable[[str], None] | None = None,
+        keeps_shell: bool = False,
     ) -> Result:
         mark = secrets.token_hex(8)
         watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
         ending = re.compile(mark.encode() + rb" (\d{3})")
-        deadline = Deadline(timeout)
+        deadline, login = Deadline(timeout), Deadline(min(timeout, self.patience))
         link = self.link()
-        stream = self.open(watched + _TAKE_MORE * keeps_shell, is_probe=keeps_shell)
+        stream = self.open(watched + _TAKE_MORE if keeps_shell else watched, is_probe=keeps_shell)
         if not keeps_shell:
             self._commands.add(mark)
         output, told, status = bytearray(), 0, None
         try:
             while status is None:
+                if login.passed and is_in_login_files(output):
+                    raise login_files_hang(clean_lines(output))
                 if deadline.passed:
                     message = f"a command had not ended after {timeout:g} s"
                     fix = "Run it by hand, or raise its limit under provider.sshcluster.timeouts."
-                    raise CommandTimeoutError(
-                        "timeout", message, fix, clean_lines(bytes(output))[-8:]
-                    )
+                    raise CommandTimeoutError("timeout", message, fix, clean_lines(output)[-8:])
                 if (data := stream.read()) is None:
                     raise stream.lost("closed by the other side")
                 output += data
@@ -255,8 +251,9 @@ class Shell:
                     status = int(end[1])
                     del output[end.start() :]
                 whole = len(output) if end else max(told, output.rfind(b"\n", told) + 1)
-                for line in clean_lines(bytes(output[told:whole])) if on_line else ():
-                    on_line(line)  # type: ignore[misc]
+                if on_line:
+                    for line in clean_lines(output[told:whole]):
+                        on_line(line)
                 excess = max(0, len(output) - _KEPT_BYTES)
                 del output[:excess]
                 told = max(0, whole - excess)

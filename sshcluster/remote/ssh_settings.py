@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sshcluster.errors import HostError
@@ -13,11 +13,18 @@ from sshcluster.model import Login
 
 Options = Mapping[str, list[str]]
 
+# Settings that only the system's ssh honours in full. Each is off when it is unset or "no".
+_OPENSSH_ONLY = (
+    *("certificatefile", "pkcs11provider", "identityagent", "forwardagent"),
+    *("gssapidelegatecredentials", "knownhostscommand", "revokedhostkeys"),
+    *("bindaddress", "bindinterface", "proxyusefdpass", "setenv"),
+)
+
 
 @dataclass(frozen=True)
 class SshSettings:
     login: Login
-    config_file: str | None
+    destination: tuple[str, ...]  # the last arguments of `ssh`
     hostname: str
     user: str
     port: int
@@ -31,38 +38,28 @@ class SshSettings:
     accepts_new_keys: bool
     hashes_known_hosts: bool
     has_control_path: bool
+    forwards_agent: bool
     needs_openssh: bool
-
-    @property
-    def destination(self) -> list[str]:
-        return destination(self.login, self.config_file)
 
 
 def has_openssh() -> bool:
     return shutil.which("ssh") is not None
 
 
-def destination(login: Login, config_file: str | None) -> list[str]:
-    return [
-        *(["-F", config_file] if config_file else []),
-        *(["-l", login.user] if login.user else []),
-        *(["-p", str(login.port)] if login.port else []),
-        "--",
-        login.host,
-    ]
+def _destination(login: Login, config_file: str | None) -> tuple[str, ...]:
+    flags = {"-F": config_file, "-l": login.user, "-p": login.port}
+    return *(f"{flag}{value}" for flag, value in flags.items() if value), "--", login.host
+
+
+def run_openssh(*arguments: str, timeout: float) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        ["ssh", *arguments], input="", capture_output=True, errors="replace", timeout=timeout
+    )
 
 
 def ask_openssh(login: Login, config_file: str | None) -> Options:
-    argv = ["ssh", "-G", "-T", *destination(login, config_file)]
     try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=20,
-        )
+        done = run_openssh("-G", "-T", *_destination(login, config_file), timeout=20)
     except subprocess.TimeoutExpired as error:
         raise HostError("ssh-config", "`ssh -G` hangs", "Check your `Match exec` lines.") from error
     if done.returncode:
@@ -83,7 +80,11 @@ def settings_from(options: Options, login: Login, config_file: str | None) -> Ss
     hostname = option("hostname", login.host)
     user = login.user or option("user")
     port = login.port or int(option("port", "22"))
-    fill = _token_filler(login.host, hostname, user, port)
+    home = os.path.expanduser("~")
+    tokens = {"%": "%", "n": login.host, "h": hostname, "r": user, "p": str(port), "d": home}
+
+    def fill(text: str) -> str:
+        return re.sub(r"%(.)", lambda match: tokens.get(match[1], match[0]), text)
 
     def paths(values: list[str]) -> tuple[str, ...]:
         return tuple(os.path.expanduser(os.path.expandvars(fill(value))) for value in values)
@@ -95,7 +96,7 @@ def settings_from(options: Options, login: Login, config_file: str | None) -> Ss
     alias = option("hostkeyalias")
     return SshSettings(
         login,
-        config_file,
+        _destination(login, config_file),
         hostname,
         user,
         port,
@@ -111,32 +112,8 @@ def settings_from(options: Options, login: Login, config_file: str | None) -> Ss
         accepts_new_keys=option("stricthostkeychecking") not in ("true", "yes"),
         hashes_known_hosts=option("hashknownhosts") == "yes",
         has_control_path=bool(option("controlpath")),
-        needs_openssh=any(map(option, _OPENSSH_ONLY))
-        or option("proxyusefdpass") == "yes"
+        forwards_agent=option("forwardagent") == "yes",
+        needs_openssh=any(option(name) not in ("", "no") for name in _OPENSSH_ONLY)
         or option("verifyhostkeydns") == "true"
         or any(glob.glob(glob.escape(key) + "-cert.pub") for key in key_files),
     )
-
-
-_OPENSSH_ONLY = (
-    "certificatefile",
-    "pkcs11provider",
-    "identityagent",
-    "knownhostscommand",
-    "revokedhostkeys",
-    "bindaddress",
-    "bindinterface",
-    "setenv",
-)
-
-
-def _token_filler(alias: str, hostname: str, user: str, port: int) -> Callable[[str], str]:
-    tokens = {
-        "%": "%",
-        "n": alias,
-        "h": hostname,
-        "r": user,
-        "p": str(port),
-        "d": os.path.expanduser("~"),
-    }
-    return lambda text: re.sub(r"%(.)", lambda match: tokens.get(match[1], match[0]), text)

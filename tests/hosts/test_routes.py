@@ -10,55 +10,63 @@ def hide_from_laptop(hosts):
         host.firewall(f"ip saddr {host.lab.laptop.address} drop")
 
 
-def test_up_and_down_through_a_jump_host(lab):
-    cluster = Cluster(lab, file_mounts={"~/note": "note"})
+def log_in(cluster, **how):
+    return cluster.run("exec", "-A", "--run-env=host", "true", **how)
+
+
+def test_files_go_through_the_jump_host_of_the_ssh_config(lab):
+    cluster = Cluster(lab, ray=None, file_mounts={"~/note": "note"})
     lab.laptop.write("ada", "note", "hello")
     lab.laptop.write("ada", ".ssh/config", "Host head w1\n  ProxyJump bob@gate")
     lab["gate"].start_sshd()
     hide_from_laptop(cluster.hosts)
-
-    cluster.run("up")
-
+    cluster.run("rsync-up", "-A")
     assert (lab["w1"].home() / "note").read_text() == "hello"
-    lab["head"].firewall()
-    cluster.assert_whole()
-    hide_from_laptop(cluster.hosts)
-    cluster.run("down")
-    cluster.assert_nothing_runs()
 
 
 @pytest.mark.parametrize("transport", ["paramiko", "openssh"])
-def test_many_hosts_share_one_connection_to_the_jump_host(lab, transport):
-    cluster = Cluster(lab, workers=12)
+@pytest.mark.parametrize("workers", [2])  # more in tests/long
+def test_many_hosts_share_one_connection_to_the_jump_host(lab, transport, workers):
+    cluster = Cluster(lab, workers, ray=None)
     cluster.settings.update(transport=transport, hosts={"*": {"jump": "bob@gate"}})
+    cluster.settings["retry"] = {"attempts": 1}
     gate = lab["gate"]
     hide_from_laptop(cluster.hosts)
-    cluster.run("verify")
+    log_in(cluster)
     assert gate.sshd_log.read_text().count("Accepted ") == 1
 
     gate.stop_sshd()
-    [finding] = cluster.run("verify", code=1).json["findings"]
+    [finding] = log_in(cluster, code=1).json["findings"]
     assert finding["message"] == "its jump host gate: SSH port 22 refuses connections"
-    assert len(finding["hosts"]) == 13
+    assert len(finding["hosts"]) == workers + 1
 
 
-@pytest.mark.parametrize("transport", ["paramiko", "openssh"])
+@pytest.mark.parametrize("transport", ["paramiko"])  # more in tests/long
 def test_rays_proxy_command(lab, transport):
-    cluster = Cluster(lab)
+    cluster = Cluster(lab, ray=None)
     cluster.settings["transport"] = transport
     cluster.config["auth"]["ssh_proxy_command"] = (
         "ssh -o StrictHostKeyChecking=no -W %h:%p bob@gate"
     )
     lab["gate"].start_sshd()
     hide_from_laptop(cluster.hosts)
-    cluster.run("verify")
+    log_in(cluster)
+
+
+def test_a_worker_that_only_the_head_reaches(lab):
+    cluster = Cluster(lab, ray=None)
+    hide_from_laptop([lab["w1"]])
+    log_in(cluster)
+    assert f"from {cluster.head.address}" in lab["w1"].sshd_log.read_text()
 
 
 def test_up_and_down_via_the_head_alone(lab):
-    """The workers' network is the head's second one, and their names are known only there."""
-    cluster = Cluster(lab, workers=2)
+    """The worker's network is the head's second one, and its name is known only there."""
+    cluster = Cluster(lab)
+    # One of each SSH: the head's own settings call for OpenSSH, and paramiko goes through it.
+    lab.laptop.write("ada", ".ssh/config", "Host head\n  SetEnv A=b")
     hide_from_laptop(cluster.hosts[1:])
-    lab.laptop.sh("sed -i '/ w2$/d' /etc/hosts", user="root")
+    lab.laptop.sh("sed -i '/ w1$/d' /etc/hosts", user="root")
     for number, host in enumerate(cluster.hosts):
         host.add_interface("eth1", f"10.8.0.{10 + number}/24")
     cluster.config["provider"] |= {"head_ip": "10.8.0.10", "external_head_ip": "head"}

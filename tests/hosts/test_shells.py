@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sshcluster import quoting
-from sshcluster.errors import LinkLostError
+from sshcluster.errors import HostError, LinkLostError
 from sshcluster.model import Container, Login, SshOptions, Timeouts
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.container import ContainerRuntime
@@ -79,6 +79,14 @@ def shell(request, host):
     outer.close()
 
 
+# The login shell matters only to how a command begins.
+once_a_link = pytest.mark.parametrize(
+    "shell", [kind for kind in KINDS if kind[1] == "lab"], indirect=True, ids="-".join
+)
+# Scripts travel on stdin, so no link has a part in what these tests show.
+once = pytest.mark.parametrize("shell", KINDS[:1], indirect=True, ids="-".join)
+
+
 def is_running(host, command):
     return bool(host.sh(["pgrep", "-xf", command], user="root", check=False))
 
@@ -89,6 +97,7 @@ def test_status_and_both_streams_without_the_dotfiles_chatter(shell):
     assert (result.status, result.output, lines) == (255, b"out\nerr\nlast", ["out", "err", "last"])
 
 
+@once
 @settings(max_examples=15)
 @given(
     st.text("a '\"\\$`;&|<(*!#~%\n\r")
@@ -100,10 +109,12 @@ def test_any_text_survives_quoting(shell, text):
     assert shell.run(script, 30).output.endswith(f"<{text}|{text}>".encode())
 
 
+@once_a_link
 def test_large_scripts_and_output(shell):
     assert shell.run(f"#{'x' * 200_000}\nhead -c 5000000 /dev/zero", 60).output == bytes(5_000_000)
 
 
+@once_a_link
 def test_more_probes_at_once_than_sshd_allows_sessions(shell):
     with ThreadPoolExecutor(30) as pool:
         said = pool.map(lambda n: shell.ask(f"sleep 0.1; echo {n}", 30).lines, range(30))
@@ -126,9 +137,19 @@ def test_a_command_past_its_deadline_is_ended(shell, host):
     poll(lambda: not is_running(host, f"sleep {seconds}"), "the command to end")
 
 
-@pytest.mark.parametrize(
-    "shell", [kind for kind in KINDS if kind[1] == "lab"], indirect=True, ids="-".join
-)
+@once
+def test_login_files_that_hang_are_told_from_a_slow_command(shell, monkeypatch):
+    monkeypatch.setattr(shell, "patience", 3)
+    assert shell.run(in_login_shell("sleep 4; echo slow", {}), 60).lines[-1] == "slow"
+    shell.run("echo 'sleep 900' > ~/.bash_profile", 30)
+    try:
+        with pytest.raises(HostError, match="its login files hang"):
+            shell.run(in_login_shell("true", {}), 600)
+    finally:
+        shell.run("rm ~/.bash_profile", 30)
+
+
+@once_a_link
 def test_a_dropped_link_is_told_from_a_quiet_command_and_mended(shell, host):
     def cut(line):
         host.firewall("drop")
@@ -141,7 +162,13 @@ def test_a_dropped_link_is_told_from_a_quiet_command_and_mended(shell, host):
     assert heard == ["still here"]
     assert shell.run("echo back", 30).lines == ["back"]
 
+    host.firewall("drop")  # before a command begins, where login files are the other suspect
+    with pytest.raises(LinkLostError):
+        shell.run("true", 60)
+    host.firewall()
 
+
+@once_a_link
 def test_a_probe_that_dies_does_not_end_the_command_beside_it(shell):
     def probe(line):
         if line == "begun":
