@@ -7,7 +7,8 @@ image or a failed pre-flight.
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,11 @@ from sshcluster import quoting
 from sshcluster.digest import digest
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Container, Mount, Timeouts
-from sshcluster.remote.link import Pipe
+from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.runtime import Runtime
 from sshcluster.remote.shell import Result, Shell
+from sshcluster.threads import Deadline
 
 CLUSTER_LABEL = "sshcluster.cluster"
 SETTINGS_LABEL = "sshcluster.settings"
@@ -28,22 +30,28 @@ _SHM_SIZE = (
     "--shm-size=$(awk '/MemAvailable/ {k = $2 * 0.33; printf \"%dk\", (k > 2e8 ? 2e8 : k)}' "
     "/proc/meminfo)"
 )
-_ENGINE_ENV = """
-engine=$(type -P {engine}) && [ -x "$engine" ] || exit 127
-printf '\\0found:%s\\0' "$engine"
+_FIND_ENGINE = """
+engine=$(type -P {engine}) && [ -x "$engine" ] || engine=
+printf '\\0engine:%s\\0' "$engine"
 env -0 | grep -zE '^(DOCKER_|CONTAINERS?_|XDG_RUNTIME_DIR=|PATH=)'
 """
+_SOCKET_IS_FORBIDDEN = """
+url=$({engine} context inspect --format '{{{{.Endpoints.docker.Host}}}}')
+[ -S "${{url#unix://}}" ] && [ ! -w "${{url#unix://}}" ]
+"""
+# Not in the home: a root daemon may be unable to read one that is on NFS.
+_MAKE_STAGING = "d=/var/tmp/sshcluster-$UID; mkdir -pm 700 $d && [ -O $d -a ! -L $d ] && echo $d"
+_FOUND = "found "  # tells an engine's answer from its warnings
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Instance:
     id: str
     running: bool
-    cluster: str | None
     settings: str | None
 
 
-class ContainerLink:
+class ContainerLink(Link):
     def __init__(self, host: Shell, engine: str, container: str) -> None:
         self._host = host
         self._link = host.link()
@@ -52,13 +60,12 @@ class ContainerLink:
 
     def spawn(self) -> Pipe:
         pipe = self._link.spawn()
-        pipe.write(
-            f"{self._exec} -i {self._container} {quoting.join(quoting.BOOTSTRAP)}\0".encode()
-        )
+        command = f"{self._exec} -i {self._container} {quoting.join(quoting.BOOTSTRAP)}"
+        pipe.write(command.encode() + b"\0")
         return pipe
 
     def spawn_sftp(self) -> Pipe:
-        raise OSError("a container has no SFTP server, so its image needs rsync")
+        raise OSError("a container has no SFTP server, so it and this machine need rsync")
 
     def dial(self, host: str, port: int) -> Pipe:
         return self._link.dial(host, port)  # it shares the host's network
@@ -78,13 +85,13 @@ class ContainerRuntime(Runtime):
         self._cluster = cluster
         self._timeouts = timeouts
         self._spare_name = f"{container.name}-sshcluster-next"
-        self._engine_command: str | None = None
+        self._engine_command = ""
         self._shells: dict[str, Shell] = {}
-        self._upcoming: _Found | None = None
+        self._upcoming: _Instance | None = None
         self._staging: str | None = None
 
     def current(self) -> Shell | None:
-        found = self._find(self._container.name) if self._engine(required=False) else None
+        found = self._find(self._container.name) if self._may_have_containers() else None
         return self._shell(found) if found and found.running else None
 
     def upcoming(self) -> Shell | None:
@@ -97,13 +104,8 @@ class ContainerRuntime(Runtime):
 
     def landing_path(self, mount: Mount) -> str:
         if self._staging is None:
-            # Not in the home: a root daemon may be unable to read one that is on NFS.
-            script = (
-                "d=/var/tmp/sshcluster-$UID; mkdir -pm 700 $d && [ -O $d -a ! -L $d ] && echo $d"
-            )
-            made = self._checked(
-                self.host.run(script, self._timeouts.probe), "no folder for its mounts"
-            )
+            made = self.host.run(_MAKE_STAGING, self._timeouts.probe)
+            self._checked(made, "no folder for its mounts")
             self._staging = f"{made.lines[-1]}/{self._container.name}"
         return f"{self._staging}/{digest(mount.target, length=16)}"
 
@@ -111,7 +113,6 @@ class ContainerRuntime(Runtime):
         self, mounts: Sequence[Mount], may_replace: bool, say: Callable[[str], None]
     ) -> None:
         container = self._container
-        self._engine()
         running = self._find(container.name)
         if running and running.running and not may_replace:
             self._upcoming = running
@@ -131,13 +132,9 @@ class ContainerRuntime(Runtime):
                 return
         say("creating the container")
         self._remove(self._spare_name)
-        labels = [
-            f"--label={CLUSTER_LABEL}={self._cluster}",
-            f"--label={SETTINGS_LABEL}={settings}",
-        ]
-        start = quoting.join(
-            [container.engine, "run", "--rm", "-d", "-it", f"--name={self._spare_name}", *labels]
-        )
+        labels = f"{CLUSTER_LABEL}={self._cluster}", f"{SETTINGS_LABEL}={settings}"
+        named = [f"--name={self._spare_name}", *(f"--label={label}" for label in labels)]
+        start = f"{container.engine} run --rm -d -it {quoting.join(named)}"
         # run_options are shell text in Ray too: they may hold variables and several words.
         command = f"{start} {' '.join(options)} --net=host {quoting.quote(container.image)} bash"
         result = self.host.run(in_login_shell(command, {}), self._timeouts.start)
@@ -152,133 +149,134 @@ class ContainerRuntime(Runtime):
         old = self._find(name)
         if self._upcoming and not (old and old.id == self._upcoming.id):
             self._remove(name)
-            self._checked(
-                self._run("rename", self._upcoming.id, name), "the container cannot be renamed"
-            )
+            renamed = self._run("rename", self._upcoming.id, name)
+            self._checked(renamed, "the container cannot be renamed")
 
     def shut_down(self) -> None:
-        for name in (
-            (self._container.name, self._spare_name) if self._engine(required=False) else ()
-        ):
-            self._remove(name)
+        if self._may_have_containers():
+            self._remove(self._container.name)
+            self._remove(self._spare_name)
 
-    def _engine(self, required: bool = True) -> str | None:
-        """The command for docker, with what a login shell adds, such as DOCKER_HOST."""
+    def _may_have_containers(self) -> bool:
+        """False for a host that is seen to have neither the engine nor any Ray."""
+        if self._find_engine():
+            return True
+        names = self.host.ask("cat /proc/[0-9]*/comm", self._timeouts.probe).lines
+        if "bash" in names and not {"raylet", "gcs_server"}.intersection(names):
+            return False
         engine = self._container.engine
-        if self._engine_command is None:
-            result = self.host.run(
-                in_login_shell(_ENGINE_ENV.format(engine=engine), {}), self._timeouts.probe
-            )
-            if result.status == 0:
-                path, *variables, _ = (
-                    result.output.decode(errors="replace").split("\0found:")[1].split("\0")
-                )
-                self._engine_command = quoting.join(["env", *variables, path])
-            elif required:
-                raise HostError(
-                    "container",
-                    f"{engine} is not installed",
-                    "Install it, by hand or in initialization_commands.",
-                )
+        message = f"{engine} is not on the PATH, so the Ray on this host cannot be looked at"
+        fix = f"Put it on the PATH of a login shell: `ssh HOST bash -lic {engine}` has to find it."
+        raise HostError("container", message, fix)
+
+    def _find_engine(self) -> str:
+        """The command for docker, with what a login shell adds, such as DOCKER_HOST; or ""."""
+        if not self._engine_command:
+            script = in_login_shell(_FIND_ENGINE.format(engine=self._container.engine), {})
+            result = self.host.run(script, self._timeouts.probe)
+            answer = result.output.decode(errors="replace").partition("\0engine:")[2]
+            if not answer:
+                message = "its login files end the shell before any command runs"
+                fix = "Remove the `exit` or `exec` that `ssh HOST bash -lixc true` ends with."
+                raise HostError("shell", message, fix, result.lines[-5:])
+            path, *variables, _ = answer.split("\0")
+            self._engine_command = quoting.join(["env", *variables, path]) if path else ""
         return self._engine_command
 
+    def _engine(self) -> str:
+        if command := self._find_engine():
+            return command
+        fix = "Install it, by hand or in initialization_commands."
+        raise HostError("container", f"{self._container.engine} is not installed", fix)
+
     def _run(self, *arguments: str, timeout: float | None = None) -> Result:
-        return self.host.run(
-            f"{self._engine()} {quoting.join(arguments)}", timeout or self._timeouts.probe
-        )
+        command = f"{self._engine()} {quoting.join(arguments)}"
+        return self.host.run(command, timeout or self._timeouts.probe)
 
     def _checked(self, result: Result, problem: str) -> Result:
-        if result.status == 0:
-            return result
-        said, engine = "\n".join(result.lines), self._container.engine
-        if re.search(r"permission denied.*(socket|\.sock)", said, re.I):
-            problem, fix = f"this user may not use {engine}", "Add the user to the docker group."
-        elif "Cannot connect to" in said:
-            fix = f"Start it: sudo systemctl start {engine}."
-            raise TransientError(
-                "container", f"{engine}'s daemon is not running", fix, result.lines[-2:]
-            )
-        else:
+        if result.status:
+            self._exists(self._container.name)  # raises if the engine itself is the cause
             fix = "Check the `docker:` section against the output."
-        raise HostError("container", problem, fix, result.lines[-5:])
+            raise HostError("container", problem, fix, result.lines[-5:])
+        return result
+
+    def _exists(self, name: str) -> bool:
+        """Only a listing that succeeds shows absence: `inspect` fails alike for every cause."""
+        listed = self._run("ps", "--all", "--format", _FOUND + "{{.Names}}")
+        if listed.status == 0:
+            return _FOUND + name in listed.lines
+        engine, said = self._container.engine, listed.lines[-2:]
+        fix = f"Make `{engine} ps` work there."
+        if engine == "podman":
+            raise TransientError("container", "podman cannot list its containers", fix, said)
+        if self.host.ask(_SOCKET_IS_FORBIDDEN.format(engine=self._engine())).status == 0:
+            fix = "Add the user to the docker group."
+            raise HostError("container", "this user may not use docker", fix, said)
+        fix += " If the daemon is stopped: sudo systemctl start docker."
+        raise TransientError("container", "docker's daemon does not answer", fix, said)
 
     def _inspect(self, kind: str, name: str) -> Any:
-        result = self._run(kind, "inspect", "--format", "found {{json .}}", name)
-        if re.search(r"no such|not known", "\n".join(result.lines), re.I) and result.status:
-            return None
-        lines = self._checked(result, f"the {kind} cannot be inspected").lines
-        return json.loads(next(line for line in lines if line.startswith("found "))[6:])
+        """The engine's record of it, or None if it gave none."""
+        lines = self._run(kind, "inspect", "--format", _FOUND + "{{json .}}", name).lines
+        records = (line.removeprefix(_FOUND) for line in lines if line.startswith(_FOUND))
+        return next(map(json.loads, records), None)
 
-    def _find(self, name: str) -> _Found | None:
+    def _find(self, name: str) -> _Instance | None:
         if (about := self._inspect("container", name)) is None:
+            if self._exists(name):
+                fix = f"Make `{self._container.engine} container inspect {name}` work there."
+                raise TransientError("container", "its container cannot be inspected", fix)
             return None
-        labels = about["Config"].get("Labels") or {}
-        owner = labels.get(CLUSTER_LABEL)
-        if owner not in (None, self._cluster):
+        labels, state = about["Config"].get("Labels") or {}, about["State"]
+        if (owner := labels.get(CLUSTER_LABEL, self._cluster)) != self._cluster:
             message = f"the container {name} belongs to the cluster {owner}"
-            raise HostError(
-                "container", message, "Choose another container_name, or take that cluster down."
-            )
-        return _Found(
-            about.get("Id") or about["ID"],
-            about["State"]["Running"],
-            owner,
-            labels.get(SETTINGS_LABEL),
-        )
+            fix = "Choose another container_name, or take that cluster down."
+            raise HostError("container", message, fix)
+        running = state["Running"] or state["Paused"]  # to podman, a paused one is not running
+        return _Instance(about.get("Id") or about["ID"], running, labels.get(SETTINGS_LABEL))
 
-    def _shell(self, found: _Found) -> Shell:
-        def connect() -> ContainerLink:
-            return ContainerLink(self.host, self._engine() or "", found.id)
-
-        return self._shells.setdefault(found.id, Shell(connect, self.host.silence))
+    def _shell(self, found: _Instance) -> Shell:
+        shell = Shell(lambda: ContainerLink(self.host, self._engine(), found.id), self.host.silence)
+        return self._shells.setdefault(found.id, shell)
 
     def _remove(self, name: str) -> None:
         if found := self._find(name):
             # `stop` would wait ten seconds for bash, which ignores SIGTERM as PID 1.
             self._run("kill", found.id)
-            result = self._run("rm", "--force", found.id)
-            wait = (
-                f"while {self._engine()} container inspect {found.id} &>/dev/null; "
-                "do sleep 0.1; done"
-            )
-            if result.status and not re.search(
-                "in progress|no such", "\n".join(result.lines), re.I
-            ):
-                self._checked(result, "the container cannot be removed")
-            self.host.run(wait, self._timeouts.probe)
+            said = self._run("rm", "--force", found.id).lines  # fails if --rm is at work already
+            deadline = Deadline(self._timeouts.probe)
+            while self._exists(name):
+                if deadline.passed:
+                    fix = f"Make `{self._container.engine} rm --force {name}` work there."
+                    raise HostError("container", "the container cannot be removed", fix, said[-5:])
+                time.sleep(0.1)
 
     def _image(self, say: Callable[[str], None]) -> Any:
         name = self._container.image
         if not self._container.pull and (image := self._inspect("image", name)):
             return image
         say(f"pulling {name}")
-        self._checked(
-            self._run("pull", name, timeout=self._timeouts.setup),
-            f"the image {name} cannot be pulled",
-        )
-        return self._inspect("image", name)
+        pulled = self._run("pull", name, timeout=self._timeouts.setup)
+        self._checked(pulled, f"the image {name} cannot be pulled")
+        if image := self._inspect("image", name):
+            return image
+        raise TransientError("container", f"the image {name} cannot be inspected", "Try again.")
 
-    def _mount_options(self, mounts: Sequence[Mount], image: Any) -> list[str]:
-        home = self._home(image) if any(not m.target.startswith("/") for m in mounts) else "/"
-        targets = [os.path.join(home, mount.target.removeprefix("~/")) for mount in mounts]
-        return [
-            quoting.quote(f"--volume={self.landing_path(mount)}:{target}")
-            for mount, target in zip(mounts, targets, strict=True)
-        ]
-
-    def _home(self, image: Any) -> str:
-        result = self._run(
-            "run", "--rm", "--net=none", "--entrypoint=bash", image["Id"], "-c", "echo ~"
-        )
-        return self._checked(result, "the container does not start").lines[-1]
+    def _mount_options(self, mounts: Sequence[Mount], image: Any) -> Iterator[str]:
+        home = "/"
+        if not all(mount.target.startswith("/") for mount in mounts):
+            bash = ("run", "--rm", "--net=none", "--entrypoint=bash", image["Id"])
+            told = self._run(*bash, "-c", "echo ~")
+            home = self._checked(told, "the container does not start").lines[-1]
+        for mount in mounts:
+            target = os.path.join(home, mount.target.removeprefix("~/"))
+            yield quoting.quote(f"--volume={self.landing_path(mount)}:{target}")
 
     def _gpu_options(self) -> list[str]:
         if self.host.run("nvidia-smi -L", self._timeouts.probe).status:
             return []
         if self._container.engine == "podman":
-            described = self.host.run(
-                "grep -qs nvidia.com/gpu /etc/cdi/* /run/cdi/*", self._timeouts.probe
-            )
+            described = self.host.ask("grep -qs nvidia.com/gpu /etc/cdi/* /run/cdi/*")
             return [] if described.status else ["--device=nvidia.com/gpu=all"]
         runtimes = self._run("info", "--format", "{{.Runtimes}}").output
         return ["--runtime=nvidia"] if b"nvidia" in runtimes else []

@@ -13,7 +13,7 @@ class Runtime:
         self.host = host
 
     def current(self) -> Shell | None:
-        """Where Ray would be running now, if anywhere."""
+        """Where Ray would be running now. None is an observation: a failed look raises."""
         return self.host
 
     def upcoming(self) -> Shell | None:

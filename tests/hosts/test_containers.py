@@ -3,7 +3,8 @@
 import pytest
 
 from tests.lab import containers
-from tests.lab.cluster import BARE_RAY, HEAD_START, NEW_RAY, WORKER_START, Cluster
+from tests.lab.cluster import NEW_RAY, Cluster
+from tests.lab.containers import inside, listed
 from tests.lab.terminal import Terminal
 
 JOB = """
@@ -12,87 +13,89 @@ open("seen", "w").write(ray.get(ray.remote(lambda: open("/made-on-head").read())
 """
 
 
-@pytest.mark.parametrize("engine", ["docker", "podman"])
-def test_up_again_changed_and_down(lab, image_archive, engine):
-    cluster = Cluster(lab, ray=None)
-    ray = NEW_RAY if engine == "docker" else BARE_RAY
+def test_up_work_a_change_and_down(lab, image_archive):
+    cluster = containers.cluster_in_containers(lab, image_archive, "docker", NEW_RAY, True)
     head, worker = cluster.hosts
-    containers.start_registry(lab["gate"])
-    for host in cluster.hosts:
-        (containers.start_docker if engine == "docker" else containers.allow_podman)(host)
-    containers.import_image(head, engine, image_archive)
-    head.sh([engine, "push", containers.IMAGE])
-    lab.laptop.write("ada", "code/main.py", "one", 0o644)
-    lab.laptop.write("ada", "vars.sh", f"source {ray}/bin/activate", 0o644)
-    dashboard = f"--include-dashboard={engine == 'docker'}"
-    cluster.config |= {
-        "docker": {
-            "image": containers.IMAGE,
-            "container_name": "box",
-            "use_podman": engine == "podman",
-            "run_options": [f"-v {ray}:{ray}:ro"],
-            "worker_run_options": ["--shm-size 200m", "-e WHO=$USER"],
-        },
-        "file_mounts": {"~/code": "code", "/etc/vars.sh": "vars.sh"},
-        "cluster_synced_files": ["/made-on-head"],
-        "initialization_commands": ["echo x >> on-the-host"],
-        "setup_commands": ["mkdir /only-once"],
-        "head_setup_commands": ["echo built > /made-on-head"],
-        "head_start_ray_commands": [f"source /etc/vars.sh; ray stop; {HEAD_START} {dashboard}"],
-        "worker_start_ray_commands": [f"source /etc/vars.sh; {WORKER_START}"],
-    }
-
-    def inside(host, command):
-        return host.sh([engine, "exec", "box", "bash", "-c", command])
-
-    def listed():
-        return [
-            h.sh([engine, "ps", "-a", "--format={{.Names}} {{.ID}}"]).split() for h in cluster.hosts
-        ]
-
-    def assert_whole():
-        cluster.assert_whole(python=f"{engine} exec -i box {ray}/bin/python")
 
     cluster.run("up")
-    assert_whole()
-    first = listed()
-    assert [names[::2] for names in first] == [["box"], ["box"]]
-    assert inside(worker, "cat ~/code/main.py /made-on-head; echo $WHO") == "onebuilt\nlab\n"
-    assert inside(worker, "df -m --output=size /dev/shm").split()[-1] == "200"
-    assert int(inside(head, "df -m --output=size /dev/shm").split()[-1]) > 200
-    assert (worker.home() / "on-the-host").read_text() == "x\n"
+    cluster.assert_whole(python=f"docker exec -i box {NEW_RAY}/bin/python")
+    first = [listed(host, "docker") for host in cluster.hosts]
+    assert list(map(list, first)) == [["box"], ["box"]]
+    said = inside(worker, "docker", "cat ~/code/main.py /made-on-head; echo $WHO")
+    assert said == "onebuilt\nlab\n"
+    shm = [inside(host, "docker", "df -m --output=size /dev/shm") for host in cluster.hosts]
+    assert int(shm[0].split()[-1]) > int(shm[1].split()[-1]) == 200
+    assert cluster.start("exec", "--run-env=host", "cat on-the-host").finish(0).stdout == "x\n"
 
     said = cluster.start("exec", "-A", "--fold", "cat /made-on-head; type -P ray").finish(0).stdout
-    assert said == f"--- head, w1 ---\nbuilt\n{ray}/bin/ray\n"
-    assert cluster.start("exec", "--run-env=host", "cat on-the-host").finish(0).stdout == "x\n"
-    if engine == "docker":
-        terminal = Terminal(lab)
-        terminal.run("sshcluster attach")
-        terminal.answer("#", "cat /made-on-head; exit 3")
-        assert "built" in terminal.finish(3)
-        lab.laptop.write("ada", "job.py", JOB)
-        job = cluster.run("submit", "job.py", "--fetch").json["fetched"]
-        assert lab.laptop.sh(["cat", f"{job}/work/seen"], "ada") == "built\n"
+    assert said == f"--- head, w1 ---\nbuilt\n{NEW_RAY}/bin/ray\n"
+    terminal = Terminal(lab)
+    terminal.run("sshcluster attach")
+    terminal.answer("#", "cat /made-on-head; exit 3")
+    assert "built" in terminal.finish(3)
+    lab.laptop.write("ada", "job.py", JOB)
+    job = cluster.run("submit", "job.py", "--fetch").json["fetched"]
+    assert lab.laptop.sh(["cat", f"{job}/work/seen"], "ada") == "built\n"
 
-        cluster.config["docker"]["image"] += "-typo"
-        assert cluster.run("up", "-y", code=1).findings()["container"] == ["head"]
-        cluster.run("status")
-        cluster.config["docker"]["image"] = containers.IMAGE
-
-        # The head's container stays, and its one-shot setup is not repeated; the worker's is new.
-        cluster.config["docker"]["worker_run_options"] = ["-e WHO=else"]
-        cluster.run("up", "-y")
-        assert_whole()
-        assert [now == then for now, then in zip(listed(), first, strict=True)] == [True, False]
-        assert inside(worker, "ls -d /only-once; echo $WHO") == "/only-once\nelse\n"
+    # The head's container stays, and its setup is not repeated. The worker's next one is set up
+    # beside the old, and a failure there costs nothing that runs.
+    cluster.config["docker"]["worker_run_options"] = ["-e WHO=else"]
+    cluster.config["worker_setup_commands"] = ["ls -d /only-once; echo $WHO; false"]
+    [finding] = [f for f in cluster.run("up", "-y", code=1).json["findings"] if f["output"]]
+    assert (finding["hosts"], finding["output"][-2:]) == (["w1"], ["/only-once", "else"])
+    cluster.config["docker"]["image"] += "-typo"
+    assert "container" in cluster.run("up", "-y", code=1).findings()
+    assert listed(head, "docker") == first[0]
+    assert listed(worker, "docker")["box"] == first[1]["box"]
 
     cluster.run("down")
-    assert listed() == [[], []]
-    assert [host.sh("pgrep raylet; pgrep gcs_server", check=False) for host in cluster.hosts] == [
-        "",
-        "",
-    ]
-    assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
+    for host in cluster.hosts:
+        assert listed(host, "docker") == {}
+        assert host.sh("pgrep raylet; pgrep gcs_server", check=False) == ""
+
+
+# The engine itself, but for the subcommands that match the pattern in ~/fails.
+FLAKY = """#!/bin/bash
+[[ $1 == $(cat ~/fails) ]] && echo 'dial unix: connect: no such file or directory' && exit 1
+exec /usr/bin/{} "$@"
+"""
+
+
+@pytest.mark.parametrize("engine", ["docker"])  # more in tests/long
+def test_a_container_that_cannot_be_seen_is_not_taken_for_gone(lab, image_archive, engine):
+    docker = {"image": containers.IMAGE, "container_name": "box", "use_podman": engine == "podman"}
+    cluster = Cluster(lab, workers=0, ray=None, docker=docker)
+    cluster.settings["retry"] = {"attempts": 1}
+    head = cluster.head
+    containers.start_engine(head, engine)
+    containers.import_image(head, engine, image_archive)
+    as_raylet = "ln -s /usr/bin/sleep /raylet; /raylet 900; sleep 900"
+    head.sh(
+        [engine, "run", "-d", "--net=host", "--name=box", docker["image"], "sh", "-c", as_raylet]
+    )
+    head.write("lab", f"bin/{engine}", FLAKY.format(engine), 0o755)
+
+    def refusal(profile, fails=""):
+        head.write("lab", ".bash_profile", profile)
+        head.write("lab", "fails", fails)
+        findings = cluster.run("down", "-y", code=1).json["findings"]
+        return next(each["message"] for each in findings if each["severity"] == "error")
+
+    assert "login files end the shell" in refusal("exit 1")
+    assert "is not on the PATH" in refusal("PATH=/nowhere")
+    assert "cannot be inspected" in refusal("PATH=~/bin:$PATH", fails="container")
+    assert refusal("PATH=~/bin:$PATH", fails="*") == (
+        "docker's daemon does not answer"
+        if engine == "docker"
+        else "podman cannot list its containers"
+    )
+    assert list(listed(head, engine)) == ["box"]
+
+    (head.home() / ".bash_profile").unlink()
+    cluster.run("down", "-y", "--all-ray")
+    assert listed(head, engine) == {}
+    head.write("lab", ".bash_profile", "PATH=/nowhere")  # with no Ray here, nothing is hidden
+    cluster.run("down", "-y")
 
 
 def test_docker_that_is_stopped_forbidden_or_absent(lab):
@@ -102,7 +105,7 @@ def test_docker_that_is_stopped_forbidden_or_absent(lab):
     lab["w2"].sh("for d in $(type -aP docker); do mount --bind /dev/null $d; done", user="root")
     findings = cluster.run("verify", code=1).json["findings"]
     assert {finding["hosts"][0]: finding["message"] for finding in findings} == {
-        "head": "docker's daemon is not running",
+        "head": "docker's daemon does not answer",
         "w1": "this user may not use docker",
         "w2": "docker is not installed",
     }
@@ -123,4 +126,4 @@ def test_gpus_are_passed_in_where_the_host_has_them(lab, image_archive):
             runtime
         ]
     cluster.run("down")
-    assert head.sh("docker ps -aq") == ""
+    assert listed(head, "docker") == {}

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tests.lab.cluster import HEAD_START, WORKER_START, Cluster
 from tests.lab.hosts import PATH, UIDS, poll
 
 REGISTRY = "gate:5000"
@@ -92,3 +93,47 @@ def start_registry(host):
 
 def import_image(host, engine, archive):
     host.sh([engine, "import", "--change", f"ENV PATH={PATH}", archive, IMAGE])
+
+
+def start_engine(host, engine):
+    (start_docker if engine == "docker" else allow_podman)(host)
+
+
+def cluster_in_containers(lab, archive, engine, ray, dashboard):
+    """Two hosts that pull the image from a registry, with every kind of mount and command."""
+    cluster = Cluster(lab, ray=None)
+    start_registry(lab["gate"])
+    for host in cluster.hosts:
+        start_engine(host, engine)
+    import_image(cluster.head, engine, archive)
+    cluster.head.sh([engine, "push", IMAGE])
+    lab.laptop.write("ada", "code/main.py", "one", 0o644)
+    lab.laptop.write("ada", "vars.sh", f"source {ray}/bin/activate", 0o644)
+    head_start = f"{HEAD_START} --include-dashboard={dashboard}"
+    cluster.config |= {
+        "docker": {
+            "image": IMAGE,
+            "container_name": "box",
+            "use_podman": engine == "podman",
+            "run_options": [f"-v {ray}:{ray}:ro"],
+            "worker_run_options": ["--shm-size 200m", "-e WHO=$USER"],
+        },
+        "file_mounts": {"~/code": "code", "/etc/vars.sh": "vars.sh"},
+        "cluster_synced_files": ["/made-on-head"],
+        "initialization_commands": ["echo x >> on-the-host"],
+        "setup_commands": ["mkdir /only-once"],
+        "head_setup_commands": ["echo built > /made-on-head"],
+        "head_start_ray_commands": [f"source /etc/vars.sh; ray stop; {head_start}"],
+        "worker_start_ray_commands": [f"source /etc/vars.sh; {WORKER_START}"],
+    }
+    return cluster
+
+
+def inside(host, engine, command):
+    return host.sh([engine, "exec", "box", "bash", "-c", command])
+
+
+def listed(host, engine):
+    """name -> id, for all of a host's containers."""
+    rows = host.sh([engine, "ps", "-a", "--format={{.Names}} {{.ID}}"]).splitlines()
+    return dict(row.split() for row in rows)
