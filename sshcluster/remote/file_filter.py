@@ -17,11 +17,9 @@ class FileFilter:
 
     @property
     def rsync_options(self) -> list[str]:
-        return [
-            *["--prune-empty-dirs"] * self.prunes,
-            *(f"--exclude={pattern}" for pattern in self.excludes),
-            *(f"--filter=dir-merge,- {name}" for name in self.ignore_files),
-        ]
+        options = [f"--exclude={pattern}" for pattern in self.excludes]
+        options += [f"--filter=dir-merge,- {name}" for name in self.ignore_files]
+        return [*options, "--prune-empty-dirs"] if self.prunes else options
 
     def walk(self, root: str) -> Iterator[str]:
         """The paths under a folder that rsync would copy, each folder before what is in it."""
@@ -31,27 +29,26 @@ class FileFilter:
         for name in self.ignore_files:
             if os.path.isfile(path := os.path.join(root, folder, name)):
                 with open(path, errors="surrogateescape") as file:
-                    lines = [
-                        line for line in file.read().splitlines() if line and line[0] not in "#;"
-                    ]
-                rules = rules + [_compile(line, folder) for line in lines]
+                    lines = file.read().splitlines()
+                patterns = (line for line in lines if line and line[0] not in "#;")
+                rules = rules + [_compile(pattern, folder) for pattern in patterns]
         for entry in sorted(os.scandir(os.path.join(root, folder)), key=lambda entry: entry.name):
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if not any(rule.fullmatch(folder + entry.name + "/" * is_folder) for rule in rules):
-                yield folder + entry.name
+            path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
+            if not any(rule.fullmatch(f"{path}/" if is_folder else path) for rule in rules):
+                yield path
                 if is_folder:
                     with contextlib.suppress(FileNotFoundError):  # gone since it was listed
-                        yield from self._walk(root, f"{folder}{entry.name}/", rules)
+                        yield from self._walk(root, f"{path}/", rules)
 
 
 def _compile(pattern: str, folder: str) -> re.Pattern[str]:
     """A pattern for paths from the top, where a folder's ends in a slash."""
     if pattern.endswith("/***"):
         pattern = pattern[:-3]
-    start = re.escape(folder) if pattern.startswith("/") else "(?:.*/)?"
-    body = (
-        pattern.strip("/") if pattern.startswith("/") else pattern.rstrip("/").removeprefix("**/")
-    )
+    if pattern.startswith("/"):
+        start, body = re.escape(folder), pattern.strip("/")
+    else:
+        start, body = "(?:.*/)?", pattern.rstrip("/").removeprefix("**/")
     pieces = re.findall(r"\*\*+|\[[!^]?[^\]/]+\]|\\?.", body, re.S)
     end = "/" if pattern.endswith("/") else "/?"
     return re.compile(f"{start}{''.join(map(_translate, pieces))}(?<!/){end}", re.S)
@@ -60,12 +57,8 @@ def _compile(pattern: str, folder: str) -> re.Pattern[str]:
 def _translate(piece: str) -> str:
     if piece.startswith("[") and len(piece) > 2:
         negated = piece[1] in "!^"
-        members = piece[1 + negated : -1]
-        spans = re.findall(r"(.)(?:-(.))?", members, re.S)
-        allowed = "".join(
-            f"{re.escape(low)}-{re.escape(high or low)}"
-            for low, high in spans
-            if (high or low) >= low
-        )
+        members = piece[2:-1] if negated else piece[1:-1]
+        spans = [(low, high or low) for low, high in re.findall(r"(.)(?:-(.))?", members, re.S)]
+        allowed = "".join(f"{re.escape(a)}-{re.escape(z)}" for a, z in spans if a <= z)
         return f"[^/{allowed}]" if negated else f"[{allowed}]" if allowed else "(?!)"
     return _WILDCARDS.get(piece[:2]) or re.escape(piece[-1])
