@@ -4,7 +4,6 @@ import base64
 import contextlib
 import itertools
 import json
-import queue
 import re
 import threading
 from collections import deque
@@ -12,17 +11,46 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sshcluster import quoting, threads
-from sshcluster.remote.link import Pipe
+from sshcluster.errors import HostError
+from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.shell import clean_lines
 
 _LINE = re.compile(rb"(\d+) ([a-z]+) ([A-Za-z0-9+/=]*)")
+_LONGEST_LINE = 1 << 20  # the agent's are far shorter, so a longer one is a launcher's chatter
+_UNREAD_BYTES = 32 << 20
+_READ_BYTES = 1 << 15
+# A full channel holds up the others and their heartbeats, so its reader may pause only briefly.
+_PAUSE_SECONDS = 5
 
 
 class _Channel:
     def __init__(self, send: Callable[[str, bytes], None]) -> None:
         self._send = send
-        self._is_gone = False
-        self.received: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
+        self._unread = {"out": bytearray(), "err": bytearray()}
+        self._changed = threading.Condition()
+        self._has_ended = False
+        self._error: Exception | None = None
+
+    def receive(self, verb: str, data: bytes) -> None:
+        """While the channel is full we read nothing from the agent, which slows the command."""
+        with self._changed:
+            if not self._changed.wait_for(self._has_room, _PAUSE_SECONDS):
+                message = f"{_UNREAD_BYTES >> 20} MB of a command's output were waiting to be read"
+                self.end(HostError("output", message, "Redirect it to a file, not to a pager."))
+            if verb == "gone":
+                self.end()
+            elif verb in self._unread and not self._has_ended:
+                self._unread[verb] += data
+                self._changed.notify_all()
+
+    def end(self, error: Exception | None = None) -> None:
+        with self._changed:
+            if not self._has_ended:
+                self._has_ended, self._error = True, error
+                self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        return self._has_ended or sum(map(len, self._unread.values())) < _UNREAD_BYTES
 
     def write(self, data: bytes) -> None:
         if data:
@@ -34,24 +62,25 @@ class _Channel:
         self._send("in", b"")
 
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
-        if self._is_gone:
-            return None
-        try:
-            verb, data = self.received.get(timeout=timeout)
-        except queue.Empty:
-            return b"", b""
-        if verb == "lost":
-            raise OSError(data.decode())
-        self._is_gone = verb == "gone"
-        return (data, b"") if verb == "out" else (b"", data)
+        out, err = self._unread.values()
+        with self._changed:
+            self._changed.wait_for(lambda: out or err or self._has_ended, timeout)
+            if self._has_ended and not (out or err):
+                if self._error:
+                    raise self._error
+                return None
+            received = bytes(out[:_READ_BYTES]), bytes(err[:_READ_BYTES])
+            del out[:_READ_BYTES], err[:_READ_BYTES]
+            self._changed.notify_all()
+            return received
 
     def close(self) -> None:
-        self.received.put(("gone", b""))
+        self.end()
         with contextlib.suppress(OSError):
             self._send("close", b"")
 
 
-class AgentLink:
+class AgentLink(Link):
     def __init__(self, pipe: Pipe, on_signal: Callable[[int], object] = int) -> None:
         self._pipe = pipe
         self._on_signal = on_signal
@@ -74,15 +103,6 @@ class AgentLink:
         self._channels[number] = channel
         self._send(number, "spawn", json.dumps(quoting.BOOTSTRAP).encode())
         return channel
-
-    def spawn_sftp(self) -> Pipe:
-        raise OSError("a scheduler's job has no SFTP server, so it needs rsync")
-
-    def dial(self, host: str, port: int) -> Pipe:
-        raise OSError("a scheduler's job forwards no ports")
-
-    def terminal(self, script: str) -> list[str]:
-        raise OSError("a scheduler's job gives no terminal")
 
     def close(self) -> None:
         self._pipe.close()
@@ -108,7 +128,7 @@ class AgentLink:
         try:
             while (received := self._pipe.read(1)) is not None:
                 self.said.extend(clean_lines(received[1]))
-                *lines, partial = (partial + received[0]).split(b"\n")
+                *lines, partial = (partial[-_LONGEST_LINE:] + received[0]).split(b"\n")
                 for line in lines:
                     if match := _LINE.fullmatch(line):
                         self._hear(int(match[1]), match[2].decode(), base64.b64decode(match[3]))
@@ -118,11 +138,11 @@ class AgentLink:
             self.ended.set()
             self._ready.set()
             for channel in list(self._channels.values()):
-                channel.received.put(("lost", self._last_words().encode()))
+                channel.end(OSError(self._last_words()))
 
     def _hear(self, number: int, verb: str, data: bytes) -> None:
         if channel := self._channels.get(number):
-            channel.received.put((verb, data))
+            channel.receive(verb, data)
         elif verb == "reply":
             self.reply = data.decode(errors="replace")
         elif verb == "signal":
