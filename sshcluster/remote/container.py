@@ -64,6 +64,10 @@ class ContainerLink(Link):
         pipe.write(command.encode() + b"\0")
         return pipe
 
+    def spawn_error(self, said: list[str]) -> HostError:
+        fix = "Check that its image has bash, and that the engine's `exec` works there."
+        return TransientError("container", "its container cannot be entered", fix, said)
+
     def spawn_sftp(self) -> Pipe:
         raise OSError("a container has no SFTP server, so it and this machine need rsync")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from sshcluster import quoting
+from sshcluster.errors import HostError
 
 BOOTSTRAP_COMMAND = f"exec {quoting.join(quoting.BOOTSTRAP)}"
 
@@ -25,6 +26,11 @@ class Pipe(Protocol):
 class Link(Protocol):
     def spawn(self) -> Pipe:
         """Start `quoting.BOOTSTRAP`, which waits for a script."""
+
+    def spawn_error(self, said: list[str]) -> HostError:
+        """For a process from `spawn` that said this, and never ran its script."""
+        fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
+        return HostError("shell", "the login did not lead to bash", fix, said)
 
     def ping(self) -> bool:
         """Whether an sshd answers a request that involves no login files."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sshcluster import quoting, threads
-from sshcluster.errors import CancelledError, HostError, LinkLostError, TransientError
+from sshcluster.errors import CancelledError, LinkLostError, TransientError
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.login_errors import login_files_hang
 from sshcluster.remote.login_shell import is_in_login_files
@@ -186,7 +186,7 @@ class Shell:
         mark = secrets.token_hex(8)
         try:
             stream.write(f"printf %s {mark}\n{script}\0".encode())
-            self._skip_chatter(stream, mark.encode())
+            self._skip_chatter(link, stream, mark.encode())
         except BaseException:
             stream.close()
             raise
@@ -201,7 +201,7 @@ class Shell:
                 stream.close()
         return None
 
-    def _skip_chatter(self, stream: Stream, mark: bytes) -> None:
+    def _skip_chatter(self, link: Link, stream: Stream, mark: bytes) -> None:
         chatter = b""
         deadline = Deadline(self.patience)
         while mark not in chatter:
@@ -210,8 +210,7 @@ class Shell:
                 said = clean_lines(chatter + b"\n" + stream.stderr)[-8:]
                 if not said or any("mux_client" in line or "closed by" in line for line in said):
                     raise stream.lost("it closed before the command began")
-                fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
-                raise HostError("shell", "the login did not lead to bash", fix, said)
+                raise link.spawn_error(said)
             chatter = chatter[-4000:] + data
         stream.unread, stream.logs_in_over = chatter.partition(mark)[2], None
 

@@ -84,6 +84,7 @@ def test_a_container_that_cannot_be_seen_is_not_taken_for_gone(lab, image_archiv
     assert "login files end the shell" in refusal("exit 1")
     assert "is not on the PATH" in refusal("PATH=/nowhere")
     assert "cannot be inspected" in refusal("PATH=~/bin:$PATH", fails="container")
+    assert "cannot be entered" in refusal("PATH=~/bin:$PATH", fails="exec")
     assert refusal("PATH=~/bin:$PATH", fails="*") == (
         "docker's daemon does not answer"
         if engine == "docker"
