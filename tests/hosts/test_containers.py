@@ -13,12 +13,27 @@ open("seen", "w").write(ray.get(ray.remote(lambda: open("/made-on-head").read())
 """
 
 
+def hide_workers_behind_the_head(cluster):
+    """Their network is the head's second one, and w1's name is known only there."""
+    laptop = cluster.lab.laptop
+    laptop.sh("sed -i '/ w1$/d' /etc/hosts", user="root")
+    for number, host in enumerate(cluster.hosts):
+        host.add_interface("eth1", f"10.8.0.{10 + number}/24")
+        if host is not cluster.head:
+            host.firewall(f"ip saddr {laptop.address} drop")
+    cluster.config["provider"] |= {"head_ip": "10.8.0.10", "external_head_ip": "head"}
+
+
 def test_up_work_a_change_and_down(lab, image_archive):
+    """An `up` is costly, so this one also takes the longest route, with both kinds of SSH."""
     cluster = containers.cluster_in_containers(lab, image_archive, "docker", NEW_RAY, True)
     head, worker = cluster.hosts
+    hide_workers_behind_the_head(cluster)
+    lab.laptop.write("ada", ".ssh/config", "Host head\n  SetEnv NEEDS=openssh")
 
     cluster.run("up")
-    cluster.assert_whole(python=f"docker exec -i box {NEW_RAY}/bin/python")
+    nodes = cluster.assert_whole(python=f"docker exec -i box {NEW_RAY}/bin/python")
+    assert nodes["head"]["NodeManagerAddress"] == "10.8.0.10"
     first = [listed(host, "docker") for host in cluster.hosts]
     assert list(map(list, first)) == [["box"], ["box"]]
     said = inside(worker, "docker", "cat ~/code/main.py /made-on-head; echo $WHO")
@@ -28,7 +43,7 @@ def test_up_work_a_change_and_down(lab, image_archive):
     assert cluster.start("exec", "--run-env=host", "cat on-the-host").finish(0).stdout == "x\n"
 
     said = cluster.start("exec", "-A", "--fold", "cat /made-on-head; type -P ray").finish(0).stdout
-    assert said == f"--- head, w1 ---\nbuilt\n{NEW_RAY}/bin/ray\n"
+    assert said == f"--- 10.8.0.10, w1 ---\nbuilt\n{NEW_RAY}/bin/ray\n"
     terminal = Terminal(lab)
     terminal.run("sshcluster attach")
     terminal.answer("#", "cat /made-on-head; exit 3")
@@ -43,8 +58,6 @@ def test_up_work_a_change_and_down(lab, image_archive):
     cluster.config["worker_setup_commands"] = ["ls -d /only-once; echo $WHO; false"]
     [finding] = [f for f in cluster.run("up", "-y", code=1).json["findings"] if f["output"]]
     assert (finding["hosts"], finding["output"][-2:]) == (["w1"], ["/only-once", "else"])
-    cluster.config["docker"]["image"] += "-typo"
-    assert "container" in cluster.run("up", "-y", code=1).findings()
     assert listed(head, "docker") == first[0]
     assert listed(worker, "docker")["box"] == first[1]["box"]
 
@@ -112,7 +125,7 @@ def test_docker_that_is_stopped_forbidden_or_absent(lab):
     }
 
 
-def test_gpus_are_passed_in_where_the_host_has_them(lab, image_archive):
+def test_gpus_are_passed_in_and_a_wrong_image_replaces_nothing(lab, image_archive):
     """Only the hardware is made up: a runtime by that name, and an nvidia-smi that succeeds."""
     cluster = Cluster(lab, workers=0, ray=None, setup_commands=["false"])
     head = cluster.head
@@ -126,5 +139,9 @@ def test_gpus_are_passed_in_where_the_host_has_them(lab, image_archive):
         assert head.sh("docker inspect -f '{{.HostConfig.Runtime}}' $(docker ps -q)").split() == [
             runtime
         ]
+    before = listed(head, "docker")
+    cluster.config["docker"]["image"] += "-typo"
+    assert cluster.run("up", code=1).findings()["container"] == ["head"]
+    assert listed(head, "docker") == before
     cluster.run("down")
     assert listed(head, "docker") == {}

@@ -1,4 +1,4 @@
-"""Hosts that the operator cannot reach directly."""
+"""Hosts that the operator cannot reach directly. test_containers.py starts Ray on one."""
 
 import pytest
 
@@ -58,21 +58,3 @@ def test_a_worker_that_only_the_head_reaches(lab):
     hide_from_laptop([lab["w1"]])
     log_in(cluster)
     assert f"from {cluster.head.address}" in lab["w1"].sshd_log.read_text()
-
-
-def test_up_and_down_via_the_head_alone(lab):
-    """The worker's network is the head's second one, and its name is known only there."""
-    cluster = Cluster(lab)
-    # One of each SSH: the head's own settings call for OpenSSH, and paramiko goes through it.
-    lab.laptop.write("ada", ".ssh/config", "Host head\n  SetEnv A=b")
-    hide_from_laptop(cluster.hosts[1:])
-    lab.laptop.sh("sed -i '/ w1$/d' /etc/hosts", user="root")
-    for number, host in enumerate(cluster.hosts):
-        host.add_interface("eth1", f"10.8.0.{10 + number}/24")
-    cluster.config["provider"] |= {"head_ip": "10.8.0.10", "external_head_ip": "head"}
-
-    cluster.run("up")
-
-    assert cluster.assert_whole()["head"]["NodeManagerAddress"] == "10.8.0.10"
-    cluster.run("down")
-    cluster.assert_nothing_runs()
