@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from sshcluster import quoting
+from sshcluster.errors import HostError
+
+BOOTSTRAP_COMMAND = f"exec {quoting.join(quoting.BOOTSTRAP)}"
+
 
 class Pipe(Protocol):
     """One process on a host. Each method returns or raises OSError in bounded time."""
@@ -22,12 +27,26 @@ class Link(Protocol):
     def spawn(self) -> Pipe:
         """Start `quoting.BOOTSTRAP`, which waits for a script."""
 
-    def spawn_sftp(self) -> Pipe: ...
+    def spawn_error(self, said: list[str]) -> HostError:
+        """For a process from `spawn` that said this, and never ran its script."""
+        fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
+        return HostError("shell", "the login did not lead to bash", fix, said)
+
+    def ping(self) -> bool:
+        """Whether an sshd answers a request that involves no login files."""
+        return False
+
+    def spawn_sftp(self) -> Pipe:
+        raise OSError("only a host that is reached by SSH has an SFTP server")
 
     def dial(self, host: str, port: int) -> Pipe:
         """A TCP connection that starts from the host."""
+        raise OSError("a scheduler's job forwards no ports")
 
     def terminal(self, script: str) -> list[str]:
         """The command that runs a short script on the host, attached to our terminal."""
+        raise OSError("a terminal needs the system's ssh, and a host outside a scheduler's job")
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the connection, if there is one."""
+        return None
