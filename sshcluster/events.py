@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sshcluster.model import Report
 
@@ -36,6 +37,8 @@ class Operator:
     emit: Callable[[Event], None]
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
+    # Hosts that have rejected a login, for commands that follow each other with nobody to mend it.
+    rejections: dict[Any, Any] | None = None
 
 
 @dataclass(frozen=True)

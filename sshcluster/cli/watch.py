@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from typing import Any
 
 import click
 
@@ -56,7 +57,7 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         click.echo(_UNIT.format(folder=os.getcwd().replace("%", "%%"), command=command), nl=False)
         return Outcome.OK
     render.show_findings(first.warnings)
-    announcer = _Announcer(as_json)
+    announcer, rejections = _Announcer(as_json), dict[Any, Any]()
 
     def with_flags(spec: ClusterSpec) -> ClusterSpec:
         announcer.hook = on_event or spec.watch.on_event
@@ -70,14 +71,14 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         return None if stamp == before else with_flags(load(path, overrides))
 
     def look(spec: ClusterSpec, command: Command) -> Report:
-        return Run(spec, Operator(lambda event: None)).conclude(command)
+        return Run(spec, Operator(lambda event: None, rejections=rejections)).conclude(command)
 
     def show(event: Event) -> None:
         if call.verbose:
             render.tell(f"{event.host}  {event.text}")
 
     def repair(spec: ClusterSpec, command: Command) -> Report:
-        return run_logged("repair", spec, command, Operator(show))[0]
+        return run_logged("repair", spec, command, Operator(show, rejections=rejections))[0]
 
     outcome = Watcher(with_flags(first), announcer.announce, look, repair, reload).run()
     if outcome is Outcome.OK:

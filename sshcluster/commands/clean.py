@@ -44,15 +44,13 @@ def clean(run: Run, budget: int, dry_run: bool) -> Outcome:
 def tidy(observer: Observer, node: Node, budget: int, dry_run: bool = False) -> Tidied:
     if (shell := node.runtime.current()) is None:
         return Tidied(0, 0, 0)
-    found = list_sessions(
-        shell, {find_temp_dir(observer, node), DEFAULT_TEMP_DIR}, node.timeouts.probe
-    )
+    found = list_sessions(shell, {find_temp_dir(observer, node), DEFAULT_TEMP_DIR})
     folders = [folder for folder in found if folder.owner == node.cluster.identity]
     pids = {process.pid for process in observer.processes(node).snapshot.processes}
     doomed = over_budget(folders, pids, budget)
     for folder in folders if not dry_run else ():
         if names := [log.name for path, log in doomed if path == folder.path]:
-            remove_logs(shell, folder, names, node.timeouts.probe)
+            remove_logs(shell, folder, names)
     freed = sum(log.size for _, log in doomed)
     return Tidied(len(doomed), freed, sum(log.size for f in folders for log in f.logs) - freed)
 

@@ -45,7 +45,7 @@ def discover(run: Run, ray: str | None) -> dict[str, str]:
 
 def _search(node: Node) -> dict[Versions, str]:
     node.say("looking for Ray")
-    result = node.host.run(in_login_shell(source.text("find_ray.sh"), {}), node.timeouts.probe)
+    result = node.host.run(in_login_shell(source.text("find_ray.sh"), {}))
     found: dict[Versions, str] = {}
     for key, value in source.records(result.output):
         if key == "ray":

@@ -48,7 +48,7 @@ def download(run: Run, names: Sequence[str], paths: Mount | None, by_host: bool)
         if paths:
             target = os.path.join(paths.target, node.name, "") if by_host else paths.target
             test = f"test -d {quoting.quote_path(paths.source)}"
-            is_folder = not shell.run(test, node.timeouts.probe).status
+            is_folder = not shell.run(test).status
             if is_folder or target.endswith("/") or os.path.isdir(target):
                 target = _inside(paths.source, target)
             pairs = [(paths.source, target)]

@@ -107,7 +107,7 @@ def hosts_without_its_folder(run: Run, job: str) -> list[str]:
 
     def lacks(node: Node) -> bool:
         test = f"test -d {quoting.quote_path(folder_of(job))}"
-        return bool(node.ray_shell().run(test, node.timeouts.probe).status)
+        return bool(node.ray_shell().run(test).status)
 
     asked = {n.name: threads.background(partial(lacks, n)) for n in run.source.workers[:8]}
     wait(asked.values(), 3)
@@ -159,7 +159,7 @@ def follow(run: Run, job: str, stdout: Sink) -> Job:
     def attempt() -> None:
         dashboard, log = find_dashboard(run), f"{folder_of(job)}/output.log"
         is_ours = f"test -d {quoting.quote_path(folder_of(job))}"
-        if dashboard.shell.run(is_ours, run.head.timeouts.probe).status:
+        if dashboard.shell.run(is_ours).status:
             log = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
         with contextlib.suppress(TransientError):
             ended.append(Job(**dashboard.ask("follow", job, shown, log, stdout=show)))

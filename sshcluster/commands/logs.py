@@ -53,7 +53,7 @@ def tail(
     run: Run, node: Node, patterns: Sequence[str], lines: int, follow: bool
 ) -> StreamedCommand:
     shell, folder = node.ray_shell(), _folder(run, node)
-    listing = shell.run(f"ls -p {quoting.quote(folder)}/ 2>/dev/null", node.timeouts.probe).lines
+    listing = shell.run(f"ls -p {quoting.quote(folder)}/ 2>/dev/null").lines
     if not listing:
         raise HostError("logs", f"there are no logs in {folder}", "Ray has not run here.")
     files = [name for name in listing if not name.endswith("/")]

@@ -26,6 +26,7 @@ from sshcluster.notes.taken_down import UNLISTED
 from sshcluster.observe.watching import Look, look_at
 from sshcluster.plan.budget import RestartBudget
 from sshcluster.plan.standing import Standing, empty_places, standing
+from sshcluster.remote.login_errors import RejectedError
 from sshcluster.sources.queue import QueueSource
 from sshcluster.sources.queue_watch import QueueWatch
 
@@ -226,6 +227,8 @@ class Watcher:
         message = f"{error.message}; nothing is restarted on a guess"
         if not isinstance(error, TransientError):  # it will not pass by itself
             message += f". {error.fix}"
+        if isinstance(error.__cause__ or error, RejectedError):
+            message += " We wait 30 s, then over ten minutes, so that the host does not ban you."
         self._standings[name] = Standing.UNKNOWN
         self._tell_once("unknown", name, message)
 

@@ -30,7 +30,7 @@ class Node:
         self.is_head = spec.role == "head"
         self.timeouts = cluster.timeouts
         self.waived = cluster.waived | spec.waived
-        self.host = Shell(connect, cluster.timeouts.silence)
+        self.host = Shell(connect, self.timeouts.silence)
         self.runtime = Runtime(self.host)
         if container := spec.container:
             self.runtime = ContainerRuntime(self.host, container, cluster.identity, self.timeouts)
@@ -40,7 +40,7 @@ class Node:
     def connect(self) -> HostFacts:
         if self._facts is None:
             self.say("connecting")
-            facts = read_host(self.host, self.cluster.head_name, self.timeouts.probe)
+            facts = read_host(self.host, self.cluster.head_name)
             if facts.system != "Linux":
                 raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")
             self._facts = facts

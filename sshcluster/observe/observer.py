@@ -76,7 +76,7 @@ class Observer:
 
     def _observe(self, node: Node, depth: Depth, head: Observation | None) -> Observation:
         claim, shell = self.claim(node), node.runtime.current()
-        snapshot = take_snapshot(shell, node.timeouts.probe) if shell else Snapshot()
+        snapshot = take_snapshot(shell) if shell else Snapshot()
         seen = Observation(
             node.is_head,
             snapshot=snapshot,

@@ -90,7 +90,7 @@ def find_temp_dir(observer: Observer, node: Node) -> str:
 def _probe(node: Node, head_address: str, command: str) -> tuple[Environment | None, Result]:
     variables = {**ray_variables(node.cluster, node.spec, head_address), **node.spec.env}
     script = in_login_shell(commands.activated(node.spec, command), variables, _PRELUDE)
-    result = node.upcoming_shell().run(script, node.timeouts.probe)
+    result = node.upcoming_shell().run(script)
     found = parse_environment(result.lines)
     if found and found.token:
         node.reporter.secrets.add(found.token)

@@ -80,7 +80,7 @@ def _usage(
         return None
     daemons = [process.pid for process in ours if process.name in ("raylet", "gcs_server")]
     script = source.bash("usage.sh", min(ownership.sessions(raylets), default=""), *daemons)
-    records = source.records(shell.ask(script, node.timeouts.probe).output)
+    records = source.records(shell.ask(script).output)
     numbers = {key: [int(n) for n in re.findall(r"\d+", value)] for key, value in records}
     if len(numbers.get("memory", ())) != 2 or "gpus" not in numbers:
         fix = "A node needs /proc, and room for a few more processes."

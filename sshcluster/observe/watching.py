@@ -52,7 +52,7 @@ def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool
 
 def _last_words(observer: Observer, node: Node, now: int) -> str:
     folder, since = find_temp_dir(observer, node), now - _RECENT_SECONDS
-    every = read_daemon_logs(node.ray_shell(), folder, since, node.timeouts.probe)
+    every = read_daemon_logs(node.ray_shell(), folder, since)
     logs = {name: lines for name, lines in every.items() if name.startswith("raylet")}
     found = signatures.explain(HostError("", "", ""), logs)
     if (cause := found.message or "".join(found.output[:1])) or not logs:

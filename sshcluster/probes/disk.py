@@ -19,6 +19,6 @@ class Disk:
     blocked_by: str | None
 
 
-def read_disk(shell: Shell, environment: Environment, folder: str, timeout: float) -> Disk | None:
-    answer = source.answer(shell.ask(environment.python_probe("disk.py", folder), timeout).lines)
+def read_disk(shell: Shell, environment: Environment, folder: str) -> Disk | None:
+    answer = source.answer(shell.ask(environment.python_probe("disk.py", folder)).lines)
     return Disk(**answer) if answer else None

@@ -49,10 +49,10 @@ def is_loopback(address: str) -> bool:
         return address == "localhost"
 
 
-def read_host(shell: Shell, head_name: str, timeout: float) -> HostFacts:
+def read_host(shell: Shell, head_name: str) -> HostFacts:
     shell.link()
     asked = time.time()
-    records = source.records(shell.ask(source.bash("host.sh", head_name), timeout).output)
+    records = source.records(shell.ask(source.bash("host.sh", head_name)).output)
     one = dict(records)
     now = source.clock(records) or asked
     addresses = [value.partition(" ") for key, value in records if key == "address"]

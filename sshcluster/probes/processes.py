@@ -85,8 +85,8 @@ class Snapshot:
         return [listener for listener in self.listeners if listener.inode in sockets]
 
 
-def take_snapshot(shell: Shell, timeout: float) -> Snapshot:
-    result = shell.ask(source.bash("processes.sh"), timeout)
+def take_snapshot(shell: Shell) -> Snapshot:
+    result = shell.ask(source.bash("processes.sh"))
     snapshot = parse_snapshot(result.output)
     # We are in the table ourselves, so a table without us is broken rather than empty.
     if snapshot is None or not any(p.pid == snapshot.own_pid for p in snapshot.processes):
@@ -157,8 +157,8 @@ def _listener(fields: list[str]) -> Listener:
     return Listener(str(plain), int(port, 16), int(fields[7]), int(fields[9]))
 
 
-def user_names(shell: Shell, uids: set[int], timeout: float) -> dict[int, str]:
-    lines = shell.ask(f"getent passwd {quoting.join(uids)}", timeout).lines if uids else []
+def user_names(shell: Shell, uids: set[int]) -> dict[int, str]:
+    lines = shell.ask(f"getent passwd {quoting.join(uids)}").lines if uids else []
     known = {fields[2]: fields[0] for line in lines if len(fields := line.split(":")) > 2}
     return {uid: known.get(str(uid), f"user {uid}") for uid in uids}
 

@@ -40,15 +40,13 @@ def privacy_script(folders: Iterable[str]) -> str:
     return "".join(f"mkdir -p {folder} && chmod 700 {folder} || exit\n" for folder in unpacked)
 
 
-def read_daemon_logs(
-    shell: Shell, temp_dir: str, since: int, timeout: float
-) -> dict[str, list[str]]:
-    answer = shell.ask(source.bash("ray_logs.sh", since - 1, temp_dir), timeout)
+def read_daemon_logs(shell: Shell, temp_dir: str, since: int) -> dict[str, list[str]]:
+    answer = shell.ask(source.bash("ray_logs.sh", since - 1, temp_dir))
     return {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
 
 
-def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> list[SessionFolder]:
-    records = source.records(shell.run(source.bash("session_files.sh", *temp_dirs), timeout).output)
+def list_sessions(shell: Shell, temp_dirs: Iterable[str]) -> list[SessionFolder]:
+    records = source.records(shell.run(source.bash("session_files.sh", *temp_dirs)).output)
     open_files = {value for key, value in records if key == "open"}
     if (now := source.clock(records)) is None:
         raise HostError("clean", "its log folders could not be listed", "Run this again.")
@@ -68,9 +66,9 @@ def list_sessions(shell: Shell, temp_dirs: Iterable[str], timeout: float) -> lis
     return folders
 
 
-def remove_logs(shell: Shell, folder: SessionFolder, names: Iterable[str], timeout: float) -> None:
+def remove_logs(shell: Shell, folder: SessionFolder, names: Iterable[str]) -> None:
     state = "running" if folder.in_use else "ended"
-    result = shell.run(source.bash("remove_logs.sh", folder.path, state, *names), timeout)
+    result = shell.run(source.bash("remove_logs.sh", folder.path, state, *names))
     if result.status:
         fix = "Check their permissions."
         raise HostError("clean", "old logs could not be removed", fix, result.lines[:3])

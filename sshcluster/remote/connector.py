@@ -31,6 +31,9 @@ SshLink = ParamikoLink | OpenSshLink
 
 _DIRECT_HEAD_START = 2.0
 _MAX_HOPS = 8
+# After a rejected login. A booting host rejects for a moment; by default, fail2ban bans whoever
+# fails five times in ten minutes, and each of our logins may try two SSH clients.
+_PAUSES = (30, 660, 1320, 3600)
 # A proxy command may log in to one jump host each time; sshd's MaxStartups drops from 10 on.
 _PROXY_LOGINS_AT_ONCE = 8
 
@@ -43,8 +46,13 @@ class Route:
 
 class Connector:
     def __init__(
-        self, options: SshOptions, timeouts: Timeouts, ask_secret: Callable[[str], str] | None
+        self,
+        options: SshOptions,
+        timeouts: Timeouts,
+        ask_secret: Callable[[str], str] | None,
+        rejections: dict[Route, tuple[RejectedError, threads.Deadline]] | None = None,
     ) -> None:
+        self._rejections = {} if rejections is None else rejections
         self._options = options
         self._wants_openssh = options.transport == "openssh" or options.for_terminal
         self._timeouts = timeouts
@@ -130,6 +138,10 @@ class Connector:
         self, route: Route, openssh: bool = False, reached: threading.Event | None = None
     ) -> SshLink:
         user, host = route.settings.user, route.settings.login.host
+        rejection, pause = self._rejections.get(route, (None, threads.Deadline(0)))
+        if rejection and not pause.passed:
+            raise rejection.with_traceback(None)
+        self._rejections.pop(route, None)
         questions_left = MAX_QUESTIONS
         while True:
             secrets = self._credentials.known(user)
@@ -138,6 +150,8 @@ class Connector:
                     return self._log_in(route, secrets, openssh, reached or threading.Event())
             except RejectedError as error:
                 if not (questions_left and self._credentials.ask(user, host, secrets, error)):
+                    seconds = next((each for each in _PAUSES if each > pause.seconds), _PAUSES[-1])
+                    self._rejections[route] = error, threads.Deadline(seconds)
                     raise
                 questions_left -= 1
 

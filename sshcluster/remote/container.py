@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sshcluster import quoting
@@ -108,7 +109,7 @@ class ContainerRuntime(Runtime):
 
     def landing_path(self, mount: Mount) -> str:
         if self._staging is None:
-            made = self.host.run(_MAKE_STAGING, self._timeouts.probe)
+            made = self.host.run(_MAKE_STAGING)
             self._checked(made, "no folder for its mounts")
             self._staging = f"{made.lines[-1]}/{self._container.name}"
         return f"{self._staging}/{digest(mount.target, length=16)}"
@@ -165,7 +166,7 @@ class ContainerRuntime(Runtime):
         """False for a host that is seen to have neither the engine nor any Ray."""
         if self._find_engine():
             return True
-        names = self.host.ask("cat /proc/[0-9]*/comm", self._timeouts.probe).lines
+        names = self.host.ask("cat /proc/[0-9]*/comm").lines
         if "bash" in names and not {"raylet", "gcs_server"}.intersection(names):
             return False
         engine = self._container.engine
@@ -177,7 +178,7 @@ class ContainerRuntime(Runtime):
         """The command for docker, with what a login shell adds, such as DOCKER_HOST; or ""."""
         if not self._engine_command:
             script = in_login_shell(_FIND_ENGINE.format(engine=self._container.engine), {})
-            result = self.host.run(script, self._timeouts.probe)
+            result = self.host.run(script)
             answer = result.output.decode(errors="replace").partition("\0engine:")[2]
             if not answer:
                 message = "its login files end the shell before any command runs"
@@ -194,8 +195,7 @@ class ContainerRuntime(Runtime):
         raise HostError("container", f"{self._container.engine} is not installed", fix)
 
     def _run(self, *arguments: str, timeout: float | None = None) -> Result:
-        command = f"{self._engine()} {quoting.join(arguments)}"
-        return self.host.run(command, timeout or self._timeouts.probe)
+        return self.host.run(f"{self._engine()} {quoting.join(arguments)}", timeout)
 
     def _checked(self, result: Result, problem: str) -> Result:
         if result.status:
@@ -240,8 +240,10 @@ class ContainerRuntime(Runtime):
         return _Instance(about.get("Id") or about["ID"], running, labels.get(SETTINGS_LABEL))
 
     def _shell(self, found: _Instance) -> Shell:
-        shell = Shell(lambda: ContainerLink(self.host, self._engine(), found.id), self.host.silence)
-        return self._shells.setdefault(found.id, shell)
+        connect = partial(ContainerLink, self.host, self._engine(), found.id)
+        return self._shells.setdefault(
+            found.id, Shell(connect, self.host.silence, self.host.patience)
+        )
 
     def _remove(self, name: str) -> None:
         if found := self._find(name):
@@ -277,7 +279,7 @@ class ContainerRuntime(Runtime):
             yield quoting.quote(f"--volume={self.landing_path(mount)}:{target}")
 
     def _gpu_options(self) -> list[str]:
-        if self.host.run("nvidia-smi -L", self._timeouts.probe).status:
+        if self.host.run("nvidia-smi -L").status:
             return []
         if self._container.engine == "podman":
             described = self.host.ask("grep -qs nvidia.com/gpu /etc/cdi/* /run/cdi/*")

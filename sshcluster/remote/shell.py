@@ -124,10 +124,10 @@ class Stream:
 class Shell:
     """Connects on first use, and again after a lost link."""
 
-    def __init__(self, connect: Callable[[], Link], silence: float) -> None:
+    def __init__(self, connect: Callable[[], Link], silence: float, patience: float = 60) -> None:
         self._connect = connect
         self.silence = silence
-        self.patience = 4 * silence  # for what should answer at once
+        self.patience = patience  # for a command that has no limit of its own
         self._link: Link | None = None
         self._connecting = threading.Lock()
         self._probing = threading.Semaphore(_PROBES_AT_ONCE)
@@ -217,16 +217,16 @@ class Shell:
     def ask(self, script: str, timeout: float | None = None) -> Result:
         """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
         with self._probing:
-            return self.run(script, timeout or self.patience, keeps_shell=True)
+            return self.run(script, timeout, keeps_shell=True)
 
     def run(
         self,
         script: str,
-        timeout: float,
+        timeout: float | None = None,
         on_line: Callable[[str], None] | None = None,
         keeps_shell: bool = False,
     ) -> Result:
-        mark = secrets.token_hex(8)
+        mark, timeout = secrets.token_hex(8), timeout or self.patience
         watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
         ending = re.compile(mark.encode() + rb" (\d{3})")
         deadline, login = Deadline(timeout), Deadline(min(timeout, self.patience))

@@ -11,7 +11,9 @@ from sshcluster.sources.base import NodeSource
 class FileSource(NodeSource):
     def __init__(self, spec: ClusterSpec, reporter: Reporter, operator: Operator) -> None:
         super().__init__(spec, reporter)
-        self._connector = Connector(spec.ssh, spec.timeouts, operator.ask_secret)
+        self._connector = Connector(
+            spec.ssh, spec.timeouts, operator.ask_secret, operator.rejections
+        )
 
     def open_link(self, node: NodeSpec) -> Link:
         through = None if node.role == "head" else self.spec.head.login

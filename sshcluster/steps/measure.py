@@ -30,8 +30,7 @@ def measure(
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
     is_replaced = current is not node.runtime.upcoming()
     findings += host.check_neighbours(node.name, others, node.cluster.name, is_replaced)
-    patience = node.timeouts.probe
-    on_host = seen.snapshot if current is node.host else take_snapshot(node.host, patience)
+    on_host = seen.snapshot if current is node.host else take_snapshot(node.host)
     own_ports = {listener.port for listener in seen.snapshot.listeners_of(seen.ours)}
     taken_ports = {listener.port for listener in on_host.listeners}
 
@@ -91,7 +90,7 @@ def _check_ports(
     wanted = {*ports.fixed_ports(subject, port).values()} if subject else {port}
     foreign = [each for each in snapshot.listeners if each.port not in own_ports]
     uids = {each.uid for each in foreign if each.port in wanted}
-    users, holders = user_names(node.host, uids, node.timeouts.probe), {}
+    users, holders = user_names(node.host, uids), {}
     for listener in foreign:
         process = next((p for p in snapshot.processes if listener.inode in p.sockets), None)
         user = users.get(listener.uid, "another user")

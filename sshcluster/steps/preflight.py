@@ -48,8 +48,7 @@ def preflight(
         if (subject := subjects.get(node)) is None:
             return launches[node]
         folder, environment = disk.temp_dir(subject, subjects.get(head)), subject.environment
-        shell, patience = node.upcoming_shell(), node.timeouts.probe
-        if environment.is_rays and (seen := read_disk(shell, environment, folder, patience)):
+        if environment.is_rays and (seen := read_disk(node.upcoming_shell(), environment, folder)):
             disks[node] = seen
             check(node, disk.check_disk(subject, seen))
         check(node, check_node(subject, subjects.get(head), cluster_cpus))

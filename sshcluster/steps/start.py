@@ -51,7 +51,7 @@ class Starter:
             seen = self._prove(may_be_starting=call is None or call.command.background)
             folders = ownership.sessions(seen.raylets)
             script = mark_script(folders, node.cluster.identity) + privacy_script(folders)
-            node.upcoming_shell().ask(script, node.timeouts.probe)
+            node.upcoming_shell().ask(script)
         except (LinkLostError, UnreachableError):
             raise
         except TransientError as error:
@@ -147,8 +147,7 @@ class Starter:
         return logs
 
     def _logs_since(self, began: int) -> dict[str, list[str]]:
-        node, folder = self._node, self._launch.temp_dir
-        logs = read_daemon_logs(node.upcoming_shell(), folder, began, node.timeouts.probe)
+        logs = read_daemon_logs(self._node.upcoming_shell(), self._launch.temp_dir, began)
         for name, lines in logs.items():
-            node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
+            self._node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
         return logs

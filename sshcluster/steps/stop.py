@@ -98,4 +98,4 @@ def _close_sessions(
         for folder in sessions - in_use
     )
     if script and (shell := node.runtime.current()):
-        shell.ask(script, node.timeouts.probe)
+        shell.ask(script)

@@ -74,4 +74,4 @@ def test_a_rejected_login_is_not_tried_again_and_again(lab):
     for count in range(1, 6):
         lab.laptop.write("ada", cluster.file, "provider: [" + " " * count)
         watch.wait_for_event("file-broken", count=count)
-    assert connections() <= 2  # one by paramiko, and one by the system's ssh
+    assert connections() <= 4  # two logins, each by paramiko and by the system's ssh

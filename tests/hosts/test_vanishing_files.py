@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import paramiko
 import pytest
-from sshcluster.cluster import provision
-from sshcluster.work.project import find_project
 
+from sshcluster.commands.project import find_project
 from sshcluster.errors import HostError
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.process import LocalLink, ProcessPipe
 from sshcluster.remote.shell import Shell
 from sshcluster.remote.transfer import Transfer
+from sshcluster.steps import provision
 
 
 class WithSftp(LocalLink):
@@ -60,7 +60,7 @@ def test_the_digest_of_the_mounts_is_that_of_what_is_left(source, monkeypatch):
         nodes=[SimpleNamespace(setup=["true"])],
         mounts=[SimpleNamespace(source=str(source), target="there")],
     )
-    session, real = SimpleNamespace(spec=spec), provision._fingerprint
+    real = provision._fingerprint
 
     def late(path):
         if path.endswith(("b.swp", "/c")):
@@ -70,7 +70,7 @@ def test_the_digest_of_the_mounts_is_that_of_what_is_left(source, monkeypatch):
 
     monkeypatch.setattr(provision, "_filter", lambda _: FileFilter())
     monkeypatch.setattr(provision, "_fingerprint", late)
-    assert provision._files_digest(session) == provision._files_digest(session)
+    assert provision._files_digest(spec) == provision._files_digest(spec)
 
 
 def test_an_upload_passes_over_it(source, tmp_path, shell):

@@ -32,7 +32,7 @@ class Here:
     def __init__(self, prelude=""):
         self.prelude = prelude
 
-    def run(self, script, timeout):
+    def run(self, script, timeout=60):
         argv = ["bash", "-c", f"{self.prelude}\n{script}"]
         done = subprocess.run(argv, capture_output=True, timeout=timeout)
         return Result(done.returncode, done.stdout)
@@ -50,7 +50,7 @@ def test_a_process_that_opens_and_closes_sockets_spoils_no_snapshot():
         churn = subprocess.Popen([sys.executable, "-c", CHURN])
         try:
             for _ in range(60):
-                assert server.getsockname()[1] in own_ports(take_snapshot(Here(), 60))
+                assert server.getsockname()[1] in own_ports(take_snapshot(Here()))
             assert churn.poll() is None
         finally:
             churn.kill()
@@ -74,17 +74,15 @@ def test_a_host_that_cannot_run_date_gets_an_error_of_its_own(read, tmp_path, mo
     assert JobQueue(spec, Here(empty_queue)).look().jobs == []
     host = Here(f"{empty_queue}; date() {{ return 1; }}; export -f date")
     with pytest.raises(HostError, match="process table could not be read"):
-        take_snapshot(host, 60)
+        take_snapshot(host)
     with pytest.raises(HostError, match="log folders could not be listed"):
-        list_sessions(host, [], 60)
+        list_sessions(host, [])
     with pytest.raises(HostError, match="queue cannot be listed"):
         JobQueue(spec, host).look()
 
 
 def measure(host, pid):
-    node = SimpleNamespace(
-        runtime=SimpleNamespace(current=lambda: host), timeouts=SimpleNamespace(probe=60)
-    )
+    node = SimpleNamespace(runtime=SimpleNamespace(current=lambda: host))
     ours = [Process(pid, "raylet", ("/v/ray/core/raylet", "--gcs-address=a:1"))]
     return usage._usage(node, usage._Sample(Snapshot(), Snapshot(), ours), ours, None)
 

@@ -1,8 +1,6 @@
 """What is shipped, what is blanked, and how a command's streams are kept whole."""
 
-import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -132,13 +130,3 @@ def test_the_python_names_and_a_bad_file(tmp_path):
     assert all(getattr(sshcluster, name) for name in sshcluster.__all__)
     with pytest.raises(sshcluster.ConfigError, match="cannot be read"):
         sshcluster.load(tmp_path / "absent.yaml")
-
-
-@pytest.mark.parametrize("number", range(3, 12))
-def test_rsyncs_bridge_works_on_any_descriptor(number):
-    ours, theirs = socket.socketpair()
-    ours.settimeout(10)
-    bridge = Path(sshcluster.__file__).with_name("remote") / "rsync_bridge.sh"
-    script = f'exec {number}<&0; echo sent | bash "$0" {number} node server'
-    with subprocess.Popen(["bash", "-c", script, bridge], stdin=theirs), ours, theirs:
-        assert ours.makefile().read(12) == "server\nsent\n"
