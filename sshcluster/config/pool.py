@@ -27,6 +27,12 @@ def bytes_of(text: str) -> int | None:
     return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else None
 
 
+def slurm_cluster(pool: PoolSpec) -> str:
+    """The value of the last --clusters among the directives, or nothing."""
+    option = r"""(?:^|\s)(?:-M\s*|--clusters?[=\s]+)["']?([^\s"']+)"""
+    return "".join(re.findall(option, " ".join(pool.directives))[-1:])
+
+
 def read_pool(document: Document) -> PoolSpec | None:
     """Only meaningful if the document has no errors afterwards."""
     own = document.data.get("provider", {}).get("sshcluster", {})
@@ -61,9 +67,13 @@ def read_pool(document: Document) -> PoolSpec | None:
         message = "the queue's workers share the head's home, and do not run these"
         document.warn(("worker_setup_commands",), message, "Move them to setup_commands.")
     section |= {"walltime": walltime, "memory": memory or 0, "directives": directives}
-    return PoolSpec(
+    pool = PoolSpec(
         **section,
         overlap=overlap,
         template=replace(template, initialization=(), setup=(), shares_host=True),
         submit_host=unlisted_worker(document, login) if login else None,
     )
+    if pool.type == "slurm" and re.search(",|^all$", slurm_cluster(pool)):
+        message = "name several clusters, whose job ids can clash"
+        document.error((*_KEY, "directives"), message, "Give --clusters one name.")
+    return pool

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -24,19 +25,22 @@ _CLEAN_UP_SECONDS = 15
 @dataclass(frozen=True)
 class Allocation:
     scheduler: Scheduler
-    job: str
     cpus: Mapping[str, int]  # by host
+
+
+def _unreadable(error: Exception) -> ConfigError:
+    message = f"this job's hosts and resources cannot be read ({error!r})"
+    fix = "Leave the scheduler's variables as it sets them, and its commands on the PATH."
+    return ConfigError([Finding("allocation", "error", (), message, fix)])
 
 
 def find_allocation() -> Allocation:
     for scheduler in SCHEDULERS.values():
         try:
             if cpus := scheduler.allocation(os.environ):
-                return Allocation(scheduler, os.environ[scheduler.job_variable], cpus)
+                return Allocation(scheduler, cpus)
         except (KeyError, ValueError, OSError) as error:
-            message = f"this job's list of hosts cannot be read ({error!r})"
-            fix = "Leave the scheduler's variables as it sets them."
-            raise ConfigError([Finding("allocation", "error", (), message, fix)]) from error
+            raise _unreadable(error) from error
     installed = [each.submitter for each in SCHEDULERS.values() if shutil.which(each.submitter)]
     fix = "`run` is for SLURM and Grid Engine. On your own machines, use `up` and `submit`."
     if installed:
@@ -46,25 +50,29 @@ def find_allocation() -> Allocation:
 
 class _LastingLink(AgentLink):
     def close(self) -> None:
-        """Sessions come and go, and the agent's end would be Ray's."""
+        """Connections come and go, and the agent's end would be Ray's."""
 
 
 class Agents:
     def __init__(self, allocation: Allocation, on_signal: Callable[[int], object]) -> None:
         """Some schedulers signal a job's tasks and not its script; the head's passes that on."""
         scheduler = allocation.scheduler
-        base = os.environ.get(scheduler.temp_variable or "", "")
-        base = os.environ.get("RAY_TMPDIR") or (base if 0 < len(base) <= LONGEST_TEMP else "/tmp")
-        self.temp = f"{base}/ray-{secrets.token_hex(4)}"
+        base = os.path.expandvars(scheduler.temp_dir)
+        if not base.startswith("/") or len(base) > LONGEST_TEMP:
+            base = "/tmp"
+        self.temp = f"{os.environ.get('RAY_TMPDIR') or base}/ray-{secrets.token_hex(4)}"
+        argv = [sys.executable, "-I", str(source.path("agent.py")), AGENT_NAME]
+        argv += [f"--temp={self.temp}", f"--folder={os.getcwd()}"]
+        agents = {host: [*argv, f"--cpus={cpus}"] for host, cpus in allocation.cpus.items()}
+        try:
+            launchers = scheduler.launchers(os.environ, agents)
+            commands = {host: launchers[host] for host in agents}
+        except (KeyError, OSError, subprocess.SubprocessError) as error:
+            raise _unreadable(error) from error
         self.links: dict[str, AgentLink] = {}
-        for host, cpus in allocation.cpus.items():
-            argv = [sys.executable, "-I", str(source.path("agent.py")), AGENT_NAME]
-            argv += [f"--temp={self.temp}", f"--folder={os.getcwd()}", f"--cpus={cpus}"]
-            is_first = not self.links
-            pipe = ProcessPipe(
-                scheduler.launcher(host, is_first, argv), scheduler.launcher_env(os.environ)
-            )
-            self.links[host] = _LastingLink(pipe, on_signal if is_first else int)
+        for host, command in commands.items():
+            pipe = ProcessPipe(command, scheduler.launcher_env(os.environ))
+            self.links[host] = _LastingLink(pipe, int if self.links else on_signal)
 
     def wait(self, seconds: float) -> None:
         deadline = Deadline(seconds)

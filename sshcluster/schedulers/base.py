@@ -1,6 +1,6 @@
-"""What we need a scheduler to tell us. It builds commands and reads answers; it runs nothing."""
+"""What we need a scheduler to tell us. It builds commands and reads their answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -8,6 +8,7 @@ from sshcluster.model import PoolSpec
 
 LONGEST_TEMP = 26  # of a folder that still leaves room for the paths of Ray's sockets
 
+Commands = dict[str, list[str]]  # by host
 JobState = Literal["pending", "running", "error", "ending"]
 
 
@@ -24,7 +25,7 @@ class Scheduler(Protocol):
     submitter: str  # the command that a batch script is given to
     canceller: str
     job_variable: str
-    temp_variable: str | None  # names a local folder that it removes itself
+    temp_dir: str  # shell for the local folder that a job's files go in
     query: str  # shell that lists all of this user's jobs
 
     def allocation(self, env: Mapping[str, str]) -> dict[str, int]:
@@ -32,15 +33,18 @@ class Scheduler(Protocol):
 
     def is_first_task(self, env: Mapping[str, str]) -> bool: ...
 
-    def launcher(self, host: str, is_first: bool, argv: Sequence[str]) -> list[str]:
-        """Inside a job: the command that runs `argv` on one of its hosts."""
+    def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
+        """Inside a job: what starts each agent on its host, with all that was granted there."""
 
     def launcher_env(self, env: Mapping[str, str]) -> dict[str, str]: ...
 
     def directives(self, pool: PoolSpec) -> list[str]: ...
 
-    def submit(self, name: str, seconds: int, only_test: bool) -> list[str]:
-        """To be followed by a script. It prints the id, and the output goes to ./ID.out."""
+    def prelude(self, pool: PoolSpec) -> str:
+        """Shell that runs ahead of each of its commands."""
+
+    def submit(self, pool: PoolSpec, name: str, seconds: int, only_test: bool) -> str:
+        """Shell, to be followed by a script. It prints the id, and the output goes to ./ID.out."""
 
     def parse(self, answer: str) -> list[Listed]:
         """Raises ValueError for an answer that is no listing."""

@@ -1,13 +1,13 @@
 """Grid Engine, in its Sun, Son of and Altair forms."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
 from sshcluster import quoting
 from sshcluster.model import PoolSpec
-from sshcluster.schedulers.base import JobState, Listed
+from sshcluster.schedulers.base import Commands, JobState, Listed
 
 _LETTERS: dict[str, JobState] = {"d": "ending", "E": "error", "r": "running", "t": "running"}
 
@@ -16,9 +16,7 @@ class GridEngine:
     submitter = "qsub"
     canceller = "qdel"
     job_variable = "JOB_ID"
-    temp_variable: str | None = (
-        "TMPDIR"  # it ends a job with SIGKILL to every process, the agent too
-    )
+    temp_dir = "$TMPDIR"  # which it removes itself, as its SIGKILL reaches the agent too
     query = 'qstat -xml -u "$(id -un)"'
 
     def allocation(self, env: Mapping[str, str]) -> dict[str, int]:
@@ -34,8 +32,12 @@ class GridEngine:
     def is_first_task(self, env: Mapping[str, str]) -> bool:
         return True
 
-    def launcher(self, host: str, is_first: bool, argv: Sequence[str]) -> list[str]:
-        return list(argv) if is_first else ["qrsh", "-inherit", "-V", host, quoting.join(argv)]
+    def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
+        _, *others = agents  # we are on the first
+        qrsh = {
+            host: ["qrsh", "-inherit", "-V", host, quoting.join(agents[host])] for host in others
+        }
+        return agents | qrsh
 
     def launcher_env(self, env: Mapping[str, str]) -> dict[str, str]:
         # -V breaks a value of several lines, such as the function `module`.
@@ -43,17 +45,27 @@ class GridEngine:
 
     def directives(self, pool: PoolSpec) -> list[str]:
         lines = ["-S /bin/bash", "-r n"]
-        lines += [f"-pe {pool.parallel_environment} {pool.cpus}"] * (pool.cpus > 1)
-        # For each slot. h_vmem would become `ulimit -v`, which Ray's mappings overrun.
-        lines += [f"-l mem_free={pool.memory // pool.cpus >> 20}M"] * bool(pool.memory)
-        lines += [f"-l gpu={pool.gpus}"] * bool(pool.gpus)
-        lines += [f"-q {pool.queue}"] * bool(pool.queue)
+        if pool.cpus > 1:
+            lines.append(f"-pe {pool.parallel_environment} {pool.cpus}")
+        # These two are for each slot. h_vmem would become `ulimit -v`, which Ray overruns.
+        if pool.memory:
+            lines.append(f"-l mem_free={pool.memory // pool.cpus >> 20}M")
+        if pool.gpus:  # rounded down, or the slots together would ask for too much
+            lines.append(f"-l gpu={1000 * pool.gpus // pool.cpus / 1000:g}")
+        if pool.queue:
+            lines.append(f"-q {pool.queue}")
         return [f"#$ {line}" for line in (*lines, *pool.directives)]
 
-    def submit(self, name: str, seconds: int, only_test: bool) -> list[str]:
-        how = ["-w", "v"] if only_test else ["-terse"]
-        output = ["-cwd", "-j", "y", "-o", "$JOB_ID.out"]
-        return ["qsub", *how, "-N", name, "-l", f"h_rt={seconds}", *output]
+    def prelude(self, pool: PoolSpec) -> str:
+        return ""
+
+    def submit(self, pool: PoolSpec, name: str, seconds: int, only_test: bool) -> str:
+        how = "-w v" if only_test else "-terse"
+        command = f"qsub {how} -N {name} -l h_rt={seconds} -cwd -j y -o '$JOB_ID.out'"
+        if pool.gpus and pool.cpus > 1:  # some sites count GPUs for each job or host instead
+            rule = f'($1 == "gpu" || $2 == "gpu") && $6 != "YES" {{print "-l gpu={pool.gpus}"}}'
+            command += f" $(qconf -sc | awk '{rule}')"
+        return command
 
     def parse(self, answer: str) -> list[Listed]:
         try:

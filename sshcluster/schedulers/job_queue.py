@@ -20,6 +20,7 @@ from sshcluster.schedulers.base import LONGEST_TEMP, Listed
 from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob
 
 _SOON_SECONDS = 600
+# Queued jobs run the newest agent.py, so its options stay. ID.door holds the agent's address.
 _JOB_SCRIPT = """\
 #!/bin/bash
 {directives}
@@ -27,7 +28,7 @@ _JOB_SCRIPT = """\
 python={python}
 "$python" -c '' || python=python3
 temp={temp}
-((${{#temp}} <= {longest})) || temp=/tmp
+[[ $temp == /* && ${{#temp}} -le {longest} ]] || temp=/tmp
 exec "$python" -I agent.py {name} --seconds="$1" --folder='~' \\
     --temp="${{RAY_TMPDIR:-$temp}}/ray-$RANDOM$((${job} % 1000))" --door="$PWD/${job}.door" \\
     --start="$PWD/{start}" {options}
@@ -60,9 +61,7 @@ class JobQueue:
         return _JOB_SCRIPT.format(
             directives="\n".join(self._scheduler.directives(pool)),
             python=quoting.quote(python),
-            temp=f"${{{variable}:-/tmp}}"
-            if (variable := self._scheduler.temp_variable)
-            else "/tmp",
+            temp=self._scheduler.temp_dir,
             longest=LONGEST_TEMP,
             name=AGENT_NAME,
             job=self._scheduler.job_variable,
@@ -71,26 +70,19 @@ class JobQueue:
         )
 
     def submission(self, seconds: int) -> str:
-        words = self._scheduler.submit(self._name, seconds, only_test=False)
-        return quoting.join([*words, "job.sh", seconds])
+        command = self._scheduler.submit(self._pool, self._name, seconds, only_test=False)
+        return f"{command} job.sh {seconds}"
 
     def test(self, job_script: str) -> None:
         """Ask the scheduler whether it would take such a job."""
-        words = self._scheduler.submit(self._name, self._pool.walltime, only_test=True)
-        command = f"printf %s {quoting.quote(job_script)} | {quoting.join(words)}"
-        self._checked(self._run(command), "would refuse the job")
+        command = self._scheduler.submit(self._pool, self._name, self._pool.walltime, True)
+        result = self._run(f"printf %s {quoting.quote(job_script)} | {command}")
+        self._checked(result, "would refuse the job")
 
     def install(self, job_script: str, start_script: str) -> None:
-        files = {
-            "agent.py": source.text("agent.py"),
-            "job.sh": job_script,
-            f"{self._name}.start": start_script,
-        }
-        self._in_folder(
-            " && ".join(
-                f"printf %s {quoting.quote(text)} >{name}~ && mv {name}~ {name}"
-                for name, text in files.items()
-            )
+        start = f"{self._name}.start"
+        self._write(
+            {"agent.py": source.text("agent.py"), "job.sh": job_script, start: start_script}
         )
 
     def submit(self, walltimes: Sequence[int]) -> list[str]:
@@ -116,12 +108,7 @@ class JobQueue:
 
     def mark(self, kind: str, values: Mapping[str, str]) -> None:
         if values:
-            self._in_folder(
-                " && ".join(
-                    f"printf %s {quoting.quote(value)} >{quoting.quote(f'{id}.{kind}')}"
-                    for id, value in values.items()
-                )
-            )
+            self._write({f"{id}.{kind}": value for id, value in values.items()})
 
     def remove_folder(self) -> None:
         self._shell.run(f"rm -rf {quoting.quote_path(self.folder)}", self._timeouts.probe)
@@ -144,7 +131,8 @@ class JobQueue:
             fix = "Check that its commands work in a login shell there; see `submit_host`."
             raise TransientError("scheduler", "the queue cannot be listed", fix, said) from error
         ours = [job for job in every if job.name.startswith(self._prefix)]
-        ours = self._with_reasons(ours) if with_reasons else ours
+        if with_reasons:
+            ours = self._with_reasons(ours)
         jobs = [self._job(job, files.pop(job.id, {}), now) for job in ours]
         failed = (id for id, found in files.items() if self._has_failed(found, now))
         return Listing(
@@ -189,7 +177,14 @@ class JobQueue:
         return [replace(job, reason=job.reason or reasons.get(job.state, "")) for job in jobs]
 
     def _run(self, command: str, count: int = 1) -> Result:
-        return self._shell.run(in_login_shell(command, {}), self._timeouts.probe + 5 * count)
+        script = in_login_shell(command, {}, self._scheduler.prelude(self._pool))
+        return self._shell.run(script, self._timeouts.probe + 5 * count)
+
+    def _write(self, files: Mapping[str, str]) -> None:
+        """Each file appears whole, since a job may be reading it."""
+        quoted = (map(quoting.quote, file) for file in files.items())
+        steps = (f"printf %s {text} >{name}~ && mv {name}~ {name}" for name, text in quoted)
+        self._in_folder(" && ".join(steps))
 
     def _in_folder(self, command: str) -> None:
         folder = quoting.quote_path(self.folder)
