@@ -2,10 +2,8 @@
 
 All shells share one stream of lines, `CHANNEL VERB BASE64`; lines, because srun buffers by them.
 The scheduler sees only the outer process. The inner one outlives even a SIGKILL of that, adopts
-every orphan, and ends them all.
+every orphan, and ends them all. It has to run on Python 3.6, which is all that RHEL 8 comes with.
 """
-
-from __future__ import annotations
 
 import argparse
 import base64
@@ -33,7 +31,7 @@ IDLE_SECONDS = 60  # for an operator to come and look at a Ray that did not star
 SILENT_SECONDS = 600
 
 
-def descendants() -> dict[int, str]:
+def descendants() -> "dict[int, str]":
     parents, names = {}, {}
     for path in glob.glob("/proc/[0-9]*/stat"):
         with contextlib.suppress(OSError, ValueError), open(path, errors="replace") as file:
@@ -63,7 +61,7 @@ def end_all() -> None:
     patience = time.monotonic() + 2
     for pid in (pid for pid, name in descendants().items() if name == "raylet"):
         os.kill(pid, signal.SIGTERM)
-    while left := descendants():
+    for left in iter(descendants, {}):
         if "raylet" not in left.values() or time.monotonic() > patience:
             for pid in left:
                 with contextlib.suppress(OSError):
@@ -76,11 +74,25 @@ def take_share(cpus: int, memory: int) -> None:
     """Ray would size its object store by the whole machine."""
     per_node, per_cpu = (int(os.environ.get(f"SLURM_MEM_PER_{x}") or 0) for x in ("NODE", "CPU"))
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if granted := memory or (per_node or per_cpu * cpus) << 20:
+    granted = memory or (per_node or per_cpu * cpus) << 20
+    if granted:
         os.environ["SSHCLUSTER_MEMORY"] = str(granted)
     share = granted or machine * min(1, cpus / (os.cpu_count() or 1))
     store = min(max(0.3 * share, 80e6), 200e9)
     os.environ.setdefault("RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", str(int(store)))
+
+
+def name_amd_gpus() -> None:
+    """SLURM sets ROCR's variable, and often CUDA's. From 2.45, Ray wants HIP's, and no other."""
+    ids = os.environ.get("ROCR_VISIBLE_DEVICES")
+    if not ids or "HIP_VISIBLE_DEVICES" in os.environ or os.path.exists("/proc/driver/nvidia"):
+        return
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    if any(glob.glob(f"{folder}/ray-2.4[567].*") for folder in sys.path):
+        del os.environ["ROCR_VISIBLE_DEVICES"]  # only these refuse it; earlier ones need it
+    else:  # HIP counts among those that ROCR lets it see
+        ids = ",".join(map(str, range(len(ids.split(",")))))
+    os.environ["HIP_VISIBLE_DEVICES"] = ids
 
 
 def save_environment(path: str) -> None:
@@ -93,11 +105,18 @@ def save_environment(path: str) -> None:
         file.write(f"cd {shlex.quote(os.getcwd())}\n")
 
 
-def about() -> dict[str, Any]:
-    names = ("SGE_HGR_gpu", "SGE_HGR_GPU", "CUDA_VISIBLE_DEVICES")
+def listen(address: str = "", family: int = socket.AF_INET) -> socket.socket:
+    server = socket.socket(family)
+    server.bind((address, 0))
+    server.listen()
+    return server
+
+
+def about() -> "dict[str, Any]":
+    names = ("SGE_HGR_gpu", "SGE_HGR_GPU", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
     listed = next(filter(None, map(os.environ.get, names)), "").replace("NoDevFiles", "")
     gpus = os.environ.get("SLURM_GPUS_ON_NODE") or len(listed.replace(",", " ").split())
-    servers = [socket.create_server(("", 0)) for _ in range(4)]
+    servers = [listen() for _ in range(4)]
     return {"gpus": int(gpus), "free_ports": [server.getsockname()[1] for server in servers]}
 
 
@@ -112,7 +131,7 @@ class Shells:
         self.sink.write(f"\n{channel} {verb} ".encode() + base64.b64encode(data) + b"\n")
         self.sink.flush()
 
-    def serve(self, notices: int, patience: float | None) -> None:
+    def serve(self, notices: int, patience: "float | None") -> None:
         """Until either the operator or the outer process is gone."""
         self.send("0", "ready", json.dumps(about()).encode())
         while True:
@@ -127,7 +146,8 @@ class Shells:
                 if file in outputs:
                     self.read(*outputs[file])
             if notices in readable:
-                if not (number := os.read(notices, 1)):
+                number = os.read(notices, 1)
+                if not number:
                     return
                 self.send("0", "signal", number)
             if not (readable or writable) or (self.source in readable and not self.obey()):
@@ -146,7 +166,7 @@ class Shells:
                 self.unwritten[channel].append(base64.b64decode(payload))
         return bool(data)
 
-    def spawn(self, channel: str, argv: list[str]) -> None:
+    def spawn(self, channel: str, argv: "list[str]") -> None:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
             shell = subprocess.Popen(
@@ -167,12 +187,16 @@ class Shells:
             rest = piece[self.files[channel, "in"].write(piece) or 0 :]
         except OSError:
             piece = rest = b""
-        self.unwritten[channel][:0] = [rest] * bool(rest)
-        if not piece:
+        if rest:
+            self.unwritten[channel].insert(0, rest)
+        elif piece:
+            self.send("0", "taken", channel.encode())  # the sender waits for these
+        else:
             self.close(channel, "in")
 
     def read(self, channel: str, name: str) -> None:
-        if data := self.files[channel, name].read(1 << 15):
+        data = self.files[channel, name].read(1 << 15)
+        if data:
             self.send(channel, name, data)
             return
         self.close(channel, name)
@@ -181,8 +205,8 @@ class Shells:
 
     def close(self, channel: str, *names: str) -> None:
         for name in names:
-            if file := self.files.pop((channel, name), None):
-                file.close()
+            if (channel, name) in self.files:
+                self.files.pop((channel, name)).close()
         if "in" in names:
             self.unwritten.pop(channel, None)
 
@@ -197,17 +221,17 @@ def admit(caller: socket.socket, password: str, reply: str) -> None:
         shells.serve(os.pipe()[0], SILENT_SECONDS)
 
 
-def open_door(options: argparse.Namespace, began: float) -> tuple[socket.socket, str, str]:
+def publish_address(options: argparse.Namespace, began: float) -> "tuple[socket.socket, str, str]":
     """Only who can read this user's files learns the password, and the reply that proves us."""
     family = socket.AF_INET6 if ":" in options.head else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((options.head, 9))  # sends nothing
-        server = socket.create_server((probe.getsockname()[0], 0), family=family)
+        server = listen(probe.getsockname()[0], family)
     password, reply = secrets.token_hex(16), secrets.token_hex(16)
     fields = [*server.getsockname()[:2], password, reply, int(began + options.seconds), int(began)]
-    with open(os.open(options.door + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+    with open(os.open(options.address_file + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write(" ".join(map(str, fields)))
-    os.rename(options.door + "~", options.door)
+    os.rename(options.address_file + "~", options.address_file)
     return server, password, reply
 
 
@@ -222,7 +246,7 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
             return 0
     for log in glob.glob(f"{options.temp}/ray/*latest/logs/raylet.err") if start.returncode else ():
         subprocess.call(["head", "-n", "5", log])
-    server, password, reply = open_door(options, began)
+    server, password, reply = publish_address(options, began)
     needed, has_started = time.monotonic(), False
     callers: set[int] = set()
     while time.monotonic() < needed + IDLE_SECONDS:
@@ -231,7 +255,7 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
         callers &= running.keys()
         if "raylet" in running.values() and not has_started:
             has_started = True
-            open(options.door.rpartition(".")[0] + ".started", "w").close()
+            open(options.address_file.rpartition(".")[0] + ".started", "w").close()
         if "raylet" in running.values() or callers:
             needed = time.monotonic()
         readable = select.select([server.fileno(), notices], [], [], 5)[0]
@@ -239,7 +263,8 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
             return 0
         if server.fileno() in readable:
             with server.accept()[0] as caller:
-                if not (pid := os.fork()):
+                pid = os.fork()
+                if not pid:
                     try:
                         admit(caller, password, reply)
                     finally:
@@ -254,15 +279,17 @@ def is_ending(notices: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    for name in ("name", "--temp", "--folder", "--start", "--door", "--head"):
+    for name in ("name", "--temp", "--folder", "--start", "--head"):
         parser.add_argument(name)
+    parser.add_argument("--door", dest="address_file")
     for name in ("--cpus", "--memory", "--seconds"):
         parser.add_argument(name, type=int, default=0)
     options = parser.parse_args()
     notices, to_inner = os.pipe()
     for number in SIGNALS:
         signal.signal(number, lambda number, _: os.write(to_inner, bytes([number])))
-    if inner := os.fork():
+    inner = os.fork()
+    if inner:
         return int(os.waitpid(inner, 0)[1] != 0)
     for number in SIGNALS:
         # Only a scheduler that signals every process finds this one; nobody need pass that on.
@@ -272,10 +299,11 @@ def main() -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.chdir(os.path.expanduser(options.folder))
     take_share(options.cpus, options.memory)
+    name_amd_gpus()
     os.makedirs(options.temp, 0o700)
     os.environ.update(RAY_TMPDIR=options.temp, SSHCLUSTER_TEMP=options.temp)
     try:
-        if options.door:
+        if options.address_file:
             return work_for_pool(options, notices)
         save_environment(f"{options.temp}/environment")
         Shells(0, 1).serve(notices, None)
