@@ -1,5 +1,6 @@
 """Can Ray keep its sockets and logs in its temp dir?"""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from sshcluster.amounts import size
@@ -10,23 +11,13 @@ from sshcluster.probes.disk import Disk
 
 SOCKET_PATH_BYTES = 107
 _SOCKET = "/session_2000-01-01_00-00-00_000000_{pid}/sockets/plasma_store"
-_NETWORK_KINDS = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "fuse.sshfs",
-    "fuse.glusterfs",
-)
+_NETWORK_KIND = re.compile(r"nfs|cifs|smb|lustre|gpfs|beegfs|ceph|fuse\.(sshfs|glusterfs)")
 _MOVE = "pass --temp-dir with a short path on a local disk"
 
 
 def temp_dir(node: Subject, head: Subject | None) -> str:
     """A worker uses the head's, unless it is given its own and its Ray is new enough to take it."""
-    own = "--temp-dir" in node.flags and release(node.environment.ray_version or "") >= (2, 50)
+    own = "--temp-dir" in node.flags and release(node.environment.ray_version or "") >= (2, 55)
     return (node if own or head is None else head).environment.temp_dir
 
 
@@ -60,7 +51,7 @@ def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
             f"and Ray needs {size(wanted)} to spill objects"
         )
         yield node.warning("disk-space", message, f"Free some, or {_MOVE}.")
-    if disk.kind.startswith(_NETWORK_KINDS):
+    if _NETWORK_KIND.match(disk.kind):
         message = (
             f"the temp dir {folder} is on {disk.kind}, where the nodes' sockets and logs collide"
         )

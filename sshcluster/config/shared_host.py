@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sshcluster import quoting
 from sshcluster.config import commands
-from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.model import ClusterSpec, NodeSpec, PoolSpec
 
 # The agent makes this folder for each job, and removes it.
 _OWN_TEMP_DIR = '--temp-dir="$SSHCLUSTER_TEMP/ray"'
@@ -13,6 +13,9 @@ _OWN_SOCKETS = (
     '--raylet-socket-name="$SSHCLUSTER_TEMP/raylet"',
     '--plasma-store-socket-name="$SSHCLUSTER_TEMP/store"',
 )
+# Workers in one temp dir take the first free names for their sockets, so two that start together
+# take the same ones. The trap is for a child that outlives the command with the file open.
+_TAKE_TURNS = """exec 9>>"/tmp/sshcluster-$UID.start"; trap 'flock -u 9' EXIT; flock 9\n"""
 # Where the file asks for no memory, the agent may know the queue's default.
 _GRANTED_MEMORY = "${SSHCLUSTER_MEMORY:+--memory=$((SSHCLUSTER_MEMORY * 7 / 10))}"
 _ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
@@ -21,14 +24,22 @@ _JOBS_ENVIRONMENT = 'source "$SSHCLUSTER_TEMP/environment"'
 _OURS = ("OMP_NUM_THREADS", "PYTHONWARNINGS", "RAY_AUTH_MODE", "RAY_ADDRESS")
 
 
-def in_slot(node: NodeSpec, cpus: int, gpus: int, memory: int, is_old_ray: bool) -> NodeSpec:
-    """An old Ray's workers all take the head's temp dir, so they need their sockets apart."""
-    store = int(0.3 * memory)
-    stated = [f"--object-store-memory={store}", f"--memory={memory - store}"]
-    sizes = stated if memory else [_GRANTED_MEMORY]
-    own = _OWN_SOCKETS if is_old_ray else [_OWN_TEMP_DIR]
-    defaults = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", *sizes, *own, *_ANY_PORTS]
-    return replace(node, start=commands.with_flags(node.start, defaults, ()))
+def in_slot(pool: PoolSpec, ray: tuple[int, ...]) -> NodeSpec:
+    """The node that each of a pool's jobs is. `ray` is Ray's release, and empty if unknown."""
+    flags = [f"--num-cpus={pool.cpus}", f"--num-gpus={pool.gpus}", *_ANY_PORTS]
+    if store := int(0.3 * pool.memory):
+        flags += [f"--object-store-memory={store}", f"--memory={pool.memory - store}"]
+    else:
+        flags.append(_GRANTED_MEMORY)
+        if () < ray < (2, 38):  # it does not read the agent's variable
+            flags.append("--object-store-memory=$RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES")
+    # Before 2.55 a worker ignores --temp-dir, and from 2.48 its sockets cannot be named.
+    names_sockets = () < ray < (2, 48)
+    flags += _OWN_SOCKETS if names_sockets else [_OWN_TEMP_DIR]
+    start = commands.with_flags(pool.template.start, flags, ())
+    if not names_sockets and ray < (2, 55):
+        start = tuple(_TAKE_TURNS + each if commands.start_calls(each) else each for each in start)
+    return replace(pool.template, start=start)
 
 
 def in_allocation(
@@ -48,7 +59,8 @@ def in_allocation(
     def fitted(node: NodeSpec) -> NodeSpec:
         cpus, gpus = shares[node.name]
         defaults = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", _OWN_TEMP_DIR]
-        defaults += () if spec.ports else _ANY_PORTS
+        if not spec.ports:
+            defaults += _ANY_PORTS
         final = [*map(quoting.quote, flags), f'--address="$RAY_HEAD_IP:{port}"']
         if node.role == "head":
             call = commands.start_call(node.start)
