@@ -2,9 +2,18 @@
 
 import os
 import re
+from types import SimpleNamespace
 
-from tests.lab.hosts import poll
+import yaml
 
+from sshcluster.quoting import BOOTSTRAP
+from sshcluster.remote.process import ProcessPipe
+from sshcluster.remote.shell import Shell
+from tests.lab.cluster import BARE_RAY, Cluster
+from tests.lab.hosts import CACHE, poll
+
+# Its workers take neither a temp dir nor names for their sockets.
+MIDDLE_RAY = CACHE / "ray-middle-bare"
 SLOTS = 4
 _SLURM = f"""\
 ClusterName=lab
@@ -17,13 +26,14 @@ SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=1000
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
 StateSaveLocation=/run/slurmctld
 SlurmdSpoolDir=/run/slurmd
 SlurmctldLogFile=/tmp/slurmctld.log
 SlurmdLogFile=/tmp/slurmd.log
 KillWait=10
-NodeName=w[1-2] CPUs={SLOTS} RealMemory=8000
+GresTypes=gpu
+NodeName=w[1-2] CPUs={SLOTS} RealMemory=8000 Gres=gpu:a100:4
 PartitionName=all Nodes=ALL Default=YES
 """
 _PARALLEL = """\
@@ -42,15 +52,38 @@ qsort_args NONE
 """
 
 
+def shell_on(host):
+    """For the tests that drive a queue or an agent without the cost of a Ray."""
+    link = SimpleNamespace(spawn=lambda: ProcessPipe(host.argv(BOOTSTRAP)), close=lambda: None)
+    return Shell(lambda: link, 30)
+
+
+def pool_file(folder, **settings):
+    ours = {"scheduler": {"workers": 1, "walltime": "1:00:00", **settings}}
+    provider = {"type": "local", "head_ip": "head", "sshcluster": ours}
+    (folder / "pool.yaml").write_text(yaml.safe_dump({"provider": provider}))
+    return str(folder / "pool.yaml")
+
+
 class Scheduler:
-    def __init__(self, lab):
+    def __init__(self, lab, ray=BARE_RAY):
         self.lab, self.head, self.nodes = lab, lab["head"], [lab["w1"], lab["w2"]]
         self.hosts = [self.head, *self.nodes]
         for host in self.hosts:
             host.sh(f"sed -i 's/^127.0.1.1/{host.address}/' /etc/hosts", "root")
         for host in self.nodes:
             host.attach(self.head.home(), "/home/lab")
+        (self.head.home() / "env").symlink_to(ray)
         self.start()
+
+    def pool(self, **settings):
+        """A cluster whose workers all come from this queue."""
+        cluster = Cluster(self.lab, workers=0, ray=(self.head.home() / "env").readlink())
+        del cluster.config["provider"]["worker_ips"]
+        cluster.config["head_start_ray_commands"][-1] += " --num-cpus=0"
+        defaults = {"type": self.name, "walltime": "1:00:00", "poll": 2}
+        cluster.settings["scheduler"] = defaults | settings
+        return cluster
 
     def batch(self, script, *options, directives=""):
         """Submits a script that has Ray's environment and sshcluster, and returns the job's id."""
@@ -82,6 +115,9 @@ class Scheduler:
         print(self.output(job))
         return self.output(job)
 
+    def wait_until_idle(self):
+        poll(lambda: not self.jobs(), "the queue to empty", 120, pause=0.5)
+
     def assert_nothing_is_left(self):
         for host in self.nodes:
             poll(lambda host=host: not host.processes(), f"{host.name} to be clean", 20)
@@ -99,6 +135,9 @@ class Slurm(Scheduler):
         for host in self.hosts:
             host.write("root", "slurm.conf", _SLURM, 0o644)
             host.sh(
+                # Any device file will do for a GPU.
+                "for n in 0 1 2 3; do mknod /run/gpu$n c 1 3; done"
+                " && echo 'Name=gpu Type=a100 File=/run/gpu[0-3]' > /etc/slurm/gres.conf && "
                 "cp slurm.conf /etc/slurm && echo CgroupPlugin=cgroup/v1 > /etc/slurm/cgroup.conf"
                 f" && mkdir /run/munge && (umask 077; echo {key} > /run/munge.key) && munged "
                 "--force --key-file=/run/munge.key --log-file=/tmp/munged.log --seed-file=/run/seed"

@@ -7,14 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sshcluster.checks import disk, limits
+from sshcluster.checks.subject import Subject
 from sshcluster.cluster.health import Health
 from sshcluster.cluster.pool.watch import PoolWatch
 from sshcluster.cluster.session import Session
 from sshcluster.config import commands
 from sshcluster.config.pool import seconds_of
+from sshcluster.config.shared_host import in_slot
 from sshcluster.events import Operator
 from sshcluster.model import Finding, Outcome, PoolSpec, Report
 from sshcluster.probes.prover import RayNode
+from sshcluster.probes.ray_environment import Environment, Machine
 from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.job_queue import JobQueue, Listing
 from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob, plan_pool
@@ -100,6 +104,79 @@ def test_a_jobs_hosts_and_cpus(tmp_path):
     env = {"JOB_ID": "1", "NSLOTS": "6", "PE_HOSTFILE": tmp_path / "pe"}
     assert list(SCHEDULERS["sge"].allocation(env).items()) == [("b", 5), ("a", 1)]
     assert SCHEDULERS["sge"].allocation({"JOB_ID": "of some other tool"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("state", "names"),
+    [
+        ("running", "RUNNING CONFIGURING POWER_UP_NODE RESIZING SIGNALING UPDATE_DB"),
+        ("pending", "PENDING SUSPENDED STOPPED EXPEDITING LAUNCH_FAILED RECONFIG_FAIL"),
+        ("pending", "REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"),
+        ("ending", "COMPLETING STAGE_OUT REVOKED COMPLETED CANCELLED FAILED TIMEOUT DEADLINE"),
+        ("ending", "PREEMPTED BOOT_FAIL NODE_FAIL OUT_OF_MEMORY"),
+    ],
+)
+def test_every_state_in_slurms_manual(state, names):
+    listing = "\n".join(f"job|1|{name}|w1|None|ray" for name in names.split())
+    assert {job.state for job in SCHEDULERS["slurm"].parse(listing)} == {state}
+
+
+@pytest.mark.parametrize(
+    ("directives", "env", "cluster"),
+    [
+        (["--mem=1G", "--comment=a-Mb", "--cluster-constraint=x"], {}, "unset"),
+        (["--clusters=gpu"], {}, "gpu"),
+        (["-M old", "-A lab --cluster 'gpu'"], {}, "gpu"),
+        (["-Mgpu"], {"SLURM_CLUSTERS": "login"}, "login"),  # as sbatch ranks them
+        ([], {"SBATCH_CLUSTERS": "a,b"}, "a"),
+    ],
+)
+def test_all_of_slurms_commands_go_to_one_cluster(directives, env, cluster):
+    prelude = SCHEDULERS["slurm"].prelude(replace(POOL, directives=directives))
+    argv = ["bash", "-c", f"{prelude}\nprintenv SLURM_CLUSTERS || echo unset"]
+    assert subprocess.check_output(argv, env=env, text=True).strip() == cluster
+
+
+@pytest.mark.parametrize("names", ["a,b", "all"])
+def test_a_pool_in_several_clusters_is_refused(refuse, read, names):
+    text = FILE % ("", f"workers: 1, walltime: '1:00:00', directives: ['-M {names}']")
+    assert read(text).pool.directives == (f"-M {names}",)  # Grid Engine's list for mail
+    [found] = refuse(text.replace("SGE", "slurm"))
+    assert "name several clusters" in found
+
+
+@pytest.mark.parametrize(
+    ("ray", "expected"),
+    [
+        ((2, 37), ["--raylet-socket-name", "--object-store-memory"]),
+        ((2, 38), ["--raylet-socket-name"]),
+        ((2, 47), ["--raylet-socket-name"]),
+        ((2, 48), ["flock"]),
+        ((2, 54), ["flock"]),
+        ((2, 55), []),
+        ((), ["flock"]),
+    ],
+)
+def test_what_each_ray_needs_to_share_a_host(read, ray, expected):
+    start = str(in_slot(read(FILE % ("", "workers: 1, walltime: '1:00:00'")).pool, ray).start)
+    words = ("--raylet-socket-name", "--object-store-memory", "flock")
+    assert [word for word in words if word in start] == expected
+
+
+def subject(ray, **fields):
+    machine = Machine(64, 64, memory=10**12, free_memory=10**12, shm=10**12)
+    return Subject("pc", False, None, Environment("python", "3.12.1", ray, machine, **fields))
+
+
+@pytest.mark.parametrize(("ray", "folder"), [("2.54.1", "/tmp/ray"), ("2.55.0", "/own")])
+def test_whose_temp_dir_a_worker_takes(ray, folder):
+    assert disk.temp_dir(subject(ray, flags={"--temp-dir": "/own"}), subject(ray)) == folder
+
+
+def test_an_old_ray_is_told_a_jobs_share_of_the_store_by_a_flag():
+    node = subject("2.37.0", variables={"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "500000000"})
+    added = {each.name: each.value for each in limits.adjustments(node)}
+    assert added == {"--object-store-memory": "500000000"}
 
 
 @pytest.mark.parametrize(
