@@ -140,10 +140,11 @@ def test_grid_engines_time_limit_leaves_nothing(lab):
 def test_low_limits_and_a_node_without_its_task(lab, kind):
     scheduler = prepared(lab, kind, BARE_RAY)
     count = "python -c 'import ray; ray.init(); print(len(ray.nodes()), \"nodes\")'; echo code $?"
+    on_w1 = [] if kind is Slurm else ["-masterq", "all.q@w1"]  # or the load decides
 
     def run(limit, flags=""):
         script = f"ulimit {limit}; timeout 60 sshcluster run {flags} -- {count}"
-        return scheduler.wait_until_gone(scheduler.batch(script, *scheduler.two_nodes))
+        return scheduler.wait_until_gone(scheduler.batch(script, *scheduler.two_nodes, *on_w1))
 
     assert re.search(r"`ulimit -u` of 100 leaves Ray .*\n(.|\n)*code 1", run("-u 100"))
     big = run("-v 4000000", "--start-flags=--object-store-memory=3000000000")
