@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sshcluster import quoting
 from sshcluster.amounts import counted
+from sshcluster.checks.installation import release
 from sshcluster.config import commands
 from sshcluster.config.ray_variables import DEFAULTS, ray_variables
 from sshcluster.config.shared_host import in_slot
@@ -18,7 +19,6 @@ from sshcluster.model import Finding, NodeSpec, State
 from sshcluster.notes.lock import ClusterLock
 from sshcluster.notes.token import place_token
 from sshcluster.observe.observer import Depth, Observer
-from sshcluster.observe.rehearse import read_environment
 from sshcluster.probes.prover import python_of
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.schedulers.job_queue import Listing
@@ -154,11 +154,9 @@ class QueueFiller:
         return self._template
 
     def _write_scripts(self) -> NodeSpec:
-        pool, seen = self._pool, self.proofs[self._head]
+        seen = self.proofs[self._head]
         head = running_head(self._head, seen)
-        environment, _ = read_environment(self._head, head.address)
-        is_old = bool(environment and "--raylet-socket-name" in (environment.known_flags or ()))
-        node = in_slot(pool.template, pool.cpus, pool.gpus, pool.memory, is_old)
+        node = in_slot(self._pool, release(self._observer.prover().about()[0]))
         env = {name: value for name, value in node.env.items() if name != "RAY_AUTH_TOKEN"}
         if head.token:
             shell, path = self._jobs.submit_host.host, f"{self._queue.folder}/{digest(head.token)}"

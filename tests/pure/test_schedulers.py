@@ -6,18 +6,21 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sshcluster.cluster.health import Health
-from sshcluster.cluster.pool.watch import PoolWatch
-from sshcluster.cluster.session import Session
 
+from sshcluster.checks import disk, limits
+from sshcluster.checks.subject import Subject
+from sshcluster.commands.context import Run
 from sshcluster.config import commands
 from sshcluster.config.pool import seconds_of
+from sshcluster.config.shared_host import in_slot
 from sshcluster.events import Operator
 from sshcluster.model import Finding, Outcome, PoolSpec, Report
 from sshcluster.probes.prover import RayNode
+from sshcluster.probes.ray_environment import Environment, Machine
 from sshcluster.schedulers import SCHEDULERS
 from sshcluster.schedulers.job_queue import JobQueue, Listing
 from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob, plan_pool
+from sshcluster.sources.queue_watch import QueueWatch
 
 POOL = PoolSpec("slurm", 2, walltime=1000, overlap=200, template=None, submit_host=None)
 FILE = "provider: {type: local, head_ip: pc1, %s sshcluster: {scheduler: {type: SGE, %s}}}\n"
@@ -103,6 +106,79 @@ def test_a_jobs_hosts_and_cpus(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("state", "names"),
+    [
+        ("running", "RUNNING CONFIGURING POWER_UP_NODE RESIZING SIGNALING UPDATE_DB"),
+        ("pending", "PENDING SUSPENDED STOPPED EXPEDITING LAUNCH_FAILED RECONFIG_FAIL"),
+        ("pending", "REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"),
+        ("ending", "COMPLETING STAGE_OUT REVOKED COMPLETED CANCELLED FAILED TIMEOUT DEADLINE"),
+        ("ending", "PREEMPTED BOOT_FAIL NODE_FAIL OUT_OF_MEMORY"),
+    ],
+)
+def test_every_state_in_slurms_manual(state, names):
+    listing = "\n".join(f"job|1|{name}|w1|None|ray" for name in names.split())
+    assert {job.state for job in SCHEDULERS["slurm"].parse(listing)} == {state}
+
+
+@pytest.mark.parametrize(
+    ("directives", "env", "cluster"),
+    [
+        (["--mem=1G", "--comment=a-Mb", "--cluster-constraint=x"], {}, "unset"),
+        (["--clusters=gpu"], {}, "gpu"),
+        (["-M old", "-A lab --cluster 'gpu'"], {}, "gpu"),
+        (["-Mgpu"], {"SLURM_CLUSTERS": "login"}, "login"),  # as sbatch ranks them
+        ([], {"SBATCH_CLUSTERS": "a,b"}, "a"),
+    ],
+)
+def test_all_of_slurms_commands_go_to_one_cluster(directives, env, cluster):
+    prelude = SCHEDULERS["slurm"].prelude(replace(POOL, directives=directives))
+    argv = ["bash", "-c", f"{prelude}\nprintenv SLURM_CLUSTERS || echo unset"]
+    assert subprocess.check_output(argv, env=env, text=True).strip() == cluster
+
+
+@pytest.mark.parametrize("names", ["a,b", "all"])
+def test_a_pool_in_several_clusters_is_refused(refuse, read, names):
+    text = FILE % ("", f"workers: 1, walltime: '1:00:00', directives: ['-M {names}']")
+    assert read(text).pool.directives == (f"-M {names}",)  # Grid Engine's list for mail
+    [found] = refuse(text.replace("SGE", "slurm"))
+    assert "name several clusters" in found
+
+
+@pytest.mark.parametrize(
+    ("ray", "expected"),
+    [
+        ((2, 37), ["--raylet-socket-name", "--object-store-memory"]),
+        ((2, 38), ["--raylet-socket-name"]),
+        ((2, 47), ["--raylet-socket-name"]),
+        ((2, 48), ["flock"]),
+        ((2, 54), ["flock"]),
+        ((2, 55), []),
+        ((), ["flock"]),
+    ],
+)
+def test_what_each_ray_needs_to_share_a_host(read, ray, expected):
+    start = str(in_slot(read(FILE % ("", "workers: 1, walltime: '1:00:00'")).pool, ray).start)
+    words = ("--raylet-socket-name", "--object-store-memory", "flock")
+    assert [word for word in words if word in start] == expected
+
+
+def subject(ray, **fields):
+    machine = Machine(64, 64, memory=10**12, free_memory=10**12, shm=10**12)
+    return Subject("pc", False, None, Environment("python", "3.12.1", ray, machine, **fields))
+
+
+@pytest.mark.parametrize(("ray", "folder"), [("2.54.1", "/tmp/ray"), ("2.55.0", "/own")])
+def test_whose_temp_dir_a_worker_takes(ray, folder):
+    assert disk.temp_dir(subject(ray, flags={"--temp-dir": "/own"}), subject(ray)) == folder
+
+
+def test_an_old_ray_is_told_a_jobs_share_of_the_store_by_a_flag():
+    node = subject("2.37.0", variables={"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "500000000"})
+    added = {each.name: each.value for each in limits.adjustments(node)}
+    assert added == {"--object-store-memory": "500000000"}
+
+
+@pytest.mark.parametrize(
     ("entry", "seen"),
     [("ray start", "start A Z"), ("X=é ray start --m 'n' 2>&1 --o | cat", "start A --m n --o Z")],
 )
@@ -116,13 +192,13 @@ def test_a_job_that_cannot_be_entered_does_not_starve_the_pool(read, monkeypatch
     spec = read(FILE % ("", "workers: 3, walltime: '1:00:00'"))
     listing = Listing([running("a", 3000), running("bad", 3000)], (), {})
     monkeypatch.setattr(JobQueue, "look", lambda _: listing)
-    session, watch = Session(spec, Operator(print)), PoolWatch(print)
-    head = Health("healthy", listing=[RayNode("a", True, "", 0, {}, None, "", "")])
+    jobs, watch = Run(spec, Operator(print)).source.jobs, QueueWatch(print)
+    in_ray = [RayNode("a", True, "", 0, {}, None, "", "")]
     unreachable = Finding("connect", "error", ("job-bad",), "", "")
     orders = []
     for now in range(0, 3000, 60):
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
-        orders.append(watch.repair(session, head).keywords["orders"])
+        orders.append(watch.orders(jobs, spec.watch, in_ray))
         watch.collect(Report(Outcome.OK, findings=(unreachable,)))
     assert {each.most for each in orders} == {3}
     assert sum(bool(each.joining) for each in orders) == spec.watch.restarts
