@@ -30,7 +30,7 @@ class Node:
         self.is_head = spec.role == "head"
         self.timeouts = cluster.timeouts
         self.waived = cluster.waived | spec.waived
-        self.host = Shell(connect, self.timeouts.silence)
+        self.host = Shell(connect, self.timeouts.silence, self.timeouts.probe)
         self.runtime = Runtime(self.host)
         if container := spec.container:
             self.runtime = ContainerRuntime(self.host, container, cluster.identity, self.timeouts)
