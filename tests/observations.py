@@ -45,7 +45,7 @@ def observations(is_head=False):
         st.sampled_from([[RAYLET, GCS], [frozen(RAYLET), GCS], []]) | processes,
         failure=st.sampled_from([None, None, None, TIMED_OUT]),
         head_is_down=st.sampled_from([False, False, not is_head]),
-        shares_host=st.booleans(),
+        allows_strays=st.booleans(),
         listing=st.sampled_from([[ENTRY], None, NO_ANSWER]) | entries,
         task=st.sampled_from([True, None, False, NO_ANSWER, TASK_FAILED, BLOCKED]),
     )

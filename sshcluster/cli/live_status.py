@@ -28,7 +28,7 @@ def live_status(call: Invocation) -> Outcome:
                 click.echo(f"{spec.name} at {time.strftime('%H:%M:%S')}; Ctrl-C ends this view\n")
             render.show_report("status", spec, report, None, as_json)
             run.reporter.reset()
-            run.source.close_unlisted()
+            run.source.forget_supplied()
             time.sleep(PAUSE_SECONDS)
 
     return Run(spec, Operator(lambda event: None, None, ask)).conclude(forever).outcome

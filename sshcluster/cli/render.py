@@ -86,7 +86,7 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
     if report.address:
         joined = sum(node.state is State.JOINED for node in report.nodes)
         head = (
-            f"{joined} of {1 + spec.wanted_workers} nodes ran a task. "
+            f"{joined} of {max(joined, 1 + spec.wanted_workers)} nodes ran a task. "
             f"Ray {report.ray_version} is at {report.address}."
         )
         if command == "status":

@@ -1,12 +1,13 @@
 """`down`: stop this cluster's Ray on every host that can be reached, and confirm it."""
 
-from collections.abc import Collection, Sequence
+import contextlib
 from dataclasses import dataclass, replace
 
 from sshcluster.commands.context import Run
 from sshcluster.commands.running_jobs import confirm_losing_jobs
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import connect, on_each
+from sshcluster.errors import AbortError
 from sshcluster.model import Outcome
 from sshcluster.notes import taken_down
 from sshcluster.notes import workers as noted_workers
@@ -45,11 +46,13 @@ def down(run: Run, options: DownOptions) -> Outcome:
         kept = [n for n in workers if not seen[n].health.needs_start][: run.spec.min_workers]
         nodes, workers = ([n for n in group if n not in kept] for group in (nodes, workers))
         releases = len(kept) == run.spec.min_workers
+    removed = None  # until the head's list of workers has been read
     if head.is_reached:
         run.lock("down", options.dry_run)
         if not (options.yes or hosts):
             confirm_losing_jobs(run, "Stop the cluster", options.dry_run)
-        workers += [] if hosts else run.source.removed_workers()
+        with contextlib.suppress(AbortError):  # the others can still be stopped
+            workers += (removed := [] if hosts else run.source.removed_workers())
     drains = bool(hosts) and options.drain and head.is_reached
     how = Stopping(options.workers_only or bool(hosts), options.all_ray, drains)
     if not options.dry_run:
@@ -58,20 +61,23 @@ def down(run: Run, options: DownOptions) -> Outcome:
         noting = [head] if head.is_reached else workers
         on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
 
-    def stop(nodes: Sequence[Node], extra: Collection[Node] = ()) -> Collection[Node]:
-        seen = observer.survey(nodes, Depth.PROCESSES, optional=extra)
-        plan = make_plan(seen, {}, Policy.STOP_ALL, Quota(0, 0))
-        for node in nodes if options.dry_run else ():
+    def stop(node: Node) -> None:
+        """Each node has a plan of its own, so that a slow one holds up no other."""
+        seen = observer.observe(node, Depth.PROCESSES)
+        plan = make_plan({node: seen}, {}, Policy.STOP_ALL, Quota(0, 0))
+        if plan.actions[node] is Action.LEAVE:
+            raise seen.error
+        if options.dry_run:
             node.record(plan=tuple(describe_action(plan, node, node.spec, {}, how.all_ray)))
-        doomed = [] if options.dry_run else plan.nodes(Action.STOP)
-        return on_each(doomed, "stop", lambda n: shut_down(observer, n, how, seen[n]), None, extra)
+        else:
+            shut_down(observer, node, how, seen)
 
     # The head first: an autoscaler left by `ray up` would start the workers again.
-    head_is_stopped = head.is_reached and not how.head_stays and stop([head])
-    stop(workers)
+    head_is_stopped = head.is_reached and not how.head_stays and on_each([head], "stop", stop)
+    on_each(workers, "stop", stop)
     if releases:
-        run.source.release(lambda supplied: stop(supplied, supplied), options.dry_run)
-    if head_is_stopped:
+        run.source.release(stop, options.dry_run)
+    if head_is_stopped and removed is not None and not options.dry_run:
         noted_workers.write(head, [])
     return run.reporter.outcome
 

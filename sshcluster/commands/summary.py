@@ -23,11 +23,14 @@ def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
     """The proofs that Ray's list still bears out."""
     head, prover = run.head, run.observer.prover()
     listing, (version, checks_tokens) = prover.nodes(), prover.about()
-    proofs = {node: replace(proof, listing=listing) for node, proof in proofs.items()}
+    proofs = {
+        node: replace(proof, listing=listing, allows_strays=True) for node, proof in proofs.items()
+    }
     for node in (node for node, proof in proofs.items() if not proof.verdict.is_proven):
         node.fail(HostError("join", "it joined, but Ray has since lost it", REPAIR))
-    if all(node.is_reached for node in run.source.nodes):
-        known = {address for node in run.source.nodes for address in node.facts.addresses}
+    nodes = [*run.source.listed, *run.source.supplied]
+    if all(node.is_reached for node in nodes):
+        known = {address for node in nodes for address in node.facts.addresses}
         known.update(filter(None, (proof.address for proof in proofs.values())))
         if strangers := sorted({each.address for each in listing if each.alive} - known):
             message = "Ray has this node, but the file does not"

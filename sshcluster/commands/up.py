@@ -54,12 +54,16 @@ def up(run: Run, options: UpOptions) -> Outcome:
     running, at_work = _find_running(run, allowed) if may_keep else (None, [])
     plan, launches = _plan(run, options, allowed, others, running, at_work)
     if running and policy_to_repair(plan.seen[run.head].health) is Policy.RESTART_ALL:
-        run.reporter.retract(node.name for node in allowed)  # the head has failed its proof
+        # The head has failed its proof. What has just failed on a worker is not run again.
+        others |= {node: Place.UNFIT for node in allowed if node not in plan.seen}
+        allowed = [node for node in allowed if node in plan.seen]
         plan, launches = _plan(run, replace(options, force_setup=False), allowed, others)
+    if plan.refusal:
+        raise AbortError(plan.refusal)
     if options.dry_run:
         return _show(plan, launches, options)
 
-    on_each(() if options.unattended or plan.refusal else launches, "stop", taken_down.clear)
+    on_each(() if options.unattended else launches, "stop", taken_down.clear)
     stopping = Stopping(plan.actions[run.head] is Action.KEEP, options.all_ray)
     proofs = converge(run.observer, lock, plan, launches, stopping)
     if run.head in proofs and not options.unattended:
@@ -104,7 +108,8 @@ def _plan(
 ) -> tuple[Plan[Node], Launches]:
     """Set up, check and observe. Nothing is stopped here."""
     head, observer = run.head, run.observer
-    wanted = [head, *choose_workers(allowed[1:], at_work, run.spec.max_workers)]
+    taken_out = sum(place is Place.SPARE and n not in allowed for n, place in others.items())
+    wanted = [head, *choose_workers(allowed[1:], at_work, run.spec.max_workers - taken_out)]
     if not (running or options.yes):
         confirm_losing_jobs(run, "Restart the cluster", options.dry_run)
     if options.dry_run:
@@ -125,8 +130,6 @@ def _plan(
 
 
 def _show(plan: Plan[Node], launches: Launches, options: UpOptions) -> Outcome:
-    if plan.refusal:
-        raise AbortError(plan.refusal)
     for node in plan.actions:
         lines, flags = [], {}
         if node in launches:

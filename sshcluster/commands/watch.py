@@ -24,8 +24,7 @@ from sshcluster.events import Notice
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 from sshcluster.notes.taken_down import UNLISTED
 from sshcluster.observe.watching import Look, look_at
-from sshcluster.plan.budget import RestartBudget
-from sshcluster.plan.standing import Standing, empty_places, standing
+from sshcluster.plan.repairs import RestartBudget, Standing, empty_places, standing
 from sshcluster.remote.login_errors import RejectedError
 from sshcluster.sources.queue import QueueSource
 from sshcluster.sources.queue_watch import QueueWatch

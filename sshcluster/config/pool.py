@@ -74,6 +74,6 @@ def read_pool(document: Document) -> PoolSpec | None:
         submit_host=unlisted_worker(document, login) if login else None,
     )
     if pool.type == "slurm" and re.search(",|^all$", slurm_cluster(pool)):
-        message = "name several clusters, whose job ids can clash"
-        document.error((*_KEY, "directives"), message, "Give --clusters one name.")
+        message = "name several clusters, whose job ids can clash; of a list, the first is used"
+        document.warn((*_KEY, "directives"), message, "Give --clusters one name.")
     return pool

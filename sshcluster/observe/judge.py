@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from sshcluster.config.hosts import is_address
 from sshcluster.errors import HostError, TransientError
 from sshcluster.observe import ownership
 from sshcluster.probes.host import is_loopback
@@ -43,7 +44,7 @@ class Observation:
     snapshot: Snapshot = field(default_factory=Snapshot)
     ours: Sequence[Process] = ()  # this cluster's part of the snapshot
     addresses: Collection[str] = ()
-    shares_host: bool = False
+    allows_strays: bool = False  # entries at its address that no raylet stands behind
     head_is_down: bool = False  # its head was seen to be broken or absent
     listing: Sequence[RayNode] | HostError | None = None
     task: bool | HostError | None = None  # whether one that was pinned to it ran in time
@@ -87,7 +88,8 @@ def judge(seen: Observation) -> Verdict:
         return Verdict(Health.HEALTHY)
     if isinstance(seen.listing, HostError):
         address = seen.address or ""
-        if seen.is_head and address not in seen.addresses and not is_loopback(address):
+        is_lost = is_address(address) and not (address in seen.addresses or is_loopback(address))
+        if seen.is_head and is_lost and seen.listing.check == "ray":
             return _broken(f"its Ray uses {address}, an address that it no longer has", _RESTART)
         return Verdict(Health.UNKNOWN, seen.listing)
     return _judge_listing(seen, seen.listing)
@@ -129,8 +131,7 @@ def _judge_listing(seen: Observation, listing: Sequence[RayNode]) -> Verdict:
     own = [node for node in here if node.port in own_ports]
     if not own:
         return _broken("its raylet runs, but Ray does not list it", SEE_LOGS)
-    # On a shared machine, an entry with no raylet behind it may be a neighbour that has just ended.
-    if len(own) > 1 or not (seen.shares_host or all(node.port in open_ports for node in here)):
+    if len(own) > 1 or not (seen.allows_strays or all(node.port in open_ports for node in here)):
         return _broken("Ray lists it more than once", SEE_LOGS)
     if isinstance(seen.task, HostError):
         return Verdict(Health.UNKNOWN if seen.task.is_unknown else Health.BROKEN, seen.task, own[0])

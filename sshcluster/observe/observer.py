@@ -82,7 +82,8 @@ class Observer:
             snapshot=snapshot,
             ours=ownership.owned(snapshot, claim),
             addresses=node.facts.addresses,
-            shares_host=node.spec.shares_host,
+            # A stray entry may be a neighbour that has just ended. It only holds up a new proof.
+            allows_strays=node.spec.shares_host or depth is Depth.LISTING,
             head_is_down=bool(head and head.health.needs_start),
         )
         if depth is Depth.PROCESSES or seen.health is not Health.HEALTHY:

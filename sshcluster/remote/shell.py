@@ -124,7 +124,7 @@ class Stream:
 class Shell:
     """Connects on first use, and again after a lost link."""
 
-    def __init__(self, connect: Callable[[], Link], silence: float, patience: float = 60) -> None:
+    def __init__(self, connect: Callable[[], Link], silence: float, patience: float) -> None:
         self._connect = connect
         self.silence = silence
         self.patience = patience  # for a command that has no limit of its own

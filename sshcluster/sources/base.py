@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import connect
+from sshcluster.engine.parallel import connect, on_one
 from sshcluster.engine.reporter import Reporter
 from sshcluster.model import ClusterSpec, NodeSpec
 from sshcluster.notes import workers as noted_workers
@@ -23,7 +23,8 @@ class NodeSource(ABC):
     def __init__(self, spec: ClusterSpec, reporter: Reporter) -> None:
         self.spec = spec
         self._reporter = reporter
-        self.nodes: list[Node] = []  # all that it has made
+        self._made: set[Node] = set()
+        self.supplied: list[Node] = []  # beyond those listed
         self.listed = [self.make_node(node) for node in spec.nodes]
         self.head, *self.workers = self.listed
 
@@ -32,8 +33,9 @@ class NodeSource(ABC):
 
     def make_node(self, spec: NodeSpec, open_link: Callable[[], Link] | None = None) -> Node:
         open_link = open_link or partial(self.open_link, spec)
-        self.nodes.append(Node(spec, self.spec, open_link, self._reporter))
-        return self.nodes[-1]
+        node = Node(spec, self.spec, open_link, self._reporter)
+        self._made.add(node)
+        return node
 
     def only(self, names: Collection[str]) -> list[Node]:
         """Report on these listed nodes alone, and return them."""
@@ -42,9 +44,8 @@ class NodeSource(ABC):
 
     def removed_workers(self) -> list[Node]:
         """Those that have left the file. One may be gone for good, so missing it only warns."""
-        nodes = []
-        with self.head.tolerating():
-            nodes = [self.make_node(spec) for spec in noted_workers.removed(self.head)]
+        noted = on_one(self.head, "connect", lambda: noted_workers.removed(self.head))
+        nodes = [self.make_node(spec) for spec in noted]
         for node in nodes:
             self._reporter.add(node.spec)
         if not (reached := connect(nodes, optional=nodes)):
@@ -56,12 +57,13 @@ class NodeSource(ABC):
             self._reporter.drop(node.name)
         return [node for node in reached if node.facts.network not in machines]
 
-    def close_unlisted(self) -> None:
-        while len(self.nodes) > len(self.listed):
-            self.nodes.pop().host.close()
-
     def close(self) -> None:
-        for node in self.nodes:
+        for node in tuple(self._made):
+            node.host.close()
+
+    def forget_supplied(self) -> None:
+        while self.supplied:
+            self._made.remove(node := self.supplied.pop())
             node.host.close()
 
     def unlisted_workers(self) -> list[Node]:
@@ -75,5 +77,5 @@ class NodeSource(ABC):
         """Ask for the workers that are missing, and return the proofs with theirs added."""
         return proofs
 
-    def release(self, stop: Callable[[list[Node]], object], dry_run: bool) -> None:  # noqa: B027
+    def release(self, stop: Callable[[Node], object], dry_run: bool) -> None:  # noqa: B027
         """Give back the workers that it supplied, after calling `stop` on those in reach."""

@@ -1,6 +1,7 @@
 """The file's hosts, and workers that a SLURM or Grid Engine queue supplies."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, connect
@@ -17,17 +18,10 @@ from sshcluster.steps.provision import Provisioning, provision
 
 
 class QueueSource(FileSource):
-    _jobs: QueueJobs | None = None
-
-    @property
+    @cached_property
     def jobs(self) -> QueueJobs:
         assert self.spec.pool is not None
-        self._jobs = self._jobs or QueueJobs(self, self.spec.pool)
-        return self._jobs
-
-    def close_unlisted(self) -> None:
-        super().close_unlisted()
-        self._jobs = None
+        return QueueJobs(self, self.spec.pool)
 
     def unlisted_workers(self) -> list[Node]:
         return self.jobs.enter()
@@ -48,5 +42,5 @@ class QueueSource(FileSource):
     def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:
         return QueueFiller(self.jobs, observer, lock, proofs, lambda *_: None).fill()
 
-    def release(self, stop: Callable[[list[Node]], object], dry_run: bool) -> None:
+    def release(self, stop: Callable[[Node], object], dry_run: bool) -> None:
         self.jobs.withdraw(stop, dry_run)

@@ -40,6 +40,7 @@ class QueueJobs:
         head, spec = self._source.head, replace(template, name=job.name, login=Login(job.host))
         enter = job.agent and partial(enter_job, head.host, job.agent, head.timeouts.connect)
         node = self._source.make_node(spec, enter or None)
+        self._source.supplied.append(node)
         head.reporter.add(spec)
         node.record(job=job.id, seconds_left=job.seconds_left)
         if not job.agent:
@@ -57,7 +58,7 @@ class QueueJobs:
             nodes = {self.as_node(job, self.pool.template): job for job in staying}
         return connect([node for node, job in nodes.items() if job.agent], ONCE)
 
-    def withdraw(self, stop: Callable[[list[Node]], object], dry_run: bool) -> None:
+    def withdraw(self, stop: Callable[[Node], object], dry_run: bool) -> None:
         """Stop each job's Ray where it can be reached, cancel them all, and see them leave."""
         has_head = self._source.head.is_reached
         if not (has_head or self.pool.submit_host):
@@ -65,7 +66,7 @@ class QueueJobs:
         nodes = {self.as_node(job, self.pool.template): job for job in self.look().jobs}
         running = [node for node, job in nodes.items() if job.agent and has_head]
         if not dry_run:
-            stop(connect(running, optional=running))
+            on_each(connect(running, optional=running), "stop", stop, optional=running)
         left = [] if dry_run else self._cancel(list(nodes.values()))
         for node, job in nodes.items():
             if dry_run:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sshcluster.errors import HostError, as_host_error
 from sshcluster.model import Report, WatchPolicy
-from sshcluster.plan.budget import RestartBudget
+from sshcluster.plan.repairs import RestartBudget
 from sshcluster.probes.prover import RayNode
 from sshcluster.schedulers.pool_plan import plan_pool
 from sshcluster.sources.queue_fill import Orders, Tell

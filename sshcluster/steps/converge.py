@@ -5,14 +5,14 @@ This is the one start sequence: `up`, `restart`, `watch` and a queue's workers a
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
 
 from sshcluster import threads
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each, on_one, with_retries
-from sshcluster.errors import AbortError, HostError, TransientError, as_host_error
+from sshcluster.errors import HostError, TransientError, as_host_error
 from sshcluster.model import State
 from sshcluster.notes import workers as noted_workers
 from sshcluster.notes.lock import ClusterLock
@@ -36,8 +36,6 @@ def converge(
     launches: Mapping[Node, Launch],
     how: Stopping,
 ) -> Proofs:
-    if plan.refusal:
-        raise AbortError(plan.refusal)
     head = observer.head
     on_one(head, "lock", lock.hold)
     to_start = _stop(observer, plan, how)
@@ -53,8 +51,24 @@ def converge(
             starter.stop()
 
     def attempt(_: Node) -> Proofs:
+        """Workers cannot outlive their head, so their failures go with its attempt."""
         lock.hold()
-        return _start_all(observer, lock, starter, launches, to_start)
+        workers = _Workers(observer, launches, {})
+
+        def start_workers() -> None:
+            # The head's commands may return before its raylet runs.
+            if not workers.working and (address := observer.processes(head).address):
+                workers.start(to_start, address)
+
+        try:
+            with as_host_error():  # their attempts must not outlast this one, however it ends
+                workers.proofs[head] = proof = starter.attempt(start_workers)
+                if not workers.working:
+                    workers.start(to_start, proof.address)
+                return workers.finish()
+        except HostError:
+            workers.cancel(to_start if workers.working else (), lock)
+            raise
 
     return on_each([head], "start", attempt, undo=undo).get(head, {})
 
@@ -87,33 +101,6 @@ def _stop(observer: Observer, plan: Plan[Node], how: Stopping) -> list[Node]:
     return list(stopped)
 
 
-def _start_all(
-    observer: Observer,
-    lock: ClusterLock,
-    head: Starter,
-    launches: Mapping[Node, Launch],
-    nodes: list[Node],
-) -> Proofs:
-    """One attempt of the head. Workers cannot outlive it, so their failures go with it."""
-    workers = _Workers(observer, launches, {})
-
-    def start_workers() -> None:
-        # The head's commands may return before its raylet runs.
-        if not workers.have_begun and (address := observer.processes(observer.head).address):
-            workers.start(nodes, address)
-
-    try:
-        with as_host_error():  # the workers' attempts must not outlast this one, however it ends
-            workers.proofs[observer.head] = proof = head.attempt(start_workers)
-            if not workers.have_begun:
-                workers.start(nodes, proof.address)
-            return workers.finish()
-    except HostError:
-        if workers.have_begun:
-            workers.cancel(nodes, lambda: lock.is_held)
-        raise
-
-
 class _Workers:
     """The workers' attempts, which run beside the head's own."""
 
@@ -122,11 +109,7 @@ class _Workers:
         self._observer = observer
         self._launches = launches
         self._cancelled = threading.Event()
-        self._working: Future[object] | None = None
-
-    @property
-    def have_begun(self) -> bool:
-        return self._working is not None
+        self.working: Future[object] | None = None
 
     def start(self, nodes: Collection[Node], head_address: str | None) -> None:
         starters = {n: Starter(self._observer, n, self._launches[n], head_address) for n in nodes}
@@ -141,16 +124,16 @@ class _Workers:
 
         # A half-joined node would be handed tasks that never finish, so one that fails is stopped.
         work = partial(on_each, nodes, "start", attempt, undo=lambda node: starters[node].stop())
-        self._working = threads.background(work)
+        self.working = threads.background(work)
 
     def finish(self) -> Proofs:
         """Raises if the head is lost. A worker lost after its proof gets another attempt."""
         head = self._observer.head
         for tries_left in reversed(range(head.cluster.retry.attempts)):
-            assert self._working is not None
-            while not wait([self._working], _LOOK_SECONDS).done:
+            assert self.working is not None
+            while not wait([self.working], _LOOK_SECONDS).done:
                 _raise_if_lost(self._observer.observe(head, Depth.PROCESSES))
-            self._working.result()
+            self.working.result()
             seen, again = last_look(self._observer, self.proofs), []
             _raise_if_lost(seen[head])
             self.proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
@@ -165,7 +148,7 @@ class _Workers:
             self.start(again, seen[head].address)
         return self.proofs
 
-    def cancel(self, nodes: Collection[Node], may_stop: Callable[[], bool]) -> None:
+    def cancel(self, nodes: Collection[Node], lock: ClusterLock) -> None:
         def stop(node: Node) -> None:
             node.record(state=State.UNKNOWN)
             with contextlib.suppress(HostError):
@@ -173,9 +156,9 @@ class _Workers:
 
         self._cancelled.set()
         # `ray start` would wait for the lost head for minutes.
-        while self._working and not wait([self._working], 0.5).done:
+        while self.working and not wait([self.working], 0.5).done:
             threads.each(nodes, stop)
-        threads.each(nodes if may_stop() else (), stop)
+        threads.each(nodes if lock.is_held else (), stop)
         self._observer.head.reporter.retract(node.name for node in nodes)
 
 

@@ -39,7 +39,7 @@ def preflight(
         check(node, findings)
         return launch
 
-    launches = on_each([*beside, *nodes], STEP, measure_one, retry)
+    launches = on_each([*beside, *nodes], STEP, measure_one, retry, beside)
     subjects = {node: launch.subject for node, launch in launches.items() if launch.subject}
     cluster_cpus = sum(subject.cpus for subject in subjects.values())
     disks: dict[Node, Disk] = {}
@@ -54,7 +54,7 @@ def preflight(
         check(node, check_node(subject, subjects.get(head), cluster_cpus))
         return replace(launches[node], temp_dir=folder)
 
-    launches = on_each(launches, STEP, compare, retry)
+    launches = on_each(launches, STEP, compare, retry, beside)
     by_name = {node.name: node for node in launches}
     for subject, finding in disk.check_sharing([(subjects[n], seen) for n, seen in disks.items()]):
         check(by_name[subject.name], [finding])

@@ -1,17 +1,21 @@
 """All that comes before anything is stopped: set up, check, and hand out the token."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from sshcluster.digest import digest
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_one
-from sshcluster.notes.token import running_token
+from sshcluster.engine.parallel import on_each, on_one
+from sshcluster.notes.token import place_token, running_token
 from sshcluster.observe.judge import Observation
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import likely_address
 from sshcluster.steps.launch import Head, Launch
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.provision import Provisioning, provision
-from sshcluster.steps.tokens import share_token
+
+_DEFAULT_PATH = "~/.ray/auth_token"
 
 
 def running_head(head: Node, seen: Observation) -> Head:
@@ -24,7 +28,38 @@ def prepare(
 ) -> dict[Node, Launch]:
     """How to start each node that is ready. `how` is None for nodes that need no setup."""
     head = observer.head
-    if how:
-        nodes = provision(head, nodes, how, running.address if running else likely_address(head))
-    launches = preflight(observer, nodes, running)
-    return share_token(head, launches, running) if head in launches else {}
+    address = running.address if running else likely_address(head)
+    ready = provision(head, nodes, how, address) if how else nodes
+    if head in nodes and head not in ready:
+        return {}
+    launches = preflight(observer, ready, running)
+    return _share_token(head, launches, running) if running or head in launches else {}
+
+
+def _share_token(
+    head: Node, launches: Mapping[Node, Launch], running: Head | None
+) -> dict[Node, Launch]:
+    """Returns the launches of the nodes that have it now."""
+    heads = launches[head].environment if head in launches else None
+    if head.cluster.auth_mode == "disabled" or (heads and heads.is_rays and not heads.knows_tokens):
+        return dict(launches)
+    environments = filter(None, (launch.environment for launch in launches.values()))
+    chosen = (each.token for each in environments if each is heads or each.picks_own_token)
+    token = running.token if running else next(filter(None, chosen), secrets.token_hex(32))
+    if token is None:
+        return dict(launches)  # the running head checks none
+    head.reporter.secrets.add(token)
+    return on_each(launches, "token", lambda node: _give_token(node, launches[node], token))
+
+
+def _give_token(node: Node, launch: Launch, token: str) -> Launch:
+    environment = launch.environment
+    if environment and environment.token == token:
+        return launch
+    beside = f"~/.ray/sshcluster-{digest(token, length=12)}.token"
+    own_choice = environment and environment.variables.get("RAY_AUTH_TOKEN_PATH")
+    paths = [own_choice] if own_choice else [_DEFAULT_PATH, beside]
+    placed = place_token(node.upcoming_shell(), token, paths)
+    if own_choice or placed.endswith(_DEFAULT_PATH[1:]):
+        return launch
+    return replace(launch, added={**launch.added, "RAY_AUTH_TOKEN_PATH": placed})

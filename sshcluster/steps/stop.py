@@ -1,5 +1,7 @@
 """Ending this cluster's Ray on one node, and seeing that it has ended."""
 
+import contextlib
+import time
 from dataclasses import dataclass
 from posixpath import dirname
 
@@ -8,11 +10,10 @@ from sshcluster.engine.node import Node
 from sshcluster.errors import TransientError
 from sshcluster.model import State
 from sshcluster.observe import ownership
-from sshcluster.observe.judge import Observation
-from sshcluster.observe.observer import Observer
+from sshcluster.observe.judge import Health, Observation
+from sshcluster.observe.observer import Depth, Observer
 from sshcluster.probes.processes import Listener, Snapshot, send_signal
 from sshcluster.probes.session_files import mark_script
-from sshcluster.steps.drain import drain
 from sshcluster.threads import Deadline
 
 _GOODBYE_SECONDS = 3
@@ -34,7 +35,7 @@ def stop_ray(
     `seen` is a look that has just been taken, and saves one.
     """
     if how.drain:
-        drain(observer, node)
+        _drain(observer, node)
     sessions: set[str] = set()
     ports: set[Listener] = set()
     claim, deadline = observer.claim(node), Deadline(_STOP_SECONDS)
@@ -82,6 +83,26 @@ def shut_down(
             fix = "`sshcluster verify` names its holder. Another user's Ray is theirs to stop."
             node.warn("other-cluster", message, fix)
     node.say("stopped")
+
+
+def _drain(observer: Observer, node: Node) -> None:
+    """Lets a worker's tasks finish: a draining raylet takes no new work, and leaves once idle."""
+    if (seen := observer.observe(node, Depth.LISTING)).health is Health.UNKNOWN:
+        node.warn("drain", f"its tasks were not waited for: {seen.error.message}", seen.error.fix)
+    if (listed := seen.verdict.listed) is None:
+        return
+    node.say("draining")
+    # With no answer from Ray, or a Ray that cannot drain, there is nothing to wait for.
+    with contextlib.suppress(TransientError):
+        prover, deadline = observer.prover(), Deadline(node.timeouts.drain)
+        if not prover.drain(listed.node_id):
+            return
+        while any(each.alive and each.node_id == listed.node_id for each in prover.nodes()):
+            if deadline.passed:
+                message = f"its work was ended after {deadline.seconds:g} s of draining"
+                node.warn("drain", message, "Raise provider.sshcluster.timeouts.drain.")
+                return
+            time.sleep(0.3)
 
 
 def _close_sessions(

@@ -52,8 +52,8 @@ def test_a_pools_job_needs_no_more_than_rhel_8s_python(lab, tmp_path):
     address, port, password, reply, *_ = (folder / "7.door").read_text().split()
     relay = f"exec 3<>/dev/tcp/{address}/{port} 4<&0; cat <&4 >&3 & exec cat <&3"
     link = SimpleNamespace(dial=lambda *_: ProcessPipe(lab["head"].argv(relay)))
-    inside = enter_job(Shell(lambda: link, 30), AgentAddress("", 0, password, reply), 30)
-    assert Shell(lambda: inside, 30).run("python3 -V", 30).lines[0].startswith("Python 3.6.")
+    inside = enter_job(Shell(lambda: link, 30, 60), AgentAddress("", 0, password, reply), 30)
+    assert Shell(lambda: inside, 30, 60).run("python3 -V", 30).lines[0].startswith("Python 3.6.")
     host.sh(f"kill {min(host.pids('python3'))}")
     assert job.wait(60) == 0
     assert host.sh("ls /tmp") == ""
@@ -65,12 +65,12 @@ def test_a_task_gets_the_right_one_of_the_amd_gpus_that_slurm_names(lab, ray):
     env = {"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"}
     link = agent_on(lab["w1"], ray / "bin/python", env)
     assert link.about["gpus"] == 2
-    assert Shell(lambda: link, 30).run(f"{ray}/bin/python amd.py", 60).lines == ["[3]"]
+    assert Shell(lambda: link, 30, 60).run(f"{ray}/bin/python amd.py", 60).lines == ["[3]"]
 
 
 def test_input_waits_for_a_slow_command_and_holds_up_no_other(lab):
     link = agent_on(lab["w1"], "python3")
-    shell, sent = Shell(lambda: link, 30), itertools.count()
+    shell, sent = Shell(lambda: link, 30, 60), itertools.count()
     slow = shell.open("until [ -e go ]; do sleep 0.1; done; wc -c")
     chunks = (bytes(1 << 16) for _ in zip(range(1000), sent, strict=False))
     feeder = threading.Thread(target=slow.pipe.feed, args=[chunks], daemon=True)

@@ -34,7 +34,7 @@ seen = {}
 for host, link in agents.links.items():
     assert link.is_ready(0), link.said
     script = "echo $(hostname) $((SSHCLUSTER_MEMORY >> 20)) $ROCR_VISIBLE_DEVICES"
-    name, memory, devices = Shell(lambda: link, 30).run(script, 30).lines[0].split()
+    name, memory, devices = Shell(lambda: link, 30, 60).run(script, 30).lines[0].split()
     assert len(devices.split(",")) == link.about["gpus"]
     seen[name] = [job.cpus[host], link.about["gpus"], int(memory)]
 agents.finish()

@@ -30,6 +30,11 @@ def test_a_healthy_cluster_outlasts_failed_looks_and_edits(lab):
     assert not (first.home() / "hang").exists()
     assert cluster.raylets() == raylets
 
+    cluster.config["head_setup_commands"] = ["false"]
+    refused = cluster.run("up", "--no-restart", "--min-workers=0", code=1)
+    assert refused.findings() == {"setup": ["head"], "not-started": []}
+    del cluster.config["head_setup_commands"]
+
     # No snapshot can be had.
     first.write("lab", "broken", "")
     assert cluster.run("down", "--hosts=w1", code=1).by_host("state")["w1"] == "unknown"
@@ -48,6 +53,9 @@ def test_a_healthy_cluster_outlasts_failed_looks_and_edits(lab):
     assert "for-the-next-start" not in first.sh("cat .ray/*")
 
     ended = head.sh("readlink -f /tmp/ray/session_latest").strip()
+    head.sh("chmod 0 .local/state/sshcluster/workers-*")
+    assert cluster.run("down", "-y", code=1).findings() == {"state": ["head"]}
+    head.sh("chmod 600 .local/state/sshcluster/workers-*")
     assert cluster.run("down", "-y").by_host("state")["w2"] == "stopped"
     assert leftovers(second) == {}
 

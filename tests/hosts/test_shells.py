@@ -67,7 +67,7 @@ def shell(request, host):
         with on_network_of(host.lab.laptop):
             return connector.connect(Login(host.address, user, key=str(folder / "key")))
 
-    shell = outer = Shell(connect, silence=5)
+    shell = outer = Shell(connect, silence=5, patience=60)
     if kind == "container":
         containers.start_docker(host)
         containers.import_image(host, "docker", request.getfixturevalue("image_archive"))

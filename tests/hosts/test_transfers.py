@@ -96,7 +96,7 @@ def test_an_odd_rsync_on_this_machine(tmp_path, monkeypatch, link, fault):
     (tmp_path / "rsync").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     (tmp_path / "source").write_bytes(data := os.urandom(2_000_000))
-    transfer = Transfer(Shell(link, 15), FileFilter(), 30, print)
+    transfer = Transfer(Shell(link, 15, 60), FileFilter(), 30, print)
 
     transfer.send(f"{tmp_path}/source", f"{tmp_path}/there")
     assert transfer.fetch(f"{tmp_path}/there", f"{tmp_path}/back")

@@ -31,7 +31,7 @@ def source(tmp_path):
 @pytest.fixture
 def shell(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda _: None)  # no rsync here, so SFTP it is
-    shell = Shell(WithSftp, 60)
+    shell = Shell(WithSftp, 60, 60)
     yield shell
     shell.close()
 

@@ -55,7 +55,7 @@ qsort_args NONE
 def shell_on(host):
     """For the tests that drive a queue or an agent without the cost of a Ray."""
     link = SimpleNamespace(spawn=lambda: ProcessPipe(host.argv(BOOTSTRAP)), close=lambda: None)
-    return Shell(lambda: link, 30)
+    return Shell(lambda: link, 30, 60)
 
 
 def pool_file(folder, **settings):

@@ -24,7 +24,7 @@ def shell(tmp_path, monkeypatch):
     pipe = ProcessPipe([*argv, f"--temp={tmp_path}/temp", f"--folder={tmp_path}"])
     link = agent_link.AgentLink(pipe)
     assert link.is_ready(60)
-    with contextlib.closing(Shell(lambda: link, 60)) as shell:
+    with contextlib.closing(Shell(lambda: link, 60, 60)) as shell:
         yield shell
 
 

@@ -24,6 +24,7 @@ from tests.observations import (
 )
 
 HEALTHY, BROKEN, ABSENT, UNKNOWN = Health
+BY_NAME = replace(RAYLET, argv=("raylet", "--node_ip_address=pc04"))
 any_node = observations() | observations(is_head=True)
 
 
@@ -35,7 +36,7 @@ any_node = observations() | observations(is_head=True)
         (seen(RAYLET), HEALTHY, ""),
         (seen(RAYLET, replace(SECOND, parent=RAYLET.pid)), HEALTHY, ""),
         (working(listing=[ENTRY, replace(STRAY, alive=False)]), HEALTHY, ""),
-        (working(listing=[ENTRY, STRAY], shares_host=True), HEALTHY, ""),
+        (working(listing=[ENTRY, STRAY], allows_strays=True), HEALTHY, ""),
         (seen(), ABSENT, "Ray is not running"),
         (seen(head_is_down=True), ABSENT, "Ray is not running"),
         (seen(AGENT), BROKEN, "its raylet is gone"),
@@ -52,6 +53,8 @@ any_node = observations() | observations(is_head=True)
         (working(task=BLOCKED), BROKEN, "cannot connect back"),
         (working(True, listing=NO_ANSWER, addresses=[]), BROKEN, "an address that it no longer"),
         (seen(failure=TIMED_OUT), UNKNOWN, "had not ended"),
+        (working(True, listing=TIMED_OUT, addresses=[]), UNKNOWN, "had not ended"),
+        (seen(BY_NAME, GCS, is_head=True, listing=NO_ANSWER), UNKNOWN, "does not answer"),
         (working(listing=NO_ANSWER), UNKNOWN, "does not answer"),
         (working(True, listing=NO_ANSWER), UNKNOWN, "does not answer"),
         (working(task=NO_ANSWER), UNKNOWN, "does not answer"),

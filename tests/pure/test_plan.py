@@ -15,8 +15,8 @@ from sshcluster.plan.actions import (
 )
 from sshcluster.plan.describe import describe_action
 from sshcluster.plan.quota import Quota, choose_workers
-from sshcluster.plan.standing import Standing, empty_places, standing
-from tests.observations import AGENT, RAYLET, TIMED_OUT, frozen, observations, seen, working
+from sshcluster.plan.repairs import Standing, empty_places, standing
+from tests.observations import AGENT, RAYLET, SECOND, TIMED_OUT, frozen, observations, seen, working
 
 UP, REPAIR, RESTART, DOWN = Policy
 ANY = Quota(0, 0)
@@ -169,6 +169,7 @@ def test_no_exit_0_with_a_node_unproven(given_):
         (seen(frozen(RAYLET)), "suspect dead"),
         (working(listing=[]), "suspect dead"),
         (seen(is_head=True), "suspect dead"),
+        (seen(RAYLET, SECOND, is_head=True), "unknown unknown"),
     ],
 )
 def test_watch_on_two_looks_running(observation, standings):

@@ -137,11 +137,12 @@ def test_all_of_slurms_commands_go_to_one_cluster(directives, env, cluster):
 
 
 @pytest.mark.parametrize("names", ["a,b", "all"])
-def test_a_pool_in_several_clusters_is_refused(refuse, read, names):
+def test_a_pool_in_several_clusters_gets_a_warning(read, names):
     text = FILE % ("", f"workers: 1, walltime: '1:00:00', directives: ['-M {names}']")
     assert read(text).pool.directives == (f"-M {names}",)  # Grid Engine's list for mail
-    [found] = refuse(text.replace("SGE", "slurm"))
-    assert "name several clusters" in found
+    assert read(text).warnings == ()
+    [found] = read(text.replace("SGE", "slurm")).warnings
+    assert "name several clusters" in found.message
 
 
 @pytest.mark.parametrize(

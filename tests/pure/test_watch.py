@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from sshcluster.model import WatchPolicy
-from sshcluster.plan.budget import RestartBudget
+from sshcluster.plan.repairs import RestartBudget
 
 
 def test_restarts_back_off_run_out_and_come_back():
