@@ -30,3 +30,14 @@ own_venv() {
     fi
     .venv/bin/uv pip install --quiet --python .venv "$@"
 }
+
+# set_up_tests  installs all that the tests without hosts need.
+set_up_tests() {
+    need_packages git:git rsync:rsync ssh:openssh-client systemd-analyze:systemd
+    own_venv --editable '.[dev]'
+}
+
+# test_on_hosts ARGUMENT...  is pytest, with more tests at once than cores, as some mostly wait.
+test_on_hosts() {
+    .venv/bin/pytest --numprocesses 3 --maxschedchunk 1 "$@"
+}

@@ -15,7 +15,8 @@ from scripts.benchmarks.timing import as_users_have_it, ray_up
 from tests.lab.cluster import ACTIVATE, SMALL, WORKER_START, Cluster, leftovers
 from tests.lab.hosts import poll
 
-SEEDS = range(int(os.environ.get("FIRST_SEED", "0")), 10)
+FIRST_SEED = int(os.environ.get("FIRST_SEED", "0"))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SEEDS", "10")))
 ROUNDS = 10  # for each seed
 DEADLINE = 300  # far above what the default time-outs and retries add up to
 # Each outage lasts 1 to 5 s. The default retries span at least 7.
