@@ -1,19 +1,26 @@
+import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("tests.lab", "tests.release.compare")
 pytest_plugins = ["tests.lab.fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# The tests that mostly wait begin first, so that the run does not end on one of them.
+# The longest tests begin first, so that the run does not end on one of them.
 _FIRST = (
     "test_watch",
+    "test_up",
+    "test_upgrade",
     "test_pool",
     "test_allocation",
-    "test_up",
-    "test_faults",
     "test_jobs",
+    "test_daily_use",
+    "test_faults",
     "test_containers",
+    "test_status_and_clean",
+    "test_down",
+    "test_limits",
 )
 
 

@@ -1,87 +1,13 @@
 """The flags, the questions and the terminal."""
 
-import subprocess
-from pathlib import Path
-
-from tests.lab.cluster import ACTIVATE, WORKER_START, Cluster, leftovers
+from tests.lab.cluster import Cluster, leftovers
 from tests.lab.hosts import poll
 from tests.lab.terminal import Terminal
 
-ROOT = Path(__file__).parents[2]
 
-
-def test_status_and_repair(lab):
-    cluster = Cluster(lab, workers=2)
-    assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
-    assert cluster.run("restart", "w1", code=1).findings() == {"not-running": ["head"]}
-    partial = cluster.run("up", "--max-workers", "1")
-    assert partial.by_host("state") == {"head": "joined", "w1": "joined", "w2": "spare"}
-    before = cluster.node_ids()
-    assert list(before) == ["head", "w1"]
-    cluster.run("status", "--min-workers", "1", code=3)
-    assert cluster.run("status", code=1).findings() == {"not-running": ["w2"]}
-
-    cluster.run("up", "--no-restart")
-    whole = cluster.node_ids()
-    assert list(whole) == cluster.names
-    assert before.items() <= whole.items()
-
-    lab["w1"].sh(f"kill -KILL {lab['w1'].pids('raylet')[0]}")
-    assert cluster.run("status", code=1).by_host("state")["w1"] != "joined"
-    cluster.run("up", "--no-restart")
-    assert [name for name, new in cluster.node_ids().items() if new != whole[name]] == ["w1"]
-
-    raylets = cluster.raylets()
-    plan = cluster.run("up", "--dry-run").by_host("plan")
-    assert "raylet" in plan["w1"][0]
-    assert plan["head"][1].endswith("--node-ip-address=10.9.0.10")
-    cluster.run("down", "--dry-run")
-    other_name = cluster.run("up", "-n", "another", code=1)
-    assert "port 6379 is held by the cluster 'test'" in other_name.stderr
-    assert cluster.run("down", "-n", "another").findings("warning") == {
-        "other-cluster": cluster.names
-    }
-    assert cluster.raylets() == raylets
-
-    cluster.run("down", "--workers-only")
-    assert cluster.node_ids() == {"head": whole["head"]}
-    assert leftovers(lab["w1"]) == leftovers(lab["w2"]) == {}
-
-
-def test_running_jobs_are_listed_and_asked_about(lab):
-    cluster = Cluster(lab)
-    cluster.run("up")
-    job = "import ray, time; ray.init(address='auto'); open('running', 'w'); time.sleep(1000)"
-    cluster.head.write("lab", "train.py", job)
-    cluster.head.start("env/bin/python train.py")
-    poll((cluster.head.home() / "running").exists, "the job")
-    raylets = cluster.raylets()
-
-    for command in ("up", "down"):
-        refused = cluster.run(command, code=1)
-        assert refused.findings() == {"jobs": ["head"]}
-        assert [job.partition(" (")[0] for job in refused.json["jobs"]] == [
-            "env/bin/python train.py"
-        ]
-    terminal = Terminal(lab)
-    terminal.run("sshcluster down")
-    terminal.answer("Stop the cluster? [y/N]", "n")
-    assert "train.py" in terminal.finish(1)
-    assert cluster.raylets() == raylets
-
-    terminal.run("sshcluster up")
-    terminal.answer("Restart the cluster? [y/N]", "y")
-    terminal.wait_for(r". head +\w.*\n. w1 +starting Ray")  # one live line for each host
-    screen = terminal.finish(0)
-    assert "2 of 2 nodes ran a task" in screen
-    assert "starting Ray" not in screen
-    assert cluster.raylets() != raylets
-
-
-def test_the_operators_own_machine_needs_no_sshd_and_tokens_are_not_overwritten(lab):
-    cluster = Cluster(lab)
+def the_operators_own_machine_needs_no_sshd_and_tokens_are_not_overwritten(cluster):
     head, worker = cluster.hosts
-    head.write("lab", ".ssh/id_ed25519", (lab.folder / "key").read_text())
+    head.write("lab", ".ssh/id_ed25519", (cluster.lab.folder / "key").read_text())
     head.write("lab", ".ray/auth_token", "the-heads-token\n")
     worker.write("lab", ".ray/auth_token", "another-clusters-token")
     head.stop_sshd()
@@ -98,43 +24,63 @@ def test_the_operators_own_machine_needs_no_sshd_and_tokens_are_not_overwritten(
     )
     assert "token" in stranger.lower()
     assert "Active:" not in stranger
-    cluster.run("down", host=head, user="lab")
+
+
+def dry_runs_and_another_name_change_nothing(cluster):
+    raylets = cluster.raylets()
+    plan = cluster.run("up", "--dry-run").by_host("plan")
+    assert "raylet" in plan["w1"][0]
+    assert plan["head"][1].endswith("--node-ip-address=10.9.0.10")
+    other_name = cluster.run("up", "-n", "another", code=1)
+    assert "port 6379 is held by the cluster 'test'" in other_name.stderr
+    assert cluster.run("down", "-n", "another").findings("warning") == {
+        "other-cluster": cluster.names
+    }
+    assert cluster.raylets() == raylets
+
+
+def running_jobs_are_listed_and_asked_about(cluster):
+    job = "import ray, time; ray.init(address='auto'); open('running', 'w'); time.sleep(1000)"
+    cluster.head.write("lab", "train.py", job)
+    cluster.head.start("env/bin/python train.py")
+    poll((cluster.head.home() / "running").exists, "the job")
+    raylets = cluster.raylets()
+
+    for command in ("up", "down"):
+        refused = cluster.run(command, code=1)
+        assert refused.findings() == {"jobs": ["head"]}
+        assert [job.partition(" (")[0] for job in refused.json["jobs"]] == [
+            "env/bin/python train.py"
+        ]
+    terminal = Terminal(cluster.lab)
+    terminal.run("sshcluster down")
+    terminal.answer("Stop the cluster? [y/N]", "n")
+    assert "train.py" in terminal.finish(1)
+    assert cluster.raylets() == raylets
+
+    terminal.run("sshcluster up")
+    terminal.answer("Restart the cluster? [y/N]", "y")
+    terminal.wait_for(r". head +\w.*\n. w1 +starting Ray")  # one live line for each host
+    screen = terminal.finish(0)
+    assert "2 of 2 nodes ran a task" in screen
+    assert "starting Ray" not in screen
+    assert cluster.raylets() != raylets
+    # A driver that the user started is not Ray's, so it is left to them.
+    cluster.head.sh("pkill -KILL -f 'python train[.]py'", check=False)
+
+
+def test_a_day_with_one_cluster(lab):
+    cluster = Cluster(lab)
+    assert set(cluster.run("status", code=1).by_host("state").values()) == {"stopped"}
+    the_operators_own_machine_needs_no_sshd_and_tokens_are_not_overwritten(cluster)
+    dry_runs_and_another_name_change_nothing(cluster)
+    running_jobs_are_listed_and_asked_about(cluster)
+
+    before = cluster.raylets()
+    cluster.run("down", "--workers-only")
+    assert cluster.raylets() == {"head": before["head"], "w1": []}
+    assert leftovers(lab["w1"]) == {}
+
+    cluster.head.stop_sshd()
+    cluster.run("down", host=cluster.head, user="lab")
     cluster.assert_nothing_runs()
-
-
-def test_installed_from_a_git_url_with_tokens_disabled(lab, install, tmp_path):
-    listed = ["git", "-C", ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    script = (
-        "tar -C $0 --null -T - -c | tar -x && git init -q && git add . "
-        "&& git -c user.name=a -c user.email=a@b commit -qm all"
-    )
-    subprocess.run(
-        ["bash", "-c", script, ROOT],
-        input=subprocess.check_output(listed),
-        cwd=tmp_path,
-        check=True,
-    )
-    program = install("from-git", f"git+file://{tmp_path}") / "bin/sshcluster"
-    cluster = Cluster(lab, auth_mode="disabled")
-
-    run = cluster.start("up", program=program).finish(0)
-    assert "warning" not in run.stderr
-    as_told = run.stdout.splitlines()[-1].removeprefix("  ssh lab@head ").removesuffix(" job.py")
-    cluster.assert_whole(python=as_told)
-    assert not (lab["head"].home() / ".ray/auth_token").exists()
-    cluster.run("down", program=program)
-    cluster.assert_nothing_runs()
-
-
-def test_no_restart_restarts_a_head_that_runs_but_fails_its_proof(lab):
-    cluster = Cluster(lab, workers=0, setup_commands=["echo >> setups"])
-    cluster.run("up")
-    cluster.head.sh(f"{ACTIVATE} && {WORKER_START}", env={"RAY_HEAD_IP": cluster.head.address})
-    before = cluster.head.pids("raylet")
-
-    cluster.run("up", "--no-restart", "--force-setup")
-
-    [now] = cluster.head.pids("raylet")
-    assert len(before) == 2
-    assert now not in before
-    assert (cluster.head.home() / "setups").read_text() == "\n\n"

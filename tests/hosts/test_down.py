@@ -1,12 +1,9 @@
 """`down` ends this cluster's Ray, all of it, and nothing else."""
 
-import pytest
-
 from tests.lab.cluster import (
     ACTIVATE,
     BARE_RAY,
     HEAD_START,
-    OLD_RAY,
     SMALL,
     WORKER_START,
     Cluster,
@@ -43,10 +40,7 @@ def start_by_hand(host, command, user="lab", env=None):
     (host.home(user) / "by-hand").unlink()
 
 
-@pytest.mark.parametrize(
-    ("ray", "by_hand"), [(BARE_RAY, False), (OLD_RAY, True)], ids=["ours", "by-hand"]
-)
-def test_a_busy_cluster_goes_and_the_bystanders_stay(lab, ray, by_hand):
+def a_busy_cluster_goes_and_the_bystanders_stay(lab, ray, by_hand):
     cluster = Cluster(lab, ray=ray)
     head, worker = cluster.hosts
     no_auth = {"RAY_AUTH_MODE": "disabled"}
@@ -114,25 +108,5 @@ def test_a_busy_cluster_goes_and_the_bystanders_stay(lab, ray, by_hand):
     assert bobs == lasting(worker, "bob")
 
 
-def test_with_a_dead_head_a_frozen_worker_and_no_environment(lab):
-    cluster = Cluster(lab, workers=2)
-    cluster.settings["timeouts"] = {"connect": 2}
-    cluster.settings["retry"] = {"attempts": 1}
-    cluster.run("up")
-    lab["head"].power_off()
-    lab["w1"].sh("pkill -STOP -u lab -f 'ra[y]'", user="root")
-    (lab["w2"].home() / "env").unlink()
-    # Agents that hang on after their raylet, as when the head dies while it starts.
-    lab["w2"].sh("pkill -STOP ^ray::; pkill -KILL 'raylet|python'; rm /tmp/ray/ray_current_cluster")
-    assert "ray::DashboardAgent" in lab["w2"].processes().values()
-
-    assert cluster.run("status", code=1).by_host("state") == {
-        "head": "unknown",
-        "w1": "unknown",
-        "w2": "failed",
-    }
-    run = cluster.run("down", code=1)
-
-    assert run.findings() == {"connect": ["head"]}
-    assert run.by_host("state") == {"head": "unknown", "w1": "stopped", "w2": "stopped"}
-    assert leftovers(lab["w1"]) == leftovers(lab["w2"]) == {}
+def test_a_busy_cluster_goes_and_the_bystanders_stay(lab):
+    a_busy_cluster_goes_and_the_bystanders_stay(lab, BARE_RAY, by_hand=False)

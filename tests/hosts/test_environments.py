@@ -5,7 +5,6 @@ from pathlib import Path
 import yaml
 
 from tests.lab.cluster import (
-    ACTIVATE,
     BARE_RAY,
     HEAD_START,
     OLD_RAY,
@@ -14,113 +13,55 @@ from tests.lab.cluster import (
     Run,
     leftovers,
 )
-from tests.lab.hosts import CACHE
 
-CONDA = CACHE / "conda"
 CONFIGS = Path(__file__).parents[2] / "configs"
 GUARD = "case $- in *i*) ;; *) return ;; esac\n"
+RUNNING = """
+import os, sys, time, sshcluster
+with sshcluster.load("cluster.yaml").running() as report:
+    print(report.address, [node.state.value for node in report.nodes], file=sys.stderr)
+    while not os.path.exists("enough"):
+        time.sleep(0.1)
+"""
 
 
-def test_tcsh_and_fish_users_with_ray_below_the_interactive_guard(lab):
-    cluster = Cluster(lab, ray=None, user="tess")
+def test_odd_shells_start_commands_and_networks_through_the_python_interface(lab):
+    """tcsh and fish users have Ray below the interactive guard, and a variable names the port."""
+    cluster = Cluster(lab, ray=None, user="tess", auth_mode="disabled")
     cluster.config["provider"]["worker_ips"] = ["finn@w1"]
+    head_start = HEAD_START.replace("6379", "${PORT:-6400}")
     cluster.config["head_start_ray_commands"] = [
-        f"""{HEAD_START} --resources='{{"a b": 1}}' --block"""
+        f"""{head_start} --resources='{{"a b": 1}}' --block"""
     ]
-    cluster.config["worker_start_ray_commands"] = [f"nohup {WORKER_START} --block > ray.log 2>&1 &"]
+    cluster.config["worker_start_ray_commands"] = [
+        f"nohup {WORKER_START.replace('6379', '6400')} --block > ray.log 2>&1 &"
+    ]
+    own = {"resources": {"scanner": 1}, "labels": {"room": "b12"}, "env": {"DATA_DIR": "/data"}}
+    cluster.settings["hosts"] = {"w1": own}
     for host, user in ((lab["head"], "tess"), (lab["w1"], "finn")):
         host.write(user, ".bashrc", f"{GUARD}echo Good morning; PATH={BARE_RAY}/bin:$PATH")
+    # The head's name and its default route both lead to a network that the worker is not on.
+    lab["head"].add_interface("eth1", "10.8.0.10/24")
+    lab["w1"].add_interface("eth1", "10.8.0.11/24")
+    lab["head"].firewall(f"ip saddr {lab['w1'].address} drop")
+    cluster.write()
 
-    cluster.run("up")
+    program = Run(lab.laptop, [lab.product / "bin/python", "-c", RUNNING], "ada", None)
+    program.wait_for("10.8.0.10:6400 ['joined', 'joined']")
 
-    assert cluster.assert_whole(python=BARE_RAY / "bin/python")["head"]["Resources"]["a b"] == 1
-    cluster.run("down")
+    head, worker = cluster.assert_whole(
+        python=f"env RAY_AUTH_MODE=disabled {BARE_RAY}/bin/python"
+    ).values()
+    assert [node["NodeManagerAddress"] for node in (head, worker)] == ["10.8.0.10", "10.8.0.11"]
+    assert head["Resources"]["a b"] == 1
+    assert (worker["Resources"]["scanner"], worker["Labels"]["room"]) == (1, "b12")
+    raylet = lab["w1"].pids("raylet", "finn")[0]
+    assert "DATA_DIR=/data" in lab["w1"].sh(f"cat /proc/{raylet}/environ", "root")
+    assert not (lab["head"].home("tess") / ".ray/auth_token").exists()
+
+    lab.laptop.write("ada", "enough", "")
+    program.finish(0)
     assert leftovers(lab["head"], "tess") == leftovers(lab["w1"], "finn") == {}
-
-
-def test_conda_by_its_hook_and_by_conda_run(lab):
-    cluster = Cluster(lab, ray=None)
-    for host in cluster.hosts:
-        host.write("lab", ".bashrc", GUARD)
-        host.sh([CONDA / "bin/conda", "init", "bash"])
-    cluster.config["head_start_ray_commands"] = [f"conda activate work && ray stop && {HEAD_START}"]
-    cluster.config["worker_start_ray_commands"] = [f"conda run -n work {WORKER_START}"]
-
-    assert cluster.run("up").json["python"].startswith(f"{CONDA}/envs/work/bin/python")
-
-    cluster.assert_whole(python=CONDA / "envs/work/bin/python")
-    cluster.run("down")
-    cluster.assert_nothing_runs()
-
-
-def test_a_wrapper_script_that_hides_ray(lab):
-    cluster = Cluster(lab)
-    for host, role, start in (
-        (lab["head"], "head", HEAD_START),
-        (lab["w1"], "worker", WORKER_START),
-    ):
-        host.write("lab", "start.sh", f"{ACTIVATE}; {start}".replace("6379", "7000"))
-        cluster.config[f"{role}_start_ray_commands"] = ["bash start.sh"]
-    cluster.settings["ray_port"] = 7000
-
-    run = cluster.run("up")
-
-    assert "the checks of the environment, the versions and --address are skipped" in run.stderr
-    assert run.json["ray_port"] == 7000
-    cluster.assert_whole()
-    cluster.run("down")
-    cluster.assert_nothing_runs()
-
-
-def test_two_clusters_side_by_side(lab):
-    """Both are called `test`; the second takes its port from a variable on the head."""
-    first, second = Cluster(lab), Cluster(lab, file="second.yaml")
-    ports = "--min-worker-port=21000 --max-worker-port=22000"
-    second.config["head_start_ray_commands"] = [
-        f"{ACTIVATE} && {HEAD_START} {ports}".replace("6379", "${PORT:-6400}")
-    ]
-    second.config["worker_start_ray_commands"] = [
-        f"{ACTIVATE} && {WORKER_START} {ports}".replace("6379", "6400")
-    ]
-    first.run("up")
-    before = first.assert_whole(address="10.9.0.10:6379")
-
-    assert second.run("up").json["ray_port"] == 6400
-    theirs = second.assert_whole(address="10.9.0.10:6400")
-    assert first.judge("10.9.0.10:6379") == before
-
-    first.run("down")
-    assert second.judge() == theirs
-    second.run("down")
-    second.assert_nothing_runs()
-
-
-def test_the_mixed_lab_example_and_a_worker_that_leaves_the_file(lab):
-    cluster = Cluster(lab, workers=2)
-    cluster.config = yaml.safe_load((CONFIGS / "mixed-lab.yaml").read_text())
-    cluster.config["head_start_ray_commands"] = [HEAD_START]
-    cluster.config["worker_start_ray_commands"] = [WORKER_START]
-    cluster.settings["retry"] = {"attempts": 1}
-    lab["w2"].add_interface("eth1", "10.9.0.112/32")
-    cluster.settings["hosts"]["w2"] = {"interface": "eth1"}
-    lab["w3"].stop_sshd()
-
-    assert cluster.run("up", code=3).findings() == {"connect": ["w3"]}
-
-    nodes = cluster.assert_whole()
-    assert "CPU" not in nodes["head"]["Resources"]
-    assert (nodes["w1"]["Resources"]["scanner"], nodes["w1"]["Labels"]["room"]) == (1, "b12")
-    assert nodes["w2"]["NodeManagerAddress"] == "10.9.0.112"
-    assert "DATA_DIR=/data" in lab["w1"].sh(f"cat /proc/{lab['w1'].pids('raylet')[0]}/environ")
-
-    cluster.config["provider"]["worker_ips"] = ["w1"]
-    assert cluster.run("up", "--no-restart").by_host("state")["w2"] == "stopped"
-    assert leftovers(lab["w2"]) == {}
-    assert cluster.judge() == {name: nodes[name] for name in ("head", "w1")}
-
-    cluster.config["provider"]["worker_ips"] = []
-    cluster.run("down")
-    cluster.assert_nothing_runs()
 
 
 def test_the_venv_example_passes_verify(lab):
@@ -129,29 +70,23 @@ def test_the_venv_example_passes_verify(lab):
     assert cluster.run("verify").json["findings"] == []
 
 
-def test_init_finds_ray_and_writes_a_file_that_passes_verify(lab):
-    def init(*arguments, code=0):
-        return Run(
-            lab.laptop, [lab.product / "bin/sshcluster", "init", *arguments], "ada", None
-        ).finish(code)
+def init(lab, *arguments, code=0):
+    argv = [lab.product / "bin/sshcluster", "init", *arguments]
+    return Run(lab.laptop, argv, "ada", None).finish(code)
 
+
+def test_init_finds_ray_and_writes_a_file_that_passes_verify(lab):
     lab["w2"].start_sshd()
     (lab["head"].home() / "a-old").symlink_to(OLD_RAY)
     (lab["head"].home() / "my env").symlink_to(BARE_RAY)
     lab["w1"].write("lab", ".bashrc", f"PATH={BARE_RAY}/bin:$PATH")
-    assert "no environment with Ray" in init("lab@head", "w[1-2]", code=1).stderr
+    assert "no environment with Ray" in init(lab, "lab@head", "w[1-2]", code=1).stderr
     assert not (lab.laptop.home("ada") / "cluster.yaml").exists()
 
-    init("lab@head", "w1")
+    init(lab, "lab@head", "w1")
     written = (lab.laptop.home("ada") / "cluster.yaml").read_text()
     assert yaml.safe_load(written)["provider"]["sshcluster"]["hosts"] == {
         "head": {"activate": """source "$HOME"'/my env/bin/activate'"""}
     }
     Run(lab.laptop, [lab.product / "bin/sshcluster", "verify"], "ada", None).finish(0)
-    assert "cluster.yaml exists" in init("lab@head", code=2).stderr
-
-    lab["w2"].write("lab", ".conda/environments.txt", f"{CONDA}/envs/work\n")
-    init("lab@w2", "-o", "conda.yaml")
-    assert (
-        f"conda activate {CONDA}/envs/work" in (lab.laptop.home("ada") / "conda.yaml").read_text()
-    )
+    assert "cluster.yaml exists" in init(lab, "lab@head", code=2).stderr

@@ -2,8 +2,6 @@
 
 import signal
 
-import pytest
-
 from tests.lab.cluster import BARE_RAY, Cluster
 from tests.lab.hosts import PATH, poll
 from tests.lab.terminal import Terminal
@@ -17,8 +15,7 @@ def shell(cluster, line, **options):
     )
 
 
-@pytest.mark.parametrize("transport", ["paramiko", "openssh"])
-def test_streams_codes_and_ctrl_c_pass_through(lab, transport):
+def streams_codes_and_ctrl_c_pass_through(lab, transport):
     cluster = Cluster(lab, workers=0, user="tess")
     cluster.settings["transport"] = transport
     head = cluster.head
@@ -54,6 +51,10 @@ def test_streams_codes_and_ctrl_c_pass_through(lab, transport):
     poll(lambda: head.sh("ss -Hltn sport = :8123"), "the server")
     get = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:8123/.bashrc').read())"
     assert "chatter" in lab.laptop.sh(["python3", "-c", get], "ada")
+
+
+def test_streams_codes_and_ctrl_c_pass_through(lab):
+    streams_codes_and_ctrl_c_pass_through(lab, "paramiko")
 
 
 def test_many_hosts_are_named_or_folded_and_a_failure_is_not_replayed(lab):

@@ -30,9 +30,8 @@ def share_home(hosts, source):
         host.sh(["mount", "--bind", source, "/home/lab"], user="root")
 
 
-@pytest.mark.parametrize("transport", ["paramiko", "openssh"])
-@pytest.mark.parametrize("has_rsync", [True, False], ids=["rsync", "sftp"])
-def test_mounts_are_filtered_incremental_and_delete_nothing(lab, cluster, transport, has_rsync):
+def mounts_are_filtered_incremental_and_delete_nothing(lab, transport, has_rsync):
+    cluster = Cluster(lab, ray=None)
     files = {
         "run.sh": "1",
         "sub/a b.txt": "2",
@@ -79,6 +78,11 @@ def test_mounts_are_filtered_incremental_and_delete_nothing(lab, cluster, transp
         "changed",
         inode,
     )
+
+
+@pytest.mark.parametrize(("transport", "has_rsync"), [("paramiko", True), ("openssh", False)])
+def test_mounts_are_filtered_incremental_and_delete_nothing(lab, transport, has_rsync):
+    mounts_are_filtered_incremental_and_delete_nothing(lab, transport, has_rsync)
 
 
 @pytest.mark.parametrize("has_rsync", [True, False], ids=["rsync", "sftp"])

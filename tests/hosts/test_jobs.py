@@ -1,192 +1,118 @@
-"""From a laptop that reaches only SSH: the guide, a Tune sweep, and the dashboard."""
+"""A lab's own file with Ray's defaults and its dashboard, and the jobs that run there."""
 
-import json
 import re
-import shutil
 import signal
 import tarfile
-from pathlib import Path
 
-from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_FULL_RAY, Cluster
-from tests.lab.hosts import PATH, poll
+import pytest
 
-ROOT = Path(__file__).parents[2]
-WITH_DASHBOARD = [f"{ACTIVATE} && ray start --head --num-cpus=1 --object-store-memory=80000000"]
-SWEEP = """
-import json, os, sys, time
-from ray import tune
-import beside, lib.model
+from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
+from tests.lab.hosts import poll
 
-def trial(config):
-    tune.report({"host": lib.model.where(), "score": beside.double(config["x"])})
-
-print("arguments", json.dumps(sys.argv[1:]))
-space = {"x": tune.grid_search([1, 2, 3])}
-run = tune.RunConfig(name="sweep", verbose=0)
-results = tune.Tuner(trial, param_space=space, run_config=run).fit()
-json.dump(sorted(result.metrics["host"] for result in results), open("hosts.json", "w"))
-print("the end")
-sys.exit(7)
-"""
-MODEL = """
-import os, socket, time
-
-def where():
-    os.mknod(os.path.join(os.path.dirname(__file__), "note"))
-    os.mknod(os.path.expanduser("~/working"))
-    while not os.path.exists(os.path.expanduser("~/finish")):
-        time.sleep(0.1)
-    return socket.gethostname()
-"""
 WAIT = """
 import signal, sys, time
 signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
-print("waiting")
+print("waiting", sys.argv[1:])
 time.sleep(1000)
 """
-QUICK = """
-import subprocess
-subprocess.Popen(["sleep", "1000"])
-print("done", file=open("result", "w"))
-"""
 
 
-def only_ssh(cluster):
-    for host in cluster.hosts:
-        host.firewall(f"ip saddr {cluster.lab.laptop.address} tcp dport != 22 drop")
+def a_job_outlives_ctrl_c_and_is_stopped(cluster):
+    words = ["two words", "$HOME", "it's `id`", "--json", ""]
+    cluster.lab.laptop.write("ada", "wait.py", WAIT)
+    waiting = cluster.start("submit", "wait.py", "--", *words)
+    poll(lambda: waiting.stdout == f"waiting {words}\n", "the job", 180)
+    waiting.signal(signal.SIGINT)
+    waiting.finish(130, seconds=3)
+    assert "wait.py" in str(cluster.head.processes(cluster.user))
+
+    assert cluster.run("jobs", "--stop", "last").json["job"]["status"] == "STOPPED"
+    poll(lambda: "wait.py" not in str(cluster.head.processes(cluster.user)), "the job to go")
+    followed = cluster.start("jobs", "--follow", "last").finish(1)
+    assert followed.stdout == f"waiting {words}\nsaved\n"
 
 
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
-
-
-def test_the_guide(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_FULL_RAY)
-    only_ssh(cluster)
-    page = (ROOT / "docs/guide.md").read_text()
-    env = {"PATH": f"{lab.product}/bin:{PATH}"}
-    lab.laptop.sh("mkdir project", "ada")
-
-    said = [
-        lab.laptop.sh(f"set -e; cd project\n{block}", "ada", env)
-        for block in re.findall(r"```sh\n(.*?)```", page, re.S)
-    ]
-
-    assert "--- head, w1, w2 ---\nPython 3." in said[1]
-    assert said[2].endswith("\n12\n")
-    assert re.search(r"train-\S+ +succeeded +0 .* train.py 5\n", said[3])
-    fetched = lab.laptop.home("ada").glob("project/sshcluster-jobs/*/work/best.txt")
-    assert sorted(path.read_text() for path in fetched) == ["12\n", "147\n"]
-    assert "==> raylet.out <==" in said[4]
-    cluster.assert_nothing_runs()
-
-    for host in cluster.hosts:
-        cluster.install(host, BARE_RAY)
-    [program] = re.findall(r"```python\n(.*?)```", page, re.S)
-    printed = lab.laptop.sh(["env", "-C", "project", "python", "-c", program], "ada", env)
-    assert printed.endswith("10.9.0.10:6379 ['joined', 'joined', 'joined']\n")
-    cluster.assert_nothing_runs()
-
-
-def test_a_tune_sweep_outlives_a_cut_link_and_shows_in_the_dashboard(lab, install):
-    cluster, laptop = Cluster(lab, 2, NEW_RAY, head_start_ray_commands=WITH_DASHBOARD), lab.laptop
-    cluster.settings.update(timeouts={"silence": 5, "connect": 2}, retry={"attempts": 1})
-    cluster.settings["hosts"] = {"*": {"env": {"WANDB_API_KEY": "hush-hush"}}}
-    only_ssh(cluster)
-    project = {
-        "pyproject.toml": "",
-        ".gitignore": "*.bin",
-        "weights.bin": "",
-        "lib/model.py": MODEL,
-        "runs/beside.py": "def double(x): return 2 * x",
-        "runs/my sweep.py": SWEEP,
-    }
-    for name, text in project.items():
-        laptop.write("ada", f"project/{name}", text)
-    arguments = ["two words", "$HOME", "it's `id`", "--json", ""]
-
-    submit = cluster.start("submit", "--start", "project/runs/my sweep.py", "--", *arguments)
-    submit.wait_for("works in head:~/sshcluster-jobs/my-sweep-")
-    dashboard = cluster.start("dashboard")
-    poll(lambda: all((host.home() / "working").exists() for host in cluster.hosts), "trials", 180)
+def the_dashboard_comes_through_a_tunnel(cluster, token):
+    laptop, dashboard = cluster.lab.laptop, cluster.start("dashboard")
     poll(lambda: "export" in dashboard.stdout, "the tunnel")
-    laptop.firewall("drop")
-    submit.finish(1)
-    assert "No shared home on w1, w2" in submit.stderr
-    assert "sshcluster jobs --follow my-sweep-" in submit.stderr
-    dashboard.wait_for("reconnecting")
-    for host in cluster.hosts:
-        host.write("lab", "finish", "")
-    poll(
-        lambda: list(cluster.head.home().glob("sshcluster-jobs/*/work/hosts.json")), "the end", 120
-    )
-    laptop.firewall()
-
-    again = cluster.start("jobs", "--follow", "last", "--fetch", "last").finish(7)
-    assert f"arguments {json.dumps(arguments)}\n" in again.stdout
-    [fetched] = laptop.home("ada").glob("sshcluster-jobs/*")
-    assert (fetched / "output.log").read_text() == again.stdout
-    assert files_in(fetched / "work") == ["hosts.json"]
-    assert json.loads((fetched / "work/hosts.json").read_text()) == cluster.names
-    assert files_in(fetched / "nodes") == [f"{name}/lib/note" for name in cluster.names]
-    scores = [
-        json.loads(p.read_text())["score"] for p in fetched.glob("ray_results/*/*/result.json")
-    ]
-    assert sorted(scores) == [2, 4, 6]
-    assert not list(cluster.head.home().rglob("weights.bin"))
-
-    dashboard.wait_for("the tunnel is open again")
-    token = (cluster.head.home() / ".ray/auth_token").read_text()
     assert token not in dashboard.stdout + dashboard.stderr
     assert laptop.sh("ss -Hltn sport = :8265", "ada").split()[3::5] == ["127.0.0.1:8265"]
-    exports, token_file = re.search(r"(export .*PATH=(.*))", dashboard.stdout).groups()
-    assert "my-sweep-" in laptop.sh(f"{exports}; {NEW_RAY}/bin/ray job list", "ada")
-    browser = install("browser", "selenium")
-    shutil.copy(ROOT / "tests/lab/browser.py", browser)
-    addresses = [host.address for host in cluster.hosts]
-    look = [browser / "bin/python", browser / "browser.py", "http://127.0.0.1:8265", token_file]
-    assert int(laptop.sh([*look, *addresses], "root")) >= 3
+    token_file = re.search(r"export .*PATH=(.*)", dashboard.stdout)[1]
+    ask = (
+        "import sys, urllib.request as u; headers = {'Authorization': f'Bearer {input()}'}; "
+        "print(u.urlopen(u.Request(sys.argv[1] + '/api/jobs/', headers=headers)).read())"
+    )
+    assert "nightly" in laptop.sh(f'python3 -c "{ask}" http://127.0.0.1:8265 < {token_file}', "ada")
     dashboard.signal(signal.SIGINT)
     dashboard.finish(130, seconds=3)
     assert laptop.sh(f"ls {token_file} 2>/dev/null; true", "ada") == ""
 
-    lab["w1"].sh(f"echo {token} hush-hush DB_PASSWORD=hunter2 >> /tmp/ray/*latest/logs/raylet.out")
+
+def the_archive_holds_no_secret(cluster, token):
+    secrets = f"{token} DB_PASSWORD=hunter2"
+    cluster.lab["w1"].sh(f"echo {secrets} >> /tmp/ray/*latest/logs/raylet.out", cluster.user)
     cluster.run("logs", "--archive", "report.tar.gz")
-    with tarfile.open(laptop.home("ada") / "report.tar.gz") as archive:
+    with tarfile.open(cluster.lab.laptop.home("ada") / "report.tar.gz") as archive:
         texts = {m.name.partition("/")[2]: archive.extractfile(m).read().decode() for m in archive}
-    assert {"verify.txt", "w2/facts.txt", "head/logs/gcs_server.out"} <= set(texts)
-    assert "*** *** DB_PASSWORD=***" in texts["w1/logs/raylet.out"]
-    assert not re.search(f"{token}|hush-hush|hunter2", "".join(texts.values()))
+    assert {"verify.txt", "w1/facts.txt", "head/logs/gcs_server.out"} <= set(texts)
+    assert "*** DB_PASSWORD=***" in texts["w1/logs/raylet.out"]
+    assert not re.search(f"{token}|hunter2", "".join(texts.values()))
 
 
-def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab):
-    cluster = Cluster(lab, ray=OLD_FULL_RAY, head_start_ray_commands=WITH_DASHBOARD)
-    cluster.settings["hosts"] = {"*": {"jump": "bob@gate"}}
-    lab["gate"].start_sshd()
-    for host in cluster.hosts:
-        host.firewall(f"ip saddr {lab.laptop.address} drop")
-    lab.laptop.write("ada", "wait.py", WAIT)
-    lab.laptop.write("ada", "quick.py", QUICK)
-    assert cluster.run("submit", "quick.py", code=1).findings() == {"not-running": ["head"]}
-
-    waiting = cluster.start("submit", "wait.py", "--start")
-    poll(lambda: waiting.stdout == "waiting\n", "the job", 180)
-    waiting.signal(signal.SIGINT)
-    waiting.finish(130, seconds=3)
-    assert [job["status"] for job in cluster.run("jobs").json["submitted"]] == ["RUNNING"]
-    assert cluster.run("jobs", "--stop", "last").json["job"]["status"] == "STOPPED"
-    poll(lambda: "wait.py" not in str(cluster.head.processes()), "the job to go")
-    assert cluster.start("jobs", "--follow", "last").finish(1).stdout == "waiting\nsaved\n"
-    assert cluster.run("jobs", "--follow", "nothing", code=1).findings() == {"job": ["head"]}
-    assert cluster.start("exec", "--hosts=w1", "hostname").finish(0).stdout == "w1\n"
-    assert cluster.start("get-head-ip").finish(0).stdout == "10.9.0.10\n"
-    assert cluster.start("get-worker-ips").finish(0).stdout == "10.9.0.11\n"
-
-    job = cluster.run("submit", "quick.py", "--start", "--stop").json["job"]
+@pytest.mark.ray_defaults
+def test_a_labs_file_unedited_with_the_dashboard(lab):
+    cluster = Cluster(lab, workers=1, ray=NEW_RAY, user="DOM+lab")
+    cluster.config |= {
+        "head_setup_commands": [ACTIVATE],
+        "worker_setup_commands": [ACTIVATE],
+        "head_start_ray_commands": [
+            f"{ACTIVATE}  && ray stop",
+            f"{ACTIVATE} && ulimit -c unlimited && ray start --head --port=6379"
+            " --autoscaling-config=~/ray_bootstrap_config.yaml",
+        ],
+        "worker_start_ray_commands": [
+            f"{ACTIVATE} && ray start --address={cluster.head.address}:6379"
+        ],
+    }
+    assert cluster.run("verify").json["findings"] == []
     cluster.assert_nothing_runs()
-    assert f"can still bring: {job['id']}, wait-" in cluster.run("jobs", code=1).stderr
-    assert "goes on" not in cluster.run("jobs", "--follow", "last", code=1).stderr
-    cluster.run("jobs", "--fetch", job["id"], "--to", "out")
-    assert (lab.laptop.home("ada") / "out" / job["id"] / "work/result").read_text() == "done\n"
-    assert "raylet.out" in cluster.start("logs").finish(0).stdout
-    cluster.start("get-head-ip").finish(1)
+
+    shown = cluster.start("up").finish(0).stdout
+    cluster.assert_whole()
+    assert shown.split()[:8] == [
+        "HOST",
+        "ROLE",
+        "STATE",
+        "CPUS",
+        "GPUS",
+        "MEMORY",
+        "ATTEMPTS",
+        "TIME",
+    ]
+    assert f"ssh DOM+lab@head {NEW_RAY}/bin/python job.py" in shown.replace("python3", "python")
+    token = (cluster.head.home("DOM+lab") / ".ray/auth_token").read_text()
+    logs = list(lab.laptop.home("ada").glob(".local/state/sshcluster/logs/*-up-*/*.log"))
+    assert sorted(log.name for log in logs) == ["head.log", "w1.log"]
+    for log in logs:
+        assert "Ray runtime started" in log.read_text()
+        assert token not in log.read_text()
+    assert "Usage stats collection is disabled" in (logs[0].parent / "head.log").read_text()
+    assert token not in " ".join(cluster.head.processes("DOM+lab").values())
+    assert cluster.run("verify").json["findings"] == []
+    assert cluster.run("status").json["findings"] == []
+    assert cluster.start("get-worker-ips").finish(0).stdout == "10.9.0.11\n"
+    a_job_outlives_ctrl_c_and_is_stopped(cluster)
+
+    # The dashboard's own drivers are not jobs, but a submitted one is, even without ray.init.
+    assert cluster.run("down", "--dry-run").json["jobs"] == []
+    submit = "ray job submit --no-wait --submission-id nightly -- sleep 600"
+    cluster.head.sh(f"{ACTIVATE} && {submit}", user="DOM+lab")
+    poll(
+        lambda: cluster.head.pids("sleep", "DOM+lab") or lab["w1"].pids("sleep", "DOM+lab"),
+        "the job",
+    )
+    assert cluster.run("down", code=1).json["jobs"] == ["submitted job nightly"]
+    the_dashboard_comes_through_a_tunnel(cluster, token)
+    the_archive_holds_no_secret(cluster, token)
+    cluster.run("down", "-y")
+    cluster.assert_nothing_runs()

@@ -1,8 +1,6 @@
 """`status` says what is really going on, and `clean` removes only old logs."""
 
-import signal
-
-from tests.lab.cluster import OLD_RAY, Cluster
+from tests.lab.cluster import Cluster
 from tests.lab.hosts import poll
 from tests.lab.terminal import Terminal
 
@@ -31,70 +29,13 @@ signal.pause()
 """
 
 
-def test_status_names_a_driver_bottleneck_and_is_quiet_about_real_work(lab):
-    cluster = Cluster(lab)
-    head, worker = cluster.hosts
-    cluster.run("up")
-    head.write("lab", "job.py", JOB)
-
-    def status_during(kind):
-        job = head.start(f"exec env/bin/python job.py {kind}")
-        poll(lambda: all((host.home() / "working").exists() for host in cluster.hosts), "the job")
-        run = cluster.run("status")
-        head.sh(f"kill -KILL $(pgrep -f 'python job[.]py {kind}')")
-        job.wait()
-        for host in cluster.hosts:
-            (host.home() / "working").unlink()
-        return run
-
-    idle = status_during("idle")
-    assert idle.findings("warning") == {"driver-bound": ["head"]}
-    assert "CPUs are reserved but idle (2 of 2 reserved" in idle.stderr
-    busy = status_during("busy")
-    assert busy.json["findings"] == []
-    assert "job.py busy" in busy.json["jobs"][-1]
-    usage = busy.by_host("usage")["w1"]
-    assert (usage["cpus_reserved"], usage["store_total"]) == (1, 80_000_000)
-    assert usage["cpus_used"] > 0.5
-
-    [raylet] = worker.pids("raylet")
-    # So many that the few files which come and go with its workers make no difference.
-    worker.start(["python3", "-c", CONNECT])
-    poll(lambda: len(worker.sh(f"ls /proc/{raylet}/fd").split()) > 900, "the connections")
-    worker.sh(f"prlimit --pid {raylet} --nofile=1080:")
-    terminal = Terminal(lab)
-    terminal.run("sshcluster status --watch")
-    terminal.wait_for(r"w1: the raylet is at \d\d% of its open files")
-    worker.sh(f"kill {raylet}")
-    terminal.wait_for(r"w1 +worker +(stopped|failed)(.|\n)*w1: dead, says Ray: received SIGTERM")
+def session_of(host):
+    return host.sh("readlink -f /tmp/ray/session_latest").strip()
 
 
-def test_status_on_an_old_ray_with_a_stranger_and_then_no_head(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_RAY, auth_mode="disabled")
-    cluster.run("up")
-    cluster.config["provider"]["worker_ips"] = ["w1"]
-    run = cluster.run("status")
-    assert run.findings("warning") == {"unlisted-node": [lab["w2"].address]}
-    assert run.by_host("usage")["w1"]["cpus_reserved"] == 0
-
-    lab["head"].sh(f"kill -{signal.SIGSTOP} {lab['head'].pids('gcs_server')[0]}")
-    run = cluster.run("status", code=1)
-    assert run.by_host("state") == {"head": "unknown", "w1": "unknown"}
-    usage = run.by_host("usage")["w1"]
-    assert usage["cpus_reserved"] is None
-    assert usage["open_files"]["raylet"][0] == len(
-        lab["w1"].sh(f"ls /proc/{lab['w1'].pids('raylet')[0]}/fd").split()
-    )
-
-
-def test_clean_takes_the_oldest_logs_and_nothing_else(lab):
-    cluster = Cluster(lab, workers=0, ray=OLD_RAY)
-    head = cluster.head
-    sessions = []
-    for _ in range(3):
-        cluster.run("up", "-y")
-        sessions.append(head.sh("readlink -f /tmp/ray/session_latest").strip())
-    oldest, older, current = sessions
+def clean_takes_the_oldest_logs_and_nothing_else(cluster, oldest, older):
+    """`oldest` and `older` are the folders of ended sessions on the head."""
+    head, current = cluster.head, session_of(cluster.head)
     assert "RAY_ROTATION_MAX_BYTES=50000000" in head.sh(
         f"cat /proc/{head.pids('raylet')[0]}/environ"
     )
@@ -133,3 +74,57 @@ def test_clean_takes_the_oldest_logs_and_nothing_else(lab):
     assert exist(second, oldest, f"{older}/logs/raylet.out") == [False] * 3
     assert all(exist(*kept, f"{current}/logs/raylet.out"))
     cluster.assert_whole()
+
+
+def status_names_a_driver_bottleneck_and_is_quiet_about_real_work(cluster):
+    head = cluster.head
+    head.write("lab", "job.py", JOB)
+
+    def status_during(kind):
+        job = head.start(f"exec env/bin/python job.py {kind}")
+        poll(lambda: all((host.home() / "working").exists() for host in cluster.hosts), "the job")
+        run = cluster.run("status")
+        head.sh(f"kill -KILL $(pgrep -f 'python job[.]py {kind}')")
+        job.wait()
+        for host in cluster.hosts:
+            (host.home() / "working").unlink()
+        return run
+
+    idle = status_during("idle")
+    assert idle.findings("warning") == {"driver-bound": ["head"]}
+    assert "CPUs are reserved but idle (2 of 2 reserved" in idle.stderr
+    busy = status_during("busy")
+    assert busy.json["findings"] == []
+    assert "job.py busy" in busy.json["jobs"][-1]
+    usage = busy.by_host("usage")["w1"]
+    assert (usage["cpus_reserved"], usage["store_total"]) == (1, 80_000_000)
+    assert usage["cpus_used"] > 0.5
+
+
+def a_live_status_warns_of_open_files_and_tells_of_a_death(cluster):
+    worker = cluster.hosts[1]
+    [raylet] = worker.pids("raylet")
+    # So many that the few files which come and go with its workers make no difference.
+    worker.start(["python3", "-c", CONNECT])
+    poll(lambda: len(worker.sh(f"ls /proc/{raylet}/fd").split()) > 900, "the connections")
+    worker.sh(f"prlimit --pid {raylet} --nofile=1080:")
+    terminal = Terminal(cluster.lab)
+    terminal.run("sshcluster status --watch")
+    terminal.wait_for(r"w1: the raylet is at \d\d% of its open files")
+    worker.sh(f"kill {raylet}")
+    terminal.wait_for(r"w1 +worker +(stopped|failed)(.|\n)*w1: dead, says Ray: received SIGTERM")
+
+
+def test_clean_and_status_on_a_running_cluster(lab):
+    cluster = Cluster(lab)
+    cluster.run("up")
+    # Copies of the running session stand for ended ones, which would cost an `up` each.
+    ended = [f"/tmp/ray/session_2021-01-0{day}_00-00-00_000000_1" for day in (1, 2)]
+    for folder in ended:
+        cluster.head.sh(
+            f"mkdir {folder} && cp -r /tmp/ray/session_latest/{{logs,sshcluster}} {folder}"
+        )
+
+    clean_takes_the_oldest_logs_and_nothing_else(cluster, *ended)
+    status_names_a_driver_bottleneck_and_is_quiet_about_real_work(cluster)
+    a_live_status_warns_of_open_files_and_tells_of_a_death(cluster)

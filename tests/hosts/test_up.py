@@ -1,13 +1,16 @@
 """`up` ends with exactly the listed nodes running tasks, whatever was there before."""
 
-import pytest
-
-from tests.lab.cluster import ACTIVATE, BARE_RAY, NEW_RAY, OLD_FULL_RAY, OLD_RAY, Cluster
-from tests.lab.hosts import poll
+from tests.lab.cluster import (
+    BARE_RAY,
+    WORKER_START,
+    Cluster,
+    count_starts,
+    leftovers,
+)
 
 
 def up_anew(cluster):
-    """Run `up`, and see four new nodes and no process of the old ones."""
+    """Run `up`, and see new nodes and no process of the old ones."""
     before = {host.name: set(host.processes()) for host in cluster.hosts}
     run = cluster.run("up", "-y")
     nodes = cluster.assert_whole()
@@ -19,111 +22,95 @@ def up_anew(cluster):
     return run
 
 
-@pytest.mark.parametrize("ray", [BARE_RAY, OLD_RAY], ids=["newest", "2.9.0"])
-def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
-    cluster = Cluster(lab, workers=3, ray=ray)
-    fresh = up_anew(cluster)
+def assert_first_report(cluster, fresh):
     assert fresh.json["ok"] is True
     assert fresh.json["ray_port"] == 6379
     assert list(fresh.by_host("role").items()) == [
         ("head", "head"),
         *((w, "worker") for w in cluster.names[1:]),
     ]
-    assert fresh.findings("warning") == ({"open-cluster": ["head"]} if ray == OLD_RAY else {})
 
-    up_anew(cluster)
+
+def passing_faults_are_retried_alone(cluster):
+    """w1's sshd refuses twice, w2's first start does nothing, and w3 dies after its proof."""
+    lab = cluster.lab
+    gate = "while [ -e hold ]; do sleep 0.1; done"
+    starts = count_starts(cluster, f"{gate}; if [ -e dud ]; then rm dud; else {WORKER_START}; fi")
+    lab["w1"].firewall(
+        f"ip saddr {lab['head'].address} tcp dport 22 reject with tcp reset",
+        "tcp dport 22 tcp flags == syn numgen inc mod 1000000 < 2 reject with tcp reset",
+    )
+    for name in ("hold", "dud"):
+        lab["w2"].write("lab", name, "")
+
+    run = cluster.start("up", "--json")
+    run.wait_for("w3    joined")
+    lab["w3"].sh(f"kill -KILL {lab['w3'].pids('raylet')[0]}")
+    (lab["w2"].home() / "hold").unlink()
+
+    assert_first_report(cluster, run.finish(0))
+    assert run.findings() == {}
+    assert run.by_host("attempts") == {"head": 1, "w1": 3, "w2": 2, "w3": 2}
+    assert starts() == {"head": 1, "w1": 1, "w2": 2, "w3": 2}
+
+
+def a_failed_preflight_leaves_it_untouched(cluster):
+    lab, before = cluster.lab, cluster.raylets()
+
+    cluster.config["provider"]["worker_ips"] = ["w1", "w2", "ww3"]
+    run = cluster.run("up", "-y", code=1)
+    assert run.findings()["resolve"] == ["ww3"]
+    assert "--min-workers 2" in run.stderr
+
+    cluster.config["provider"]["worker_ips"] = cluster.names[1:]
+    (lab["w2"].home() / "env").unlink()
+    run = cluster.run("up", "-y", code=1)
+    assert run.findings()["environment"] == ["w2"]
+    assert "env/bin/activate: No such file or directory" in run.stderr
+    assert "Each host's full log is in /home/ada/" in run.stderr
+    cluster.install(lab["w2"], BARE_RAY)
+
+    assert cluster.raylets() == before
+
+
+def down_with_a_dead_head_a_frozen_worker_and_no_environment(cluster):
+    lab = cluster.lab
+    cluster.settings["timeouts"] = {"connect": 2}
+    cluster.settings["retry"] = {"attempts": 1}
+    lab["head"].power_off()
+    lab["w1"].sh("pkill -STOP -u lab -f 'ra[y]'", user="root")
+    (lab["w2"].home() / "env").unlink()
+    # Agents that hang on after their raylet, as when the head dies while it starts.
+    lab["w2"].sh("pkill -STOP ^ray::; pkill -KILL 'raylet|python'; rm /tmp/ray/ray_current_cluster")
+    assert "ray::DashboardAgent" in lab["w2"].processes().values()
+
+    assert cluster.run("status", code=1).by_host("state") == {
+        "head": "unknown",
+        "w1": "unknown",
+        "w2": "failed",
+        "w3": "unknown",
+    }
+    run = cluster.run("down", code=1)
+
+    assert run.findings() == {"connect": ["head"]}
+    assert run.by_host("state") == {
+        "head": "unknown",
+        "w1": "stopped",
+        "w2": "stopped",
+        "w3": "stopped",
+    }
+    assert leftovers(lab["w1"]) == leftovers(lab["w2"]) == leftovers(lab["w3"]) == {}
+
+
+def test_up_through_faults_up_over_broken_nodes_and_down_without_a_head(lab):
+    passing_faults_are_retried_alone(Cluster(lab, workers=3))
+    cluster = Cluster(lab, workers=3)  # the same one, with plain start commands
+    a_failed_preflight_leaves_it_untouched(cluster)
+    cluster.assert_whole()
 
     for name in ("head", "w2"):
         lab[name].sh(f"kill -STOP {lab[name].pids('raylet')[0]}")
+    lab["w3"].reboot()
     up_anew(cluster)
 
-    for host in cluster.hosts:
-        host.reboot()
-    up_anew(cluster)
-
-
-@pytest.mark.parametrize("ray", [NEW_RAY, OLD_FULL_RAY], ids=["newest", "2.9.0"])
-def test_over_a_cluster_that_ray_up_made(lab, ray):
-    cluster = Cluster(lab, workers=3, ray=ray)
-    config = cluster.config
-    config["provider"] |= {
-        "head_ip": cluster.head.address,
-        "worker_ips": [w.address for w in cluster.hosts[1:]],
-    }
-    config["auth"]["ssh_private_key"] = "~/.ssh/id_ed25519"
-    autoscaling, start = (
-        "--autoscaling-config=~/ray_bootstrap_config.yaml",
-        config["head_start_ray_commands"],
-    )
-    start[1] = start[1].replace("--no-monitor", autoscaling)
-    cluster.start("config").finish(0)
-    ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", cluster.file]
-    lab.laptop.sh(ray_up, user="ada", timeout=300)
-    poll(
-        lambda: any(host.pids("raylet") for host in cluster.hosts[1:]),
-        "Ray's own first worker",
-        120,
-    )
-    old = {host.name: host.pids("raylet") for host in cluster.hosts}
-
-    cluster.run("up", "-y")
-
-    cluster.assert_whole()
-    for name, raylets in cluster.raylets().items():
-        assert len(raylets) == 1
-        assert raylets != old[name]
-    assert "--autoscaling-config" not in " ".join(cluster.head.processes().values())
-
-
-def test_a_labs_file_unedited_with_the_dashboard(lab):
-    cluster = Cluster(lab, workers=2, ray=NEW_RAY, user="DOM+lab")
-    cluster.config |= {
-        "head_setup_commands": [ACTIVATE],
-        "worker_setup_commands": [ACTIVATE],
-        "head_start_ray_commands": [
-            f"{ACTIVATE}  && ray stop",
-            f"{ACTIVATE} && ulimit -c unlimited && ray start --head --port=6379"
-            " --autoscaling-config=~/ray_bootstrap_config.yaml",
-        ],
-        "worker_start_ray_commands": [
-            f"{ACTIVATE} && ray start --address={cluster.head.address}:6379"
-        ],
-    }
-    assert cluster.run("verify").json["findings"] == []
-    cluster.assert_nothing_runs()
-
-    shown = cluster.start("up").finish(0).stdout
-    cluster.assert_whole()
-    assert shown.split()[:8] == [
-        "HOST",
-        "ROLE",
-        "STATE",
-        "CPUS",
-        "GPUS",
-        "MEMORY",
-        "ATTEMPTS",
-        "TIME",
-    ]
-    assert f"ssh DOM+lab@head {NEW_RAY}/bin/python job.py" in shown.replace("python3", "python")
-    token = (cluster.head.home("DOM+lab") / ".ray/auth_token").read_text()
-    logs = list(lab.laptop.home("ada").glob(".local/state/sshcluster/logs/*-up-*/*.log"))
-    assert sorted(log.name for log in logs) == ["head.log", "w1.log", "w2.log"]
-    for log in logs:
-        assert "Ray runtime started" in log.read_text()
-        assert token not in log.read_text()
-    assert "Usage stats collection is disabled" in (logs[0].parent / "head.log").read_text()
-    assert token not in " ".join(cluster.head.processes("DOM+lab").values())
-    assert cluster.run("verify").json["findings"] == []
-    assert cluster.run("status").json["findings"] == []
-
-    # The dashboard's own drivers are not jobs, but a submitted one is, even without ray.init.
-    assert cluster.run("down", "--dry-run").json["jobs"] == []
-    submit = "ray job submit --no-wait --submission-id nightly -- sleep 600"
-    cluster.head.sh(f"{ACTIVATE} && {submit}", user="DOM+lab")
-    poll(
-        lambda: cluster.head.pids("sleep", "DOM+lab") or lab["w1"].pids("sleep", "DOM+lab"),
-        "the job",
-    )
-    assert cluster.run("down", code=1).json["jobs"] == ["submitted job nightly"]
-    cluster.run("down", "-y")
-    cluster.assert_nothing_runs()
+    down_with_a_dead_head_a_frozen_worker_and_no_environment(cluster)

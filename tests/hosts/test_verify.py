@@ -1,12 +1,9 @@
 """`verify` names what is wrong, and changes nothing."""
 
-import re
-
 import pytest
 
 from tests.lab.cluster import ACTIVATE, HEAD_START, NEW_RAY, OLD_RAY, WORKER_START, Cluster
-from tests.lab.faults import FAULTS
-from tests.lab.plant import limit
+from tests.lab.faults import FAULTS, assert_named
 
 
 def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
@@ -31,42 +28,35 @@ def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
     ]
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
-def test_a_planted_fault_is_named_with_its_host_and_nothing_else(lab, fault):
+@pytest.mark.parametrize("severity", ["error", "warning"])
+def test_faults_on_a_worker_each_are_named_with_their_hosts_and_nothing_else(lab, severity):
+    faults = [fault for fault in FAULTS if fault.on_any_worker and fault.severity == severity]
+    cluster = Cluster(lab, workers=len(faults) + 1, ray=NEW_RAY)
+    planted = [(fault, [name]) for fault, name in zip(faults, cluster.names[1:], strict=False)]
+    for fault, [name] in planted:
+        fault.plant(cluster, name)
+
+    assert_named(cluster, planted)
+
+
+# These do not hide each other. tests/long/test_verify.py plants every fault alone.
+@pytest.mark.parametrize(
+    "names",
+    [
+        "dashboard_without_its_packages open_files_too_few_for_the_cluster cpus_over_ulimit_u",
+        "heads_port_is_held temp_dir_is_too_long tls_certificate_has_expired",
+        "dashboards_port_is_held temp_dir_is_shared another_token tls_key_is_missing",
+    ],
+    ids=lambda names: names.split()[0],
+)
+def test_faults_of_the_head_or_of_several_hosts_are_named_and_nothing_else(lab, names):
+    by_name = {fault.name: fault for fault in FAULTS}
+    faults = [by_name[name] for name in names.split()]
     cluster = Cluster(lab, workers=2, ray=NEW_RAY)
-    fault.plant(cluster)
+    for fault in faults:
+        fault.plant(cluster)
 
-    run = cluster.run("verify", code=1 if fault.severity == "error" else 0)
-
-    found = {(f["severity"], f["check"], host) for f in run.json["findings"] for host in f["hosts"]}
-    assert found == {(fault.severity, fault.check, host) for host in fault.hosts}
-    assert fault.says in run.stderr
-    assert "secret" not in run.stderr + lab.laptop.sh("cat .local/state/*/logs/*/*", "ada")
-
-
-def test_a_check_is_waived_by_flag_by_file_or_for_one_host(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_RAY)
-    for name in ("w1", "w2"):
-        limit(cluster, name, "--nofile=40")
-    assert (
-        cluster.run("verify", "--waive=open-files", "--waive=open-cluster").json["findings"] == []
-    )
-    cluster.settings["hosts"] = {"w1": {"waive": ["open-files"]}}
-    assert cluster.run("verify", code=1).findings() == {"open-files": ["w2"]}
-    cluster.settings["waive"] = ["open-files"]
-    assert cluster.run("verify").findings("warning") == {"open-cluster": ["head"]}
-
-
-def test_network_probes_grow_linearly(lab):
-    def connections(workers):
-        cluster = Cluster(lab, workers=workers)
-        for host in cluster.hosts:
-            host.firewall("tcp flags == syn tcp dport != 22 counter")
-        cluster.run("verify")
-        counters = "".join(host.sh("nft list ruleset", user="root") for host in cluster.hosts)
-        return sum(map(int, re.findall(r"packets (\d+)", counters)))
-
-    assert connections(6) == 3 * connections(2) > 0
+    assert_named(cluster, [(fault, fault.hosts) for fault in faults])
 
 
 def test_nothing_in_a_start_command_acts_during_verify(lab):

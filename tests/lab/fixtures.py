@@ -83,8 +83,11 @@ def product(request, scratch, install):
 
 
 @pytest.fixture
-def lab(product):
-    lab = Lab(product)
+def lab(request, product):
+    """The benchmarks, and tests marked `ray_defaults`, get Ray as it comes."""
+    is_benchmark = request.path.parent.name == "benchmarks"
+    has_defaults = is_benchmark or request.node.get_closest_marker("ray_defaults")
+    lab = Lab(product, thrifty=not has_defaults)
     yield lab
     lab.close()
 

@@ -28,6 +28,14 @@ ADDRESSES = {
     **{f"w{number}": f"10.9.0.{10 + number}" for number in range(1, 201)},
 }
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Ray's own settings for less work: no worker before a task needs one, and no statistics.
+_THRIFTY_RAY = {
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 _SSHD = """\
 HostKey {folder}/host_key
 PasswordAuthentication no
@@ -135,7 +143,10 @@ class Host:
         """sshd takes the first value that it reads, so `settings` overrule ours."""
         self.stop_sshd()
         config = self.folder / "sshd_config"
-        config.write_text(f"{settings}\n{_SSHD.format(folder=self.folder)}")
+        lines = [settings, _SSHD.format(folder=self.folder)]
+        if self.lab.variables:
+            lines.append(f"SetEnv {' '.join(map('='.join, self.lab.variables.items()))}\n")
+        config.write_text("\n".join(lines))
         self.sshd_log.write_text("")
         self._sshd = self.start(
             ["/usr/sbin/sshd", "-D", "-f", config, "-E", self.sshd_log], user="root"
@@ -167,6 +178,7 @@ class Host:
     def argv(self, command, user="lab", env=None):
         uid = UIDS.get(user, 0)
         variables = {"PATH": PATH, "HOME": f"/home/{user}", "USER": user, "LANG": "C.UTF-8"}
+        variables |= self.lab.variables
         return [
             *(
                 "nsenter",
@@ -242,11 +254,16 @@ class Host:
 
 
 class Lab:
-    def __init__(self, product):
+    def __init__(self, product, thrifty=True):
+        """Unless it is `thrifty`, Ray and Python run with their defaults."""
         self.product = product
         (CACHE / "labs").mkdir(exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(dir=CACHE / "labs"))
         self.folder.chmod(0o755)
+        self.variables = {}
+        if thrifty:
+            site = shutil.copytree(Path(__file__).with_name("site"), self.folder / "site")
+            self.variables = {"PYTHONPATH": str(site), **_THRIFTY_RAY}
         keygen(self.folder / "key")
         self.hosts = {}
         self._hub, self._hub_pid = _isolated("bash", "-c", "echo booted; read -r _")

@@ -18,6 +18,12 @@ def add_flags(cluster, name, flags):
     export(cluster, name, FLAGS=flags)
 
 
+def add_rule(host, rule):
+    """One more rule for incoming packets; `Host.firewall` replaces them all."""
+    chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
+    host.sh(["nft", f"table inet added {{ {chain}; }}"], user="root")
+
+
 def export(cluster, name, **variables):
     for variable, value in variables.items():
         cluster.lab[name].sh(f"echo \"export {variable}='{value}'\" >> .bashrc")

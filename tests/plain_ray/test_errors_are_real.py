@@ -1,73 +1,26 @@
-"""Each fault that `verify` calls an error breaks plain Ray too.
+"""Faults that `verify` calls errors, and that plain Ray trips over at once.
 
-These test Ray, not sshcluster, and mostly wait for it to hang, so they only run on request:
-    scripts/test tests/plain_ray
+tests/long/test_plain_ray.py tries every error, and sees Ray work without one.
 """
-
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.cluster import NEW_RAY, Cluster
-from tests.lab.faults import FAULTS
-
-PATIENCE = 75
-# Uses what the nodes advertise: their CPUs, their object stores and the links between them.
-WORK = """
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
-ray.init(address="auto", log_to_driver=False)
-nodes = [node for node in ray.nodes() if node["Alive"]]
-assert len(nodes) == 3, f"{len(nodes)} nodes joined"
-on = lambda what, node: what.options(scheduling_strategy=On(node["NodeID"], False))
-make = ray.remote(num_cpus=0, max_retries=0)(lambda size: bytes(size))
-take = ray.remote(num_cpus=0, max_retries=0)(lambda data: len(data))
-ray.get([on(take, b).remote(on(make, a).remote(10**6)) for a in nodes for b in nodes])
-for node in nodes:
-    half = int(node["Resources"]["object_store_memory"] / 2 / 10**7)
-    kept = []
-    for _ in range(half):
-        kept.append(on(make, node).remote(10**7))
-        ray.get(on(take, node).remote(kept[-1]))
-Actor = ray.remote(num_cpus=1)(type("Actor", (), {"ping": lambda self: 1}))
-actors = [on(Actor, n).remote() for n in nodes for _ in range(min(40, int(n["Resources"]["CPU"])))]
-ray.get([actor.ping.remote() for actor in actors])
-"""
-
-
-def first_failure(cluster):
-    """Start Ray the way a hand-made SSH loop does. Returns what went wrong, if anything."""
-
-    def over_ssh(host, what, command):
-        host.write("lab", "step.sh", f"source ~/.bashrc\nexport RAY_HEAD_IP=10.9.0.10\n{command}")
-        ssh = f"timeout {PATIENCE} ssh -o StrictHostKeyChecking=no lab@{host.name} bash step.sh"
-        output = cluster.lab.laptop.sh(f"{ssh}; echo exit $?", user="ada").splitlines()
-        return None if output[-1] == "exit 0" else f"{what} on {host.name}: {output[-3:]}"
-
-    for host in cluster.hosts:
-        host.write("lab", ".ray/auth_token", "shared")
-        host.sh("touch .bashrc")
-    cluster.head.write("lab", "work.py", WORK)
-    if failure := over_ssh(cluster.head, "start", cluster.config["head_start_ray_commands"][-1]):
-        return failure
-    start = cluster.config["worker_start_ray_commands"][-1]
-    with ThreadPoolExecutor() as pool:
-        failures = list(pool.map(lambda host: over_ssh(host, "start", start), cluster.hosts[1:]))
-    return next(filter(None, failures), None) or over_ssh(
-        cluster.head, "work", "env/bin/python work.py"
-    )
-
-
-def test_with_no_fault_plain_ray_works(lab):
-    assert first_failure(Cluster(lab, workers=2, ray=NEW_RAY)) is None
+from tests.lab import faults
+from tests.lab.cluster import BARE_RAY, Cluster
+from tests.lab.plain_ray import first_failure
 
 
 @pytest.mark.parametrize(
-    "fault", [f for f in FAULTS if f.severity == "error" and not f.stand_in], ids=lambda f: f.name
+    ("plant", "cause"),
+    [
+        (faults.core_limit_is_hard, "cannot modify limit"),
+        (faults.temp_dir_with_a_tilde, "temp_dir must be absolute"),
+        (faults.temp_dir_is_too_long, "AF_UNIX path length cannot exceed"),
+    ],
 )
-def test_plain_ray_fails(lab, fault):
-    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
-    fault.plant(cluster)
+def test_plain_ray_fails_for_the_reason_that_verify_gives(lab, plant, cause):
+    cluster = Cluster(lab, workers=0, ray=BARE_RAY)
+    plant(cluster)
     failure = first_failure(cluster)
-    print(failure)
-    assert failure
+    assert failure.startswith("start on head")
+    assert cause in failure

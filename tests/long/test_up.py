@@ -1,0 +1,60 @@
+"""`up` over each kind of leftover in turn, on the newest Ray and the oldest."""
+
+import pytest
+
+from tests.hosts.test_up import assert_first_report, up_anew
+from tests.lab.cluster import BARE_RAY, NEW_RAY, OLD_FULL_RAY, OLD_RAY, Cluster
+from tests.lab.hosts import poll
+
+pytestmark = pytest.mark.ray_defaults
+
+
+@pytest.mark.parametrize("ray", [BARE_RAY, OLD_RAY], ids=["newest", "2.9.0"])
+def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
+    cluster = Cluster(lab, workers=3, ray=ray)
+    fresh = up_anew(cluster)
+    assert_first_report(cluster, fresh)
+    assert fresh.findings("warning") == ({"open-cluster": ["head"]} if ray == OLD_RAY else {})
+
+    up_anew(cluster)
+
+    for name in ("head", "w2"):
+        lab[name].sh(f"kill -STOP {lab[name].pids('raylet')[0]}")
+    up_anew(cluster)
+
+    for host in cluster.hosts:
+        host.reboot()
+    up_anew(cluster)
+
+
+@pytest.mark.parametrize("ray", [NEW_RAY, OLD_FULL_RAY], ids=["newest", "2.9.0"])
+def test_over_a_cluster_that_ray_up_made(lab, ray):
+    cluster = Cluster(lab, workers=3, ray=ray)
+    config = cluster.config
+    config["provider"] |= {
+        "head_ip": cluster.head.address,
+        "worker_ips": [w.address for w in cluster.hosts[1:]],
+    }
+    config["auth"]["ssh_private_key"] = "~/.ssh/id_ed25519"
+    autoscaling, start = (
+        "--autoscaling-config=~/ray_bootstrap_config.yaml",
+        config["head_start_ray_commands"],
+    )
+    start[1] = start[1].replace("--no-monitor", autoscaling)
+    cluster.start("config").finish(0)
+    ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", cluster.file]
+    lab.laptop.sh(ray_up, user="ada", timeout=300)
+    poll(
+        lambda: any(host.pids("raylet") for host in cluster.hosts[1:]),
+        "Ray's own first worker",
+        120,
+    )
+    old = {host.name: host.pids("raylet") for host in cluster.hosts}
+
+    cluster.run("up", "-y")
+
+    cluster.assert_whole()
+    for name, raylets in cluster.raylets().items():
+        assert len(raylets) == 1
+        assert raylets != old[name]
+    assert "--autoscaling-config" not in " ".join(cluster.head.processes().values())
