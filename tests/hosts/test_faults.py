@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.lab.cluster import ACTIVATE, WORKER_START, Cluster
+from tests.lab.cluster import ACTIVATE, LEAN, WORKER_START, Cluster
 from tests.lab.hosts import poll
 
 
@@ -65,7 +65,7 @@ def test_ctrl_c_and_a_link_dropped_mid_command_end_in_time_and_the_next_up_works
     cluster.settings.update(timeouts={"silence": 5, "connect": 2}, retry={"attempts": 2})
     # The cut-off command would start a second raylet later, if the next `up` let it live.
     wait = "if [ -e gate ]; then rm gate; while [ ! -e go ]; do sleep 0.1; done; fi"
-    cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {wait}; {WORKER_START}"]
+    cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {wait}; {WORKER_START} {LEAN}"]
     lab["w1"].write("lab", "gate", "")
     run = cluster.start("up", "--json")
     poll(lambda: not (lab["w1"].home() / "gate").exists(), "the start command", 120)

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.lab.cluster import ACTIVATE, BARE_RAY, Cluster
+from tests.lab.cluster import ACTIVATE, BARE_RAY, LEAN, Cluster
 from tests.lab.hosts import CACHE
 from tests.lab.plant import add_flags, confine, export, fake_nvidia_smi, hold_port, limit
 
@@ -10,7 +10,7 @@ from tests.lab.plant import add_flags, confine, export, fake_nvidia_smi, hold_po
 def test_what_the_user_left_open_is_sized_to_the_limits_and_the_firewall(lab):
     cluster = Cluster(lab, workers=2)
     cluster.config["worker_start_ray_commands"] = [
-        f"{ACTIVATE} && ray start --address=$RAY_HEAD_IP:6379"
+        f"{ACTIVATE} && ray start --address=$RAY_HEAD_IP:6379 {LEAN}"
     ]
     limit(cluster, "w1", "--as=4096000000 --nofile=1024:8192")
     confine(cluster, "w2", "memory", "memory.limit_in_bytes", 2_000_000_000, "memory.max")

@@ -2,6 +2,7 @@
 
 from tests.lab.cluster import (
     BARE_RAY,
+    LEAN,
     WORKER_START,
     Cluster,
     count_starts,
@@ -35,7 +36,8 @@ def passing_faults_are_retried_alone(cluster):
     """w1's sshd refuses twice, w2's first start does nothing, and w3 dies after its proof."""
     lab = cluster.lab
     gate = "while [ -e hold ]; do sleep 0.1; done"
-    starts = count_starts(cluster, f"{gate}; if [ -e dud ]; then rm dud; else {WORKER_START}; fi")
+    start = f"if [ -e dud ]; then rm dud; else {WORKER_START} {LEAN}; fi"
+    starts = count_starts(cluster, f"{gate}; {start}")
     lab["w1"].firewall(
         f"ip saddr {lab['head'].address} tcp dport 22 reject with tcp reset",
         "tcp dport 22 tcp flags == syn numgen inc mod 1000000 < 2 reject with tcp reset",

@@ -1,6 +1,6 @@
 """`watch` repairs what is dead, and only that."""
 
-from tests.lab.cluster import ACTIVATE, WORKER_START, Cluster
+from tests.lab.cluster import ACTIVATE, LEAN, WORKER_START, Cluster
 from tests.lab.hosts import poll
 from tests.lab.soak import strike
 
@@ -89,7 +89,7 @@ def test_a_worker_is_restarted_by_hand_and_then_by_watch(lab):
         timeouts={"silence": 5, "connect": 2}, watch={"interval": 1, "backoff": 0}
     )
     gate = "while [ -e hold ]; do touch held; sleep 0.1; done"
-    cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {gate}; {WORKER_START}"]
+    cluster.config["worker_start_ray_commands"] = [f"{ACTIVATE}; {gate}; {WORKER_START} {LEAN}"]
     cluster.run("up")
     restart_lets_a_task_finish_first(cluster)
 

@@ -19,6 +19,8 @@ ACTIVATE = "source ~/env/bin/activate"
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
 HEAD_START = f"ray start --head --port=6379 --include-dashboard=false --no-monitor {SMALL}"
 WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {SMALL}"
+# One process fewer to start, where Ray knows the flag.
+LEAN = "--include-log-monitor=false"
 WITH_DASHBOARD = [f"{ACTIVATE} && ray start --head {SMALL}"]
 
 JUDGE = """
@@ -129,8 +131,7 @@ class Cluster:
         self.head = self.hosts[0]
         for host in self.hosts if ray else ():
             self.install(host, ray)
-        # One process fewer to start, where Ray knows the flag; the other tests keep it.
-        lean = " --include-log-monitor=false" * (ray == BARE_RAY)
+        lean = f" {LEAN}" if ray == BARE_RAY else ""
         self.config = {
             "cluster_name": "test",
             "provider": {"type": "local", "head_ip": "head", "worker_ips": self.names[1:]},
@@ -217,6 +218,6 @@ def leftovers(host, user="lab"):
 def count_starts(cluster, worker_start=WORKER_START):
     """Returns a function that tells how often each host's start commands have run."""
     note = "echo started >> starts"
-    cluster.config["head_start_ray_commands"] = [note, f"{ACTIVATE} && {HEAD_START}"]
+    cluster.config["head_start_ray_commands"] = [note, f"{ACTIVATE} && {HEAD_START} {LEAN}"]
     cluster.config["worker_start_ray_commands"] = [note, f"{ACTIVATE} && {worker_start}"]
     return lambda: {h.name: (h.home() / "starts").read_text().count("\n") for h in cluster.hosts}
