@@ -88,7 +88,7 @@ def down_with_a_dead_head_a_frozen_worker_and_no_environment(cluster):
 
     assert cluster.run("status", code=1).by_host("state") == {
         "head": "unknown",
-        "w1": "unknown",
+        "w1": "failed",
         "w2": "failed",
         "w3": "unknown",
     }

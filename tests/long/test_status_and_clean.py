@@ -19,7 +19,7 @@ def test_status_on_an_old_ray_with_a_stranger_and_then_no_head(lab):
 
     lab["head"].sh(f"kill -{signal.SIGSTOP} {lab['head'].pids('gcs_server')[0]}")
     run = cluster.run("status", code=1)
-    assert run.by_host("state") == {"head": "unknown", "w1": "unknown"}
+    assert run.by_host("state") == {"head": "failed", "w1": "failed"}
     usage = run.by_host("usage")["w1"]
     assert usage["cpus_reserved"] is None
     assert usage["open_files"]["raylet"][0] == len(
