@@ -85,6 +85,10 @@ class NodeSpec:
     waived: frozenset[str] = frozenset()
     shares_host: bool = False  # it is one job of several on its machine
 
+    @property
+    def engine(self) -> str | None:
+        return self.container.engine if self.container else None
+
 
 @dataclass(frozen=True)
 class PoolSpec:

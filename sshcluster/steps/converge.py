@@ -1,6 +1,6 @@
 """Carries out a plan, until one look finds all its nodes at work together.
 
-This is the one start sequence: `up`, `restart`, `watch` and a queue's workers all go through it.
+This is the one start sequence: `up`, `restart`, `watch` and the sources all go through it.
 """
 
 import contextlib

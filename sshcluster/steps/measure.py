@@ -54,7 +54,7 @@ def measure(
             node.spec.resources,
             ray_threads=threads,
             other_threads=sum(process.threads for process in seen.snapshot.processes) - threads,
-            engine=node.spec.container.engine if node.spec.container else None,
+            engine=node.spec.engine,
         )
         if environment.is_rays:
             added = _fitted(node, subject, observer.port or 0, taken_ports) | added

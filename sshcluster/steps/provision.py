@@ -1,4 +1,4 @@
-"""Getting nodes ready for Ray, in Ray's order: initialization, files, container, setup."""
+"""Getting nodes ready for Ray, in Ray's order: initialization, files, runtime, setup."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ _HASHED_BYTES = 4_000_000  # a larger file counts as changed when its size or ti
 class Provisioning:
     skip_setup: bool = False
     force_setup: bool = False
-    keep_container: bool = False
+    keep_runtime: bool = False
 
 
 def missing_sources(spec: ClusterSpec) -> list[Finding]:
@@ -51,11 +51,11 @@ def provision(
         _run_once(node, shell, kind, entries, files, how.force_setup, head_address)
 
     def set_up(node: Node) -> None:
-        node.runtime.prepare(spec.mounts, not how.keep_container, node.say)
+        node.runtime.prepare(spec.mounts, not how.keep_runtime, node.say)
         shell = node.upcoming_shell()
         for mount in synced:
             transfer_to(node, shell).send(mount.source, mount.target)
-        # A new container is empty, so it is set up even under --restart-only, as in Ray.
+        # A new runtime is empty, so it is set up even under --restart-only, as in Ray.
         if not how.skip_setup or shell is not node.runtime.current():
             run_once(node, shell, "setup", node.spec.setup)
 
@@ -98,7 +98,7 @@ def send_mounts(node: Node) -> None:
     transfer = transfer_to(node, node.host)
     for mount in node.cluster.mounts:
         landing = node.runtime.landing_path(mount)
-        # A single file that is bound into a container has to keep its inode.
+        # A single file that is bound into the runtime has to keep its inode.
         in_place = landing != mount.target and os.path.isfile(mount.source)
         transfer.send(mount.source, landing, in_place)
 

@@ -21,3 +21,21 @@ def test_the_readme_shows_a_cluster_file():
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_yaml_block_loads_without_a_warning(read, name):
     assert read(BLOCKS[name]).warnings == ()
+
+
+def test_links_between_the_pages_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    links = [
+        (page.parent / path if path else page, anchor)
+        for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 20
+    assert [
+        (page.name, anchor)
+        for page, anchor in links
+        if not page.exists() or (anchor and anchor not in anchors(page))
+    ] == []
