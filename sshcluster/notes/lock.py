@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import queue
 import socket
 import time
 
@@ -52,17 +51,11 @@ class ClusterLock:
 
     def _try(self) -> str | None:
         """None once we have it; otherwise who has."""
-        said: queue.SimpleQueue[str] = queue.SimpleQueue()
+        lines: list[str] = []
         script = source.bash("lock.sh", self._name, self._holder, LEASE_SECONDS)
-        self._held = conversation = Conversation(self._head.host, script, said.put)
-        deadline, lines = Deadline(LEASE_SECONDS + 10), []
-        while not deadline.passed and not (conversation.ended.is_set() and said.empty()):
-            try:
-                lines.append(said.get(timeout=0.1))
-            except queue.Empty:
-                continue
-            if lines[-1] == "acquired":
-                return None
+        self._held = conversation = Conversation(self._head.host, script, lines.append)
+        if conversation.wait_for(lambda: "acquired" in lines, LEASE_SECONDS + 10):
+            return None
         self.release()
         if lines and lines[-1].startswith("held-by "):
             return lines[-1].removeprefix("held-by ")

@@ -9,7 +9,6 @@ from sshcluster.probes import source
 from sshcluster.probes.ray_environment import Environment
 from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.shell import Shell
-from sshcluster.threads import Deadline
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,7 @@ def listening(
     said: list[str] = []
     script = environment.python_probe("listen.py", greeting, peer, *ports)
     with contextlib.closing(Conversation(shell, script, said.append)) as listener:
-        deadline = Deadline(shell.patience)
-        while not (source.answer(said) or deadline.passed or listener.ended.wait(0.01)):
-            pass
+        listener.wait_for(lambda: source.answer(said), shell.patience)
         if listener.lost:
             raise listener.lost
         answer = source.answer(said) or {"ports": [], "address": None}

@@ -33,6 +33,13 @@ class Conversation:
         with self._writing:
             self._stream.write(line.encode() + b"\n")
 
+    def wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Whether the condition came true before the script ended or the time was up."""
+        deadline = threads.Deadline(seconds)
+        while not (condition() or deadline.passed or self.ended.is_set()):
+            self.ended.wait(0.01)
+        return bool(condition())
+
     def close(self) -> None:
         self._closing = True
         self._stream.close()
