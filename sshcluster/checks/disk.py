@@ -7,7 +7,7 @@ from sshcluster.amounts import size
 from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject
 from sshcluster.model import Finding
-from sshcluster.probes.disk import Disk
+from sshcluster.probes.ray_environment import Disk
 
 SOCKET_PATH_BYTES = 107
 _SOCKET = "/session_2000-01-01_00-00-00_000000_{pid}/sockets/plasma_store"

@@ -1,10 +1,14 @@
 """What Ray would find where the start commands run it."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sshcluster import quoting
+from sshcluster.errors import HostError
 from sshcluster.probes import source
+from sshcluster.remote.conversation import Conversation
+from sshcluster.remote.shell import Shell
 
 
 @dataclass(frozen=True)
@@ -80,3 +84,47 @@ def parse_environment(lines: list[str]) -> Environment | None:
     if not answer or "python" not in answer:
         return None
     return Environment(**{**answer, "machine": Machine(**answer["machine"])})
+
+
+@dataclass(frozen=True)
+class Disk:
+    """The state of Ray's temp dir."""
+
+    folder: str
+    free: int
+    size: int
+    free_inodes: int | None
+    kind: str
+    inode: str  # equal, under one kernel, for the very same folder
+    blocked: str | None  # what we would need to write, and may not
+    blocked_by: str | None
+
+
+def read_disk(shell: Shell, environment: Environment, folder: str) -> Disk | None:
+    answer = source.answer(shell.ask(environment.python_probe("disk.py", folder)).lines)
+    return Disk(**answer) if answer else None
+
+
+@dataclass(frozen=True)
+class Listening:
+    ports: Mapping[int, int]  # asked for -> got; they differ for 0, and one that is taken is absent
+    address: str | None  # from which this node reaches the peer
+
+
+@contextlib.contextmanager
+def listening(
+    shell: Shell, environment: Environment, ports: Iterable[int], greeting: str, peer: str
+) -> Iterator[Listening]:
+    """Short-lived listeners, in the places where Ray would listen."""
+    said: list[str] = []
+    script = environment.python_probe("listen.py", greeting, peer, *ports)
+    with contextlib.closing(Conversation(shell, script, said.append)) as listener:
+        listener.wait_for(lambda: source.answer(said), shell.patience)
+        if listener.lost:
+            raise listener.lost
+        answer = source.answer(said) or {"ports": [], "address": None}
+        yield Listening(dict(answer["ports"]), answer["address"])
+        # Ray may want these ports next.
+        with contextlib.suppress(HostError):
+            listener.send("done")
+        listener.ended.wait(shell.silence)

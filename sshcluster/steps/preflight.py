@@ -11,7 +11,7 @@ from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.model import Finding, RetryPolicy, State
 from sshcluster.observe.observer import Observer
-from sshcluster.probes.disk import Disk, read_disk
+from sshcluster.probes.ray_environment import Disk, read_disk
 from sshcluster.steps.launch import Head, Launch
 from sshcluster.steps.measure import ADDRESS_FLAG, measure
 from sshcluster.steps.reachability import STEP, try_connections

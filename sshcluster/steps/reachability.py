@@ -19,7 +19,7 @@ from sshcluster.engine.parallel import on_each
 from sshcluster.model import Finding, RetryPolicy
 from sshcluster.observe.observer import Observer
 from sshcluster.probes.host import OPEN, REFUSED, reach
-from sshcluster.probes.listeners import listening
+from sshcluster.probes.ray_environment import listening
 from sshcluster.steps.launch import Head, Launch
 
 STEP = "pre-flight"

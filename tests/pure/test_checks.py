@@ -7,9 +7,8 @@ import pytest
 from sshcluster.checks import auth, disk, host, limits, signatures
 from sshcluster.checks.subject import Subject
 from sshcluster.errors import TransientError
-from sshcluster.probes.disk import Disk
 from sshcluster.probes.host import HostFacts, Logind
-from sshcluster.probes.ray_environment import Environment, Machine
+from sshcluster.probes.ray_environment import Disk, Environment, Machine
 
 GB = 10**9
 BIG = Machine(
