@@ -83,15 +83,13 @@ class Agents:
         link = self.links[node.name]
         if link.is_ready(0):
             return link
-        message = (
-            "its task in the job has ended" if link.about else "no task could be started there"
-        )
+        cause = "its task in the job has ended" if link.about else "no task could be started there"
         fix = (
             "sshcluster's environment and the current folder have to be on every node. "
             "Grid Engine needs a parallel environment with control_slaves TRUE."
         )
         last = list(link.said)
-        raise HostError("launch", "; ".join([message, *last[-1:]]), fix, last[:-1])
+        raise HostError("launch", "; ".join([cause, *last[-1:]]), fix, last[:-1])
 
     def finish(self) -> Iterable[str]:
         """The hosts whose agent was not seen to have cleaned up."""

@@ -31,7 +31,8 @@ class Scheduler(Protocol):
     def allocation(self, env: Mapping[str, str]) -> dict[str, int]:
         """Inside a job: its hosts, the first one first, and the CPUs on each."""
 
-    def is_first_task(self, env: Mapping[str, str]) -> bool: ...
+    def is_first_task(self, env: Mapping[str, str]) -> bool:
+        return True
 
     def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
         """Inside a job: what starts each agent on its host, with all that was granted there."""
@@ -42,6 +43,7 @@ class Scheduler(Protocol):
 
     def prelude(self, pool: PoolSpec) -> str:
         """Shell that runs ahead of each of its commands."""
+        return ""
 
     def submit(self, pool: PoolSpec, name: str, seconds: int, only_test: bool) -> str:
         """Shell, to be followed by a script. It prints the id, and the output goes to ./ID.out."""
@@ -51,3 +53,4 @@ class Scheduler(Protocol):
 
     def why_waiting(self, job: Listed) -> str | None:
         """Shell that says why, where the listing does not."""
+        return None

@@ -7,12 +7,13 @@ from xml.etree import ElementTree
 
 from sshcluster import quoting
 from sshcluster.model import PoolSpec
-from sshcluster.schedulers.base import Commands, JobState, Listed
+from sshcluster.schedulers.base import Commands, JobState, Listed, Scheduler
 
+_TAGS = ("JB_job_number", "JB_name", "state", "queue_name")
 _LETTERS: dict[str, JobState] = {"d": "ending", "E": "error", "r": "running", "t": "running"}
 
 
-class GridEngine:
+class GridEngine(Scheduler):
     submitter = "qsub"
     canceller = "qdel"
     job_variable = "JOB_ID"
@@ -29,15 +30,10 @@ class GridEngine:
             slots[host] += int(count)
         return dict(slots)
 
-    def is_first_task(self, env: Mapping[str, str]) -> bool:
-        return True
-
     def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
         _, *others = agents  # we are on the first
-        qrsh = {
-            host: ["qrsh", "-inherit", "-V", host, quoting.join(agents[host])] for host in others
-        }
-        return agents | qrsh
+        qrsh = ["qrsh", "-inherit", "-V"]
+        return agents | {host: [*qrsh, host, quoting.join(agents[host])] for host in others}
 
     def launcher_env(self, env: Mapping[str, str]) -> dict[str, str]:
         # -V breaks a value of several lines, such as the function `module`.
@@ -56,9 +52,6 @@ class GridEngine:
             lines.append(f"-q {pool.queue}")
         return [f"#$ {line}" for line in (*lines, *pool.directives)]
 
-    def prelude(self, pool: PoolSpec) -> str:
-        return ""
-
     def submit(self, pool: PoolSpec, name: str, seconds: int, only_test: bool) -> str:
         how = "-w v" if only_test else "-terse"
         command = f"qsub {how} -N {name} -l h_rt={seconds} -cwd -j y -o '$JOB_ID.out'"
@@ -74,13 +67,9 @@ class GridEngine:
             raise ValueError(error) from error
         found = []
         for job in root.iter("job_list"):
-            id, name, letters, queue = (
-                job.findtext(tag) or ""
-                for tag in ("JB_job_number", "JB_name", "state", "queue_name")
-            )
-            state: JobState = next(
-                (_LETTERS[each] for each in _LETTERS if each in letters), "pending"
-            )
+            id, name, letters, queue = (job.findtext(tag) or "" for tag in _TAGS)
+            states = [state for letter, state in _LETTERS.items() if letter in letters]
+            state: JobState = states[0] if states else "pending"
             reason = "held" if "h" in letters else ""
             found.append(Listed(id, name, state, queue.partition("@")[2], reason))
         return found

@@ -53,6 +53,7 @@ class JobQueue:
         # A job is known by its name alone, so any machine with the file can find and cancel it.
         self._prefix = f"ray-{digest(spec.identity, length=8)}-"
         self._name = self._prefix + digest(*self._scheduler.directives(spec.pool), length=4)
+        self._start_file = f"{self._name}.start"
         self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
 
     def job_script(self, python: str, head_address: str) -> str:
@@ -65,7 +66,7 @@ class JobQueue:
             longest=LONGEST_TEMP,
             name=AGENT_NAME,
             job=self._scheduler.job_variable,
-            start=f"{self._name}.start",
+            start=self._start_file,
             options=quoting.join(options),
         )
 
@@ -80,10 +81,8 @@ class JobQueue:
         self._checked(result, "would refuse the job")
 
     def install(self, job_script: str, start_script: str) -> None:
-        start = f"{self._name}.start"
-        self._write(
-            {"agent.py": source.text("agent.py"), "job.sh": job_script, start: start_script}
-        )
+        agent = source.text("agent.py")
+        self._write({"agent.py": agent, "job.sh": job_script, self._start_file: start_script})
 
     def submit(self, walltimes: Sequence[int]) -> list[str]:
         """The empty output file is how a job that vanishes without a word is noticed."""

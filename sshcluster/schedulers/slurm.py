@@ -9,7 +9,7 @@ from sshcluster import quoting
 from sshcluster.config import hosts
 from sshcluster.config.pool import slurm_cluster
 from sshcluster.model import PoolSpec
-from sshcluster.schedulers.base import Commands, JobState, Listed
+from sshcluster.schedulers.base import Commands, JobState, Listed, Scheduler
 
 # Any other state is that of a job that waits, is held or is suspended.
 _RUNNING = re.compile("RUNNING|CONFIGURING|POWER_UP_NODE|RESIZING|SIGNALING|UPDATE_DB")
@@ -26,7 +26,7 @@ _NOT_FOR_ONE_TASK = re.compile(
 _ONE_TASK = "--nodes=1 --ntasks=1 --overlap --whole --mem=0 --cpu-bind=none --mpi=none --export=ALL"
 
 
-class Slurm:
+class Slurm(Scheduler):
     submitter = "sbatch"
     canceller = "scancel"
     job_variable = "SLURM_JOB_ID"
@@ -89,9 +89,6 @@ class Slurm:
             Listed(id, name, _state(state), host, "" if why == "None" else why)
             for id, state, host, why, name in rows
         ]
-
-    def why_waiting(self, job: Listed) -> str | None:
-        return None
 
 
 def _state(name: str) -> JobState:
