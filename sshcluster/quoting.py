@@ -35,10 +35,6 @@ def exports(variables: Mapping[str, str]) -> str:
     return "".join(f"export {quote(f'{name}={value}')}\n" for name, value in variables.items())
 
 
-def with_arguments(script: str, arguments: Iterable[object]) -> str:
-    return f"set -- {join(arguments)}\n{script}"
-
-
 def armoured(script: str) -> str:
     """`bash -c SCRIPT` in a form that runners which expand or requote arguments cannot spoil."""
     encoded = base64.b64encode(script.encode()).decode()

@@ -55,15 +55,14 @@ def read_host(shell: Shell, head_name: str) -> HostFacts:
     records = source.records(shell.ask(source.bash("host.sh", head_name)).output)
     one = dict(records)
     now = source.clock(records) or asked
-    addresses = [value.partition(" ") for key, value in records if key == "address"]
+    listed = [value.partition(" ") for key, value in records if key == "address"]
+    addresses = {address: name for address, _, name in listed if not address.startswith("fe80:")}
     return HostFacts(
         clock=(now - time.time(), now + 1 - asked),
         system=one.get("system", "unknown"),
         place=f"{one.get('hostname')} {one.get('machine-id')}",
         network=one.get("network", ""),
-        addresses={
-            address: name for address, _, name in addresses if not address.startswith("fe80:")
-        },
+        addresses=addresses,
         ssh_address=next(iter(one.get("ssh", "").split()[2:]), None),
         head_addresses=tuple(dict.fromkeys(value for key, value in records if key == "head")),
         logind=_logind(records),
@@ -99,7 +98,6 @@ def _connect(
         return []
     script = source.bash("reach.sh", seconds, greeting, *(w for target in targets for w in target))
     answer = shell.ask(script, seconds * (1 + len(targets) / 50) + shell.patience)
-    outcomes = (
-        value.split(" ", 2) for key, value in source.records(answer.output) if key == "reach"
-    )
+    records = source.records(answer.output)
+    outcomes = (value.split(" ", 2) for key, value in records if key == "reach")
     return [((address, int(port)), outcome) for address, port, outcome in outcomes]

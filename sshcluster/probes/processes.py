@@ -14,6 +14,7 @@ from sshcluster.remote.shell import Shell
 
 AGENT_NAME = "sshcluster-agent"
 _SOCKET = re.compile(r"socket:\[(\d+)\]")
+_ZOMBIE = re.compile(r"\d+ \((.*)\) Z (\d+)")
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,8 @@ class Snapshot:
     def agents(self) -> dict[int, int]:
         """For each process in a scheduler's job of ours, the pid of that job's agent."""
         found = {p.pid: p.pid for p in self.processes if AGENT_NAME in p.argv[3:4]}
-        for process in (
-            sorted(self.processes, key=lambda p: (p.started, p.pid)) * 2 if found else ()
-        ):
+        oldest_first = sorted(self.processes, key=lambda p: (p.started, p.pid)) if found else []
+        for process in oldest_first * 2:
             if process.parent in found:
                 found[process.pid] = found[process.parent]
         return found
@@ -106,6 +106,7 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
             other[key] = value
     if "end" not in other or (now := source.clock(other.items())) is None:
         return None
+    stats = ("".join(found["stat"]) for found in files.values())
     return Snapshot(
         tuple(process for pid, found in files.items() if (process := _process(pid, found))),
         tuple(_listener(line.split()) for line in other["listening"].splitlines()),
@@ -115,11 +116,7 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
         uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
         last_session=other["last-session"],
-        zombies=tuple(
-            (match[1], int(match[2]))
-            for found in files.values()
-            if (match := re.match(r"\d+ \((.*)\) Z (\d+)", "".join(found["stat"])))
-        ),
+        zombies=tuple((match[1], int(match[2])) for match in map(_ZOMBIE.match, stats) if match),
     )
 
 

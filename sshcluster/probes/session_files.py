@@ -29,9 +29,8 @@ class SessionFolder:
 
 
 def mark_script(folders: Iterable[str], identity: str) -> str:
-    return "".join(
-        f"printf %s {quoting.quote(identity)} >{quoting.quote(f'{f}/{MARK}')}\n" for f in folders
-    )
+    marks = (quoting.quote(f"{folder}/{MARK}") for folder in folders)
+    return "".join(f"printf %s {quoting.quote(identity)} >{mark}\n" for mark in marks)
 
 
 def privacy_script(folders: Iterable[str]) -> str:

@@ -27,7 +27,7 @@ def text(name: str) -> str:
 
 
 def bash(name: str, *arguments: object) -> str:
-    return quoting.with_arguments(text(name), arguments)
+    return f"set -- {quoting.join(arguments)}\n{text(name)}"
 
 
 def python(name: str, interpreter: str, arguments: str = "") -> str:

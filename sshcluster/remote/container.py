@@ -109,8 +109,7 @@ class ContainerRuntime(Runtime):
 
     def landing_path(self, mount: Mount) -> str:
         if self._staging is None:
-            made = self.host.run(_MAKE_STAGING)
-            self._checked(made, "no folder for its mounts")
+            made = self._checked(self.host.run(_MAKE_STAGING), "no folder for its mounts")
             self._staging = f"{made.lines[-1]}/{self._container.name}"
         return f"{self._staging}/{digest(mount.target, length=16)}"
 
@@ -241,9 +240,8 @@ class ContainerRuntime(Runtime):
 
     def _shell(self, found: _Instance) -> Shell:
         connect = partial(ContainerLink, self.host, self._engine(), found.id)
-        return self._shells.setdefault(
-            found.id, Shell(connect, self.host.silence, self.host.patience)
-        )
+        shell = Shell(connect, self.host.silence, self.host.patience)
+        return self._shells.setdefault(found.id, shell)
 
     def _remove(self, name: str) -> None:
         if found := self._find(name):

@@ -36,7 +36,7 @@ class Sftp:
                 raise
             # SFTP says only "Failure" of a full disk and of a read-only one. The shell says which.
             write = f"export LC_ALL=C; head -c 1M /dev/zero >>{quoting.quote(self._draft(target))}"
-            said = self._shell.run(write, self._shell.patience).lines
+            said = self._shell.run(write).lines
             raise OSError(said[-1].rpartition(": ")[2] if said else str(error)) from error
 
     def _upload(self, source: str, target: str, in_place: bool) -> bool:

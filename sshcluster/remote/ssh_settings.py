@@ -94,6 +94,7 @@ def settings_from(options: Options, login: Login, config_file: str | None) -> Ss
     own_route = login.proxy_command or login.jump
     proxy_command = login.proxy_command if own_route else option("proxycommand")
     alias = option("hostkeyalias")
+    global_known_hosts = option("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")
     return SshSettings(
         login,
         _destination(login, config_file),
@@ -106,9 +107,7 @@ def settings_from(options: Options, login: Login, config_file: str | None) -> Ss
         jump=(login.jump if own_route else fill(option("proxyjump"))) or None,
         known_as=(alias or (hostname if port == 22 else f"[{hostname}]:{port}")).lower(),
         user_known_hosts=paths(option("userknownhostsfile", "~/.ssh/known_hosts").split()),
-        global_known_hosts=paths(
-            option("globalknownhostsfile", "/etc/ssh/ssh_known_hosts").split()
-        ),
+        global_known_hosts=paths(global_known_hosts.split()),
         accepts_new_keys=option("stricthostkeychecking") not in ("true", "yes"),
         hashes_known_hosts=option("hashknownhosts") == "yes",
         has_control_path=bool(option("controlpath")),

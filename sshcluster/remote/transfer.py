@@ -85,7 +85,7 @@ class Transfer:
             '[ -e "$p" ] && printf e; [ -d "$p" ] && printf d\n'
             '[ -x "$(type -P rsync)" ] && printf r; printf " %s" "$p"'
         )
-        result = self.shell.run(script, self.shell.patience)
+        result = self.shell.run(script)
         if result.status:
             is_ours = path.startswith(str(Path.home()))
             fix = f"{_FIX} Quote a ~ that means the node's home." if is_ours else _FIX

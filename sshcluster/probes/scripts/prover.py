@@ -119,11 +119,8 @@ def jobs() -> list[dict[str, Any]]:
         submission = (config.get("metadata") or {}).get("job_submission_id")
         if not (job["IsDead"] or ours or rays_own):
             where = f"pid {job['DriverPid']} on {job['DriverIPAddress']}"
-            name = (
-                f"submitted job {submission}"
-                if submission
-                else job["Entrypoint"][:200] or "a driver"
-            )
+            command = job["Entrypoint"][:200] or "a driver"
+            name = f"submitted job {submission}" if submission else command
             about = {"pid": job["DriverPid"], "address": job["DriverIPAddress"]}
             found[submission or job["JobID"]] = {"description": f"{name} ({where})", **about}
     # A submitted job that has not called ray.init has no driver, only its supervisor.
