@@ -1,7 +1,5 @@
 """disk.py FOLDER: the state of the place where Ray would keep its sockets and logs."""
 
-from __future__ import annotations
-
 import json
 import os
 import pwd

@@ -19,6 +19,7 @@ SUPERVISOR = "_ray_internal_job_actor_"
 
 requests: queue.Queue[Any] = queue.Queue()
 pending: dict[str, Any] = {}
+writing = threading.Lock()
 
 
 def say(line: str) -> None:
@@ -39,9 +40,13 @@ def listen() -> None:
     requests.put(None)
 
 
-def about() -> dict[str, Any]:
-    import ray
+# Importing Ray takes seconds, so the heartbeat starts first.
+signal.alarm(PATIENCE_SECONDS)
+threading.Thread(target=listen, daemon=True).start()
+import ray  # noqa: E402
 
+
+def about() -> dict[str, Any]:
     try:
         from ray._private.authentication.authentication_utils import is_token_auth_enabled
     except ImportError:
@@ -50,8 +55,6 @@ def about() -> dict[str, Any]:
 
 
 def nodes(with_use: bool) -> list[dict[str, Any]]:
-    import ray
-
     state = ray._private.state.state
     free_now = (
         getattr(state, "available_resources_per_node", None) or state._available_resources_per_node
@@ -73,7 +76,6 @@ def nodes(with_use: bool) -> list[dict[str, Any]]:
 
 
 def drain(node_id: str) -> bool:
-    import ray
     from ray.core.generated import autoscaler_pb2
 
     pending.pop(node_id, None)  # a result of ours in its store would keep it from going idle
@@ -87,7 +89,6 @@ def drain(node_id: str) -> bool:
 
 def task(node_id: str, seconds: float) -> bool:
     """Whether a task pinned to the node has run there. Asking again waits for the same task."""
-    import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     def sshcluster_proof() -> tuple[str, bytes]:
@@ -109,8 +110,6 @@ def task(node_id: str, seconds: float) -> bool:
 
 
 def jobs() -> list[dict[str, Any]]:
-    import ray
-
     found = {}
     for job in ray._private.state.jobs():
         config = job.get("Config") or {}
@@ -143,10 +142,6 @@ def serve(request: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    signal.alarm(PATIENCE_SECONDS)
-    threading.Thread(target=listen, daemon=True).start()
-    import ray
-
     ray.init(
         address=sys.argv[2],
         _node_ip_address=sys.argv[3],
@@ -160,5 +155,4 @@ def main() -> None:
     os._exit(0)
 
 
-writing = threading.Lock()
 main()
