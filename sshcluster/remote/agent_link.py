@@ -30,6 +30,7 @@ class _Channel:
         self._changed = threading.Condition()
         self._has_ended = False
         self._error: Exception | None = None
+        self.window = threading.Semaphore(16)  # chunks that the command has yet to take
 
     def receive(self, verb: str, data: bytes) -> None:
         """While the channel is full we read nothing from the agent, which slows the command."""
@@ -57,7 +58,8 @@ class _Channel:
             self._send("in", data)
 
     def feed(self, chunks: Iterable[bytes]) -> None:
-        for chunk in chunks:
+        for chunk in filter(None, chunks):
+            self.window.acquire()
             self.write(chunk)
         self._send("in", b"")
 
@@ -143,6 +145,8 @@ class AgentLink(Link):
     def _hear(self, number: int, verb: str, data: bytes) -> None:
         if channel := self._channels.get(number):
             channel.receive(verb, data)
+        elif verb == "taken" and (channel := self._channels.get(int(data))):
+            channel.window.release()
         elif verb == "reply":
             self.reply = data.decode(errors="replace")
         elif verb == "signal":
