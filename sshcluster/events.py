@@ -34,7 +34,7 @@ Event = Progress | Output
 class Operator:
     """The person at the keyboard. The questions are None when there is no terminal."""
 
-    emit: Callable[[Event], None]
+    emit: Callable[[Event], None] = lambda event: None
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
     # Hosts that have rejected a login, for commands that follow each other with nobody to mend it.

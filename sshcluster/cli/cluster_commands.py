@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sshcluster.cli import options, ray_flags
+from sshcluster.cli import options
 from sshcluster.cli.options import cluster_file, counts, flag, waiving
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ commands.command_class = options.Command
 @flag("--no-restart", help="Start only what is missing; healthy nodes stay as they are.")
 @flag("--restart-only", help="Skip the initialization and setup commands.")
 @flag("--force-setup", help="Run the setup commands even where they have succeeded before.")
-@ray_flags.starting
-@ray_flags.shells
+@options.ray_starting
+@options.ray_shells
 def up(call: Invocation, **flags: bool) -> int:
     """Check every host, restart Ray on it, and prove that it runs a task."""
     from sshcluster.commands.up import UpOptions, up
@@ -45,7 +45,7 @@ def up(call: Invocation, **flags: bool) -> int:
 @flag("--keep-min-workers", help="With --workers-only, leave min_workers workers running too.")
 @options.hosts(help="Take out only these workers: names or ranges, with commas.")
 @options.draining
-@ray_flags.logging
+@options.ray_logging
 def down(
     call: Invocation, workers_only: bool, keep_min_workers: bool, no_drain: bool, **flags: bool
 ) -> int:
@@ -85,10 +85,9 @@ def restart(call: Invocation, words: tuple[str, ...], no_drain: bool) -> int:
 @flag("--watch", "live", help="Look again every few seconds.")
 def status(call: Invocation, live: bool) -> int:
     """Compare the file with what Ray and the hosts say, and show what is in use."""
-    from sshcluster.cli.live_status import live_status
     from sshcluster.commands.status import status
 
-    return live_status(call) if live else call.run_and_report(status)
+    return call.keep_reporting(status) if live else call.run_and_report(status)
 
 
 @commands.command(epilog="Example: sshcluster watch lab.yaml --on-event ./notify.sh")

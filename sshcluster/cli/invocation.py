@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import getpass
 import os
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,11 +19,13 @@ from sshcluster.cli.tables import host_list
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.config.hosts import expand_list
 from sshcluster.errors import ConfigError
+from sshcluster.events import Operator
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 if TYPE_CHECKING:  # `config` contacts no host, so the SSH libraries are imported late
     from sshcluster.commands.context import Command, MakeSource, Run
 
+_PAUSE_SECONDS = 1
 _STILL_UP = "The cluster is still up; `sshcluster down` stops it."
 
 
@@ -119,6 +124,26 @@ class Invocation:
         report = self.run(command)
         render.show_report(self.name, self.spec, report, self.log_folder, self.as_json)
         return report.outcome
+
+    def keep_reporting(self, command: Command) -> Outcome:
+        """For `status --watch`: the same report again and again, over the same connections."""
+        from sshcluster.commands.context import Run
+
+        spec = self.spec
+        ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None
+
+        def forever(run: Run) -> Outcome:
+            while True:
+                report = run.reporter.report(command(run))
+                if sys.stdout.isatty() and not self.as_json:
+                    click.clear()
+                    click.echo(f"{spec.name} at {time.strftime('%T')}; Ctrl-C ends this view\n")
+                render.show_report(self.name, spec, report, None, self.as_json)
+                run.reporter.reset()
+                run.source.close_unlisted()
+                time.sleep(_PAUSE_SECONDS)
+
+        return Run(spec, Operator(ask_secret=ask)).conclude(forever).outcome
 
     def run_work(self, work: Callable[[Run], int | None], spec: ClusterSpec | None = None) -> int:
         """For work whose own output and exit code are the result. --start and --stop go around."""

@@ -1,24 +1,30 @@
-"""`submit` and `jobs`."""
+"""`submit`, `jobs` and `dashboard`: the commands that go through the head's dashboard."""
 
 import re
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
+from sshcluster import quoting
 from sshcluster.amounts import counted, size
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.output import write_all
-from sshcluster.cli.render import printable, tell
+from sshcluster.cli.render import printable, show_json, show_outcome, tell
 from sshcluster.cli.tables import host_list
 from sshcluster.commands import jobs
 from sshcluster.commands.context import Run
+from sshcluster.commands.dashboard import open_dashboard
 from sshcluster.commands.execute import forward
 from sshcluster.commands.project import find_project
 from sshcluster.engine.parallel import ONCE, on_one
+from sshcluster.model import Outcome
+from sshcluster.remote.tunnel import LOOPBACK
 
 
 def submit_job(
@@ -141,3 +147,33 @@ def _table(listed: Sequence[jobs.Job]) -> str:
         command = " ".join(job.command.split())[:80]
         lines.append(f"{job.id:{width}}  {job.status.lower():9}  {code:<4}  {started}  {command}")
     return printable("\n".join(lines))
+
+
+def keep_dashboard_open(call: Invocation, port: int | None, remote_port: int | None) -> int:
+    is_shown = False
+
+    def work(run: Run) -> NoReturn:
+        nonlocal is_shown
+        run.source.only([run.head.name])
+        open_it = partial(open_dashboard, run, port, remote_port)
+        tunnel, token = on_one(run.head, "dashboard", open_it, ONCE)
+        url = f"http://{LOOPBACK}:{tunnel.port}"
+        variables, lines = {"RAY_ADDRESS": url}, [f"The dashboard is at {url}, until Ctrl-C."]
+        with tempfile.NamedTemporaryFile("w", prefix="sshcluster-", suffix=".token") as file:
+            if token:
+                file.write(token)
+                file.flush()
+                variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": file.name}
+                lines.append(f"Log in with the token that this prints:\n  cat {file.name}")
+            exports = quoting.join(f"{name}={value}" for name, value in variables.items())
+            if call.as_json:
+                show_json(run.reporter.report(Outcome.OK), url=url, variables=variables)
+            else:
+                click.echo("\n".join([*lines, f"For `ray job`:\n  export {exports}"]))
+            is_shown = True
+            tunnel.keep_open(lambda text: tell(f"{run.head.name}: {text}"))
+
+    report = call.run(work, quiet=True)
+    if not is_shown:
+        show_outcome(report, call.as_json)
+    return report.outcome

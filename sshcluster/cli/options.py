@@ -1,5 +1,6 @@
 """The flags that several commands share, and how they reach a command as an Invocation."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -92,4 +93,43 @@ changing = combined(
     flag("-y", "--yes", help="End running jobs without asking."),
     flag("--all-ray", help="Stop all of this user's Ray on the hosts, not only this cluster's."),
     flag("--dry-run", help="Say what would be done, and change nothing."),
+)
+
+# The flags of Ray's launcher that have no counterpart of ours, so that its scripts still run.
+_ignored = partial(click.option, hidden=True, expose_value=False)
+
+
+def _warn(reason: str, context: click.Context, option: click.Parameter, value: object) -> None:
+    if value:
+        click.echo(f"warning: {option.opts[0]} has no effect: {reason}.", err=True)
+
+
+def _set_color(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value in ("true", "false"):
+        context.color = context.find_root().color = value == "true"
+    if value == "false":
+        os.environ["NO_COLOR"] = "1"  # for rich, which draws the live progress
+
+
+_choice = partial(click.Choice, case_sensitive=False)
+ray_logging = combined(
+    _ignored("--log-style", type=_choice(["auto", "record", "pretty"])),
+    _ignored("--log-color", type=_choice(["auto", "false", "true"]), callback=_set_color),
+)
+ray_caching = _ignored("--no-config-cache", is_flag=True)  # we keep no cache
+_no_usage_stats = flag("--disable-usage-stats", "no_usage_stats", hidden=True)
+ray_starting = combined(ray_logging, ray_caching, _no_usage_stats)
+ray_shells = combined(
+    # These two ask for what we always do.
+    _ignored("--redirect-command-output", is_flag=True),
+    _ignored("--use-login-shells", is_flag=True),
+    _ignored(
+        "--use-normal-shells",
+        is_flag=True,
+        callback=partial(_warn, "commands always run in a login shell"),
+    ),
+)
+ray_screen = _ignored(
+    "--extra-screen-args",
+    callback=partial(_warn, "a job runs in no screen; `sshcluster jobs --follow` shows its output"),
 )

@@ -71,7 +71,7 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         return None if stamp == before else with_flags(load(path, overrides))
 
     def look(spec: ClusterSpec, command: Command) -> Report:
-        return Run(spec, Operator(lambda event: None, rejections=rejections)).conclude(command)
+        return Run(spec, Operator(rejections=rejections)).conclude(command)
 
     def show(event: Event) -> None:
         if call.verbose:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sshcluster import quoting
-from sshcluster.cli import options, ray_flags
+from sshcluster.cli import options
 from sshcluster.cli.options import WithArguments, cluster_file, flag
 from sshcluster.errors import ConfigError
 from sshcluster.model import Mount
@@ -28,7 +28,7 @@ _start_stop = options.combined(
     _start,
     flag("--stop", help="Take the cluster down afterwards."),
     flag("-y", "--yes", help="Let --start and --stop end other jobs without asking."),
-    ray_flags.starting,
+    options.ray_starting,
 )
 _forwarding = options.port(
     "-p",
@@ -103,8 +103,8 @@ def exec_(call: Invocation, words: Words, arguments: Words, **rest: Any) -> int:
 @_placing
 @flag("-N", "--new", help="A new tmux or screen session, even if there is one.")
 @_start
-@ray_flags.logging
-@ray_flags.caching
+@options.ray_logging
+@options.ray_caching
 def attach(call: Invocation, host: str | None, **rest: Any) -> int:
     """Open a terminal in Ray's environment."""
     from sshcluster.cli.execute import open_terminal
@@ -137,7 +137,7 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 @_forwarding
 @_start_stop
 @click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
-@ray_flags.screen
+@options.ray_screen
 def submit(call: Invocation, words: Words, arguments: Words, args: str | None, **rest: Any) -> int:
     """Ship a script's project, run it as a Ray job, and exit with its code."""
     from sshcluster.cli.jobs import submit_job
@@ -192,10 +192,10 @@ def jobs(**arguments: Any) -> int:
 @cluster_file
 @options.port("-p", "--port", help="The port here. Default: 8265, or any that is free.")
 @options.port("--remote-port", help="The port on the head, in place of the one found.")
-@ray_flags.caching
+@options.ray_caching
 def dashboard(**arguments: Any) -> int:
     """Keep a tunnel to Ray's dashboard open, until Ctrl-C."""
-    from sshcluster.cli.dashboard import keep_dashboard_open
+    from sshcluster.cli.jobs import keep_dashboard_open
 
     return keep_dashboard_open(**arguments)
 
@@ -279,7 +279,7 @@ def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
 @commands.command("rsync-up", epilog="Example: sshcluster rsync-up lab.yaml data/ '~/data' -A")
 @_words("[FILE] [SOURCE TARGET]")
 @_choosing
-@ray_flags.logging
+@options.ray_logging
 def rsync_up(call: Invocation, words: Words) -> int:
     """Copy files to the head or other nodes; with no paths, the file_mounts."""
     return _copy(call, words, is_upload=True)
@@ -288,7 +288,7 @@ def rsync_up(call: Invocation, words: Words) -> int:
 @commands.command("rsync-down", epilog="Example: sshcluster rsync-down lab.yaml '~/ray_results' .")
 @_words("[FILE] [SOURCE TARGET]")
 @_choosing
-@ray_flags.logging
+@options.ray_logging
 def rsync_down(call: Invocation, words: Words) -> int:
     """Copy files from the head, or from several nodes into TARGET/HOST.
 

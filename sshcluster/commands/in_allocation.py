@@ -36,7 +36,7 @@ os.execvp("bash", ["bash", "-c", 'exec "$@"', "sshcluster", *sys.argv[1:]])
 
 def keep_watch(spec: ClusterSpec, source: MakeSource, notify: Callable[[Notice], None]) -> None:
     def conclude(spec: ClusterSpec, command: Command) -> Report:
-        return Run(spec, Operator(lambda event: None), source).conclude(command)
+        return Run(spec, Operator(), source).conclude(command)
 
     def tell_of_its_end(watch: Future[Outcome]) -> None:
         if error := watch.exception():
