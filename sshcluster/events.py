@@ -8,26 +8,21 @@ from sshcluster.model import Report
 
 
 @dataclass(frozen=True)
-class Progress:
-    """A host has moved on to something new."""
-
+class Event:
     host: str
     text: str
+
+
+class Progress(Event):
+    """A host has moved on to something new."""
 
 
 class Warned(Progress):
     """A warning, told as it is found. The report has it again, with its fix."""
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Event):
     """A line for that host's log: a command, or something it printed."""
-
-    host: str
-    text: str
-
-
-Event = Progress | Output
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - {worker_start}
 """
+_PER_HOST = "  sshcluster:\n    # Ray's environment differs from host to host.\n    hosts:\n"
+_scalar = partial(json.dumps, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
 
 
 def write_cluster_file(
@@ -55,18 +57,22 @@ def write_cluster_file(
     if os.path.lexists(output):
         raise click.UsageError(f"{output} exists. Remove it, or name another file with -o.")
     try:
-        logins = [
-            hosts.parse_login(one) for entry in (head, *workers) for one in hosts.expand(entry)
-        ]
+        entries = (one for entry in (head, *workers) for one in hosts.expand(entry))
+        logins = [hosts.parse_login(entry) for entry in entries]
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
-    auth = {
-        "ssh_user": logins[0].user,
-        "ssh_private_key": key and os.path.abspath(os.path.expanduser(key)),
-    }
-    text = partial(_file_text, output, name, head, workers, {k: v for k, v in auth.items() if v})
+    key = key and os.path.abspath(os.path.expanduser(key))
+    auth = {"ssh_user": logins[0].user, "ssh_private_key": key}
+    text = partial(
+        _TEMPLATE.format,
+        file=quoting.quote(" ".join(os.path.basename(output).split())),
+        name=_scalar(name),
+        head=_scalar(head),
+        workers=_scalar(list(workers)),
+        auth=_scalar({k: v for k, v in auth.items() if v}),
+    )
     with tempfile.TemporaryDirectory() as folder:
-        _write(draft := os.path.join(folder, "arguments"), text({}))
+        _write(draft := os.path.join(folder, "arguments"), text(**_activating({})))
         call.spec = load(draft)
     found: dict[str, str] = {}
 
@@ -76,7 +82,7 @@ def write_cluster_file(
 
     report = call.run(search)
     if report.outcome is Outcome.OK:
-        _write(output, text(found))
+        _write(output, text(**_activating(found)))
         render.tell(f"Wrote {output}")
         written = load(output)
         call.spec = replace(written, warnings=written.warnings + report.findings)
@@ -93,34 +99,19 @@ def _write(path: str, text: str) -> None:
         raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def _file_text(
-    file: str,
-    name: str,
-    head: str,
-    workers: Sequence[str],
-    auth: Mapping[str, str],
-    activations: Mapping[str, str],
-) -> str:
-    scalar = partial(json.dumps, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
+def _activating(activations: Mapping[str, str]) -> dict[str, str]:
+    """The template's fields that say how each host comes by its environment."""
     common, per_host = next(iter(activations.values()), ""), ""
     if set(activations.values()) - {common}:
         common = ""
-        per_host = (
-            "  sshcluster:\n    # Ray's environment differs from host to host.\n    hosts:\n"
-            + "".join(
-                f"      {scalar(host)}: {{activate: {scalar(command)}}}\n"
-                for host, command in activations.items()
-                if command
-            )
+        per_host = _PER_HOST + "".join(
+            f"      {_scalar(host)}: {{activate: {_scalar(command)}}}\n"
+            for host, command in activations.items()
+            if command
         )
     prefix = f"{common} && " if common else ""
-    return _TEMPLATE.format(
-        file=quoting.quote(" ".join(os.path.basename(file).split())),
-        name=scalar(name),
-        head=scalar(head),
-        workers=scalar(list(workers)),
-        per_host=per_host,
-        auth=scalar(auth),
-        head_start=scalar(f"{prefix}ray start --head --port=6379"),
-        worker_start=scalar(f"{prefix}ray start --address=$RAY_HEAD_IP:6379"),
-    )
+    return {
+        "per_host": per_host,
+        "head_start": _scalar(f"{prefix}ray start --head --port=6379"),
+        "worker_start": _scalar(f"{prefix}ray start --address=$RAY_HEAD_IP:6379"),
+    }

@@ -30,7 +30,8 @@ class Display:
         self._terminal_mode = termios.tcgetattr(sys.stdin) if self._can_ask else None
 
     def __enter__(self) -> Operator:
-        self._resume()
+        if self._live:
+            self._live.resume()
         if self._can_ask:
             return Operator(self.show, self.confirm, self.ask_secret)
         return Operator(self.show)
@@ -52,17 +53,14 @@ class Display:
         if is_progress:
             self._doing[event.host] = event.text
             # In a pipe, a step that many hosts take is told once.
-            is_progress = (
-                len(self._doing) <= MANY_HOSTS or self._verbose or event.text not in self._told
-            )
+            is_news = event.text not in self._told
+            is_progress = len(self._doing) <= MANY_HOSTS or self._verbose or is_news
             self._told.add(event.text)
         if not self._live and ((is_progress and not self._quiet) or self._verbose):
-            # A reader that has gone away must not cut a change short.
-            with self._printing, contextlib.suppress(OSError):
+            mark = "" if is_progress else "| "
+            with self._printing:
                 for line in event.text.splitlines():
-                    sys.stderr.write(
-                        f"{event.host:{self._width}}  {'' if is_progress else '| '}{line}\n"
-                    )
+                    sys.stderr.write(f"{event.host:{self._width}}  {mark}{line}\n")
 
     def confirm(self, question: str, items: Sequence[str]) -> bool:
         with self._paused():
@@ -81,8 +79,5 @@ class Display:
             if self._live:
                 self._live.pause()
             yield
-            self._resume()
-
-    def _resume(self) -> None:
-        if self._live:
-            self._live.resume()
+            if self._live:
+                self._live.resume()

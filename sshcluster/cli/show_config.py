@@ -34,9 +34,8 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         report = Report(Outcome.OK, spec.name, spec.ray_port, findings=spec.warnings)
         render.show_json(report, nodes=nodes, **cluster)
     else:
-        _show_fields(
-            {"cluster": spec.name, "ray_port": spec.ray_port or "set on the head", **cluster}, ""
-        )
+        port = spec.ray_port or "set on the head"
+        _show_fields({"cluster": spec.name, "ray_port": port, **cluster}, "")
         _show_nodes(nodes)
     render.show_findings(spec.warnings)
     return Outcome.OK
@@ -67,11 +66,7 @@ def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
         "state": "listed" if index <= spec.max_workers else "spare",
         "attempts": 0,
         "login": str(node.login),
-        "user": node.login.user,
-        "port": node.login.port,
-        "key": node.login.key,
-        "jump": node.login.jump,
-        "proxy_command": node.login.proxy_command,
+        **{name: value for name, value in asdict(node.login).items() if name != "host"},
         "container": container,
         "address": node.address,
         "interface": node.interface,

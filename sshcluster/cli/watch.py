@@ -61,9 +61,7 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
 
     def with_flags(spec: ClusterSpec) -> ClusterSpec:
         announcer.hook = on_event or spec.watch.on_event
-        return replace(
-            spec, watch=replace(spec.watch, restart_head=restart_head or spec.watch.restart_head)
-        )
+        return replace(spec, watch=replace(spec.watch, restart_head=True)) if restart_head else spec
 
     def reload() -> ClusterSpec | None:
         nonlocal stamp
@@ -107,13 +105,11 @@ class _Announcer:
         now, message = time.strftime("%Y-%m-%dT%H:%M:%S%z"), " ".join(notice.message.split())
         with self._printing, contextlib.suppress(OSError):
             if self._as_json:
-                render.show_json(
-                    notice.report, time=now, event=notice.event, host=notice.host, message=message
-                )
+                fields = {"event": notice.event, "host": notice.host, "message": message}
+                render.show_json(notice.report, time=now, **fields)
             else:
-                click.echo(
-                    f"{now} {notice.event} {f'{notice.host}: ' if notice.host else ''}{message}"
-                )
+                where = f"{notice.host}: " if notice.host else ""
+                click.echo(f"{now} {notice.event} {where}{message}")
         if self.hook:
             with contextlib.suppress(queue.Full):
                 self._waiting.put_nowait((self.hook, notice))
@@ -142,6 +138,5 @@ class _Announcer:
                     check=True,
                 )
             except (subprocess.SubprocessError, OSError) as error:
-                with contextlib.suppress(OSError):
-                    render.tell(f"warning: the --on-event command failed: {error}")
+                render.tell(f"warning: the --on-event command failed: {error}")
             self._waiting.task_done()

@@ -124,13 +124,7 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
     help="Ship this folder, in place of the script's project.",
 )
 @flag(
-    "-d",
-    "--detach",
-    "--no-wait",
-    "--tmux",
-    "--screen",
-    "detach",
-    help="Print the job's id, and do not wait.",
+    "-d", "--detach", "--no-wait", "--tmux", "--screen", help="Print the job's id, and do not wait."
 )
 @flag("--fetch", help="Fetch its outputs when it ends.")
 @_fetch_to

@@ -19,6 +19,7 @@ from sshcluster.config.yaml_source import read_tree
 from sshcluster.model import Finding, Severity
 
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
+_SCHEMA = json.loads(SCHEMA_FILE.read_text())
 VARIABLE = re.compile(r"\$[\w{(]")
 VARIABLE_FIX = "Variables are not expanded here: write the value itself, or leave it out."
 
@@ -38,7 +39,7 @@ _TYPE_NAMES = {
 
 def check_names() -> list[str]:
     """The checks that can be waived."""
-    return list(json.loads(SCHEMA_FILE.read_text())["definitions"]["checks"]["items"]["enum"])
+    return list(_SCHEMA["definitions"]["checks"]["items"]["enum"])
 
 
 def _is_block_mapping(node: yaml.Node) -> bool:
@@ -52,16 +53,14 @@ class Document:
         self.findings: list[Finding] = []
         self._lines: dict[Key, int] = {}
         root, self._text = read_tree(path) if path else (yaml.MappingNode("", []), "")
-        schema = json.loads(SCHEMA_FILE.read_text())
-        self._definitions = schema["definitions"]
-        self.data: dict[str, Any] = self._mapping(root, schema, ())
+        self.data: dict[str, Any] = self._mapping(root, _SCHEMA, ())
         if hosts:
             provider = self.data.setdefault("provider", {})
             provider |= {"type": "local", "head_ip": hosts[0], "worker_ips": list(hosts[1:])}
             self.data = {key: value for key, value in self.data.items() if "_workers" not in key}
             provider.pop("external_head_ip", None)
             self.settings.pop("scheduler", None)
-        for error in list(jsonschema.Draft7Validator(schema).iter_errors(self.data)):
+        for error in list(jsonschema.Draft7Validator(_SCHEMA).iter_errors(self.data)):
             self._report(error)
 
     @property
@@ -85,7 +84,7 @@ class Document:
     def _value(self, node: yaml.Node, schema: Schema, key: Key) -> Any:
         """The node as the schema's type; None for a null, or after reporting a mismatch."""
         if "$ref" in schema:
-            schema = self._definitions[schema["$ref"].rpartition("/")[2]]
+            schema = _SCHEMA["definitions"][schema["$ref"].rpartition("/")[2]]
         wanted = schema["type"]
         if node.tag.endswith(":null"):
             return None
@@ -196,16 +195,12 @@ class Document:
             close = difflib.get_close_matches(error.instance, error.validator_value, 1)
             fix = f"Did you mean `{close[0]}`?" if close else error.schema["description"]
             self.error(key, f"{error.instance!r} is not known", fix)
-            return
-        if error.validator != "required":
+        elif error.validator != "required":
             self.error(key, error.message, error.schema.get("description", "Correct it."))
-            return
-        for name in error.validator_value:
-            reported = any(
-                f"{'.'.join(map(str, (*key, name)))}: " in finding.message
-                for finding in self.findings
-            )
-            if name not in error.instance and not reported:
-                self.error(
-                    (*key, name), "is missing", error.schema["properties"][name]["description"]
-                )
+        else:
+            for name in error.validator_value:
+                dotted = ".".join(map(str, (*key, name)))
+                reported = any(f"{dotted}: " in finding.message for finding in self.findings)
+                if name not in error.instance and not reported:
+                    fix = error.schema["properties"][name]["description"]
+                    self.error((*key, name), "is missing", fix)

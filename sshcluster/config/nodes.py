@@ -12,6 +12,7 @@ from sshcluster.config.document import VARIABLE, VARIABLE_FIX, Document, Key
 from sshcluster.model import Container, Login, NodeSpec, Role
 
 T = TypeVar("T")
+Section = dict[str, Any]
 
 # Ray's defaults, less the `ray stop` and --autoscaling-config that we would take out again.
 DEFAULT_START = {
@@ -55,7 +56,7 @@ def _check_filled_in(document: Document, key: Key, *names: str) -> None:
         document.warn(key, f"{name} looks like an unfilled placeholder", "Put in the real one.")
 
 
-def _check_account(document: Document, key: Key, section: dict[str, Any], *names: str) -> None:
+def _check_account(document: Document, key: Key, section: Section, *names: str) -> None:
     """`names` are this section's keys for the user and the private key."""
     user, path = (section.get(name, "") for name in names)
     if user and parsed(document, (*key, names[0]), hosts.check_user, user):
@@ -115,9 +116,9 @@ def _listed(document: Document) -> list[tuple[Key, Login]]:
     return [(key, login) for key, login in logins if login]
 
 
-def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[str, Any]]:
+def _settings_by_host(document: Document, names: list[str]) -> dict[str, Section]:
     """ "*" applies first, then the other entries in order; mappings such as `env` merge."""
-    merged: dict[str, dict[str, Any]] = {name: {} for name in names}
+    merged: dict[str, Section] = {name: {} for name in names}
     sections = document.settings.get("hosts", {})
     submit_host = document.settings.get("scheduler", {}).get("submit_host", "")
     for pattern in sorted(sections, key=lambda pattern: pattern != "*"):
@@ -133,7 +134,7 @@ def _settings_by_host(document: Document, names: list[str]) -> dict[str, dict[st
     return merged
 
 
-def _check_settings(document: Document, key: Key, section: dict[str, Any]) -> None:
+def _check_settings(document: Document, key: Key, section: Section) -> None:
     _check_account(document, key, section, "user", "key")
     if "jump" in section:
         for hop in section["jump"].split(","):
@@ -142,7 +143,7 @@ def _check_settings(document: Document, key: Key, section: dict[str, Any]) -> No
         document.error((*key, "address"), "is not an IP address", "Give one, or use `interface`.")
 
 
-def _login(document: Document, written: Login, own: dict[str, Any]) -> Login:
+def _login(document: Document, written: Login, own: Section) -> Login:
     auth = document.data.get("auth", {})
     key = own.get("key") or auth.get("ssh_private_key")
     return replace(
@@ -156,12 +157,7 @@ def _login(document: Document, written: Login, own: dict[str, Any]) -> Login:
 
 
 def _node(
-    data: dict[str, Any],
-    name: str,
-    role: Role,
-    login: Login,
-    own: dict[str, Any],
-    container: Container | None,
+    data: Section, name: str, role: Role, login: Login, own: Section, container: Container | None
 ) -> NodeSpec:
     counts = {ray: own[ours] for ours, ray in (("cpus", "CPU"), ("gpus", "GPU")) if ours in own}
     return NodeSpec(
