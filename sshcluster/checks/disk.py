@@ -27,11 +27,10 @@ def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
         fix = "Give an absolute path. After `=`, bash leaves ~ alone: write $HOME."
         yield node.error("temp-dir", f"the temp dir {folder} is not an absolute path", fix)
         return
-    shortest, longest = (
-        len(folder.encode() + _SOCKET.format(pid=pid).encode()) for pid in (10, 4194304)
-    )
+    length = len(folder.encode())
+    shortest, longest = (length + len(_SOCKET.format(pid=pid)) for pid in (10, 4194304))
     if longest > SOCKET_PATH_BYTES:
-        most = len(folder.encode()) - (longest - SOCKET_PATH_BYTES)
+        most = length - (longest - SOCKET_PATH_BYTES)
         message = (
             f"the temp dir {folder} makes socket paths of up to {longest} bytes, "
             f"and {SOCKET_PATH_BYTES} fit"
@@ -46,10 +45,8 @@ def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
         message = f"the disk under {folder} has {lack} free, and Ray needs room for its logs"
         yield node.error("disk-space", message, f"Free some, or {_MOVE}.")
     elif disk.free < (wanted := max(1e9, 0.05 * disk.size)):
-        message = (
-            f"the disk under {folder} has {size(disk.free)} free, "
-            f"and Ray needs {size(wanted)} to spill objects"
-        )
+        free, room = size(disk.free), size(wanted)
+        message = f"the disk under {folder} has {free} free, and Ray needs {room} to spill objects"
         yield node.warning("disk-space", message, f"Free some, or {_MOVE}.")
     if _NETWORK_KIND.match(disk.kind):
         message = (

@@ -40,9 +40,8 @@ def no_such_interface(host: str, facts: HostFacts, interface: str) -> Finding:
 def check_node_address(host: str, address: str, facts: HostFacts) -> Iterator[Finding]:
     if not is_own(address, facts):
         own = ", ".join(a for a in facts.addresses if not is_loopback(a))
-        message = (
-            f"Ray is told to use the address {address or '(empty)'}, which this host does not have"
-        )
+        given = address or "(empty)"
+        message = f"Ray is told to use the address {given}, which this host does not have"
         yield Finding("node-address", "error", (host,), message, f"Use one of its own: {own}.")
 
 

@@ -110,10 +110,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
     store, space = stated or _default_store(node), machine.address_space
     smaller = f"Pass {STORE}={_fitting_store(node)}"
     if space and space < (needed := 2 * store + RAYLET_SPACE):
-        message = (
-            f"`ulimit -v` is {size(space)}, and an object store of {size(store)} needs "
-            f"{size(needed)}"
-        )
+        need = f"an object store of {size(store)} needs {size(needed)}"
+        message = f"`ulimit -v` is {size(space)}, and {need}"
         raise_it = f"raise `ulimit -v` to {(needed + WORKER_SPACE) // 1024} or more."
         fix = f"{smaller}, or {raise_it}" if store > _fitting_store(node) else raise_it.capitalize()
         yield node.error("address-space", message, fix)
@@ -127,10 +125,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
     # Ray's default follows the free memory, so only a wide miss is worth a word.
     elif machine.shm < (stated or store / 2) and "--plasma-directory" not in node.flags:
         message = f"/dev/shm has {size(machine.shm)}, and the object store is {size(store)}"
-        fix = (
-            f"Enlarge it: mount -o remount,size={math.ceil(store * 1.1e-9)}G /dev/shm "
-            "(docker: --shm-size)."
-        )
+        gigabytes = math.ceil(store * 1.1e-9)
+        fix = f"Enlarge it: mount -o remount,size={gigabytes}G /dev/shm (docker: --shm-size)."
         allows_disk = "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE" in node.environment.variables
         if store > SLOW_STORE_LIMIT and not allows_disk:
             yield node.error("shm", message, fix)
@@ -172,10 +168,8 @@ def _check_threads(node: Subject) -> Iterator[Finding]:
     elif (fitting := _cpus_within(node, room, False)) >= 1:
         flags = f"--num-cpus={min(fitting, node.cpus)} --include-dashboard=false"
     fix = f"Pass {flags}, or raise" if flags else "Raise"
-    message = (
-        f"{limit_name} leaves Ray {room:.0f} threads, "
-        f"and with {node.cpus} CPUs it needs about {ample}"
-    )
+    need = f"with {node.cpus} CPUs it needs about {ample}"
+    message = f"{limit_name} leaves Ray {room:.0f} threads, and {need}"
     least = LEAST_THREADS.needed(node.is_head, dashboard, node.cpus)
     report = node.error if room < least else node.warning
     yield report("threads", message, f"{fix} the limit to {ample + others}.")

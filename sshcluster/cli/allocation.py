@@ -64,9 +64,8 @@ def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -
         work = partial(in_allocation.run_on_head, argv, report.address, streams, signals)
         code = call.run_work(work)
         if code - 128 in in_allocation.WARNINGS:
-            message = (
-                f"the scheduler's warning, {signal.Signals(code - 128).name}, ended the command"
-            )
+            name = signal.Signals(code - 128).name
+            message = f"the scheduler's warning, {name}, ended the command"
             fix = "Handle that signal in the command, or do not ask for it (--signal, -notify)."
             render.show_findings([Finding("signal", "error", (), message, fix)])
         return code

@@ -47,7 +47,6 @@ class LiveProgress:
         for host, text in doing:
             colour = _AT_REST.get(text.partition(":")[0])
             mark = " " if colour else _SPINNER[int(elapsed * 8) % len(_SPINNER)]
-            table.add_row(
-                Text(f"{mark} {host}"), Text(text, colour or "", no_wrap=True, overflow="ellipsis")
-            )
+            step = Text(text, colour or "", no_wrap=True, overflow="ellipsis")
+            table.add_row(Text(f"{mark} {host}"), step)
         return table

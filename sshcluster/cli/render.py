@@ -85,10 +85,8 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
         return "Dry run: nothing was changed."
     if report.address:
         joined = sum(node.state is State.JOINED for node in report.nodes)
-        head = (
-            f"{joined} of {1 + spec.wanted_workers} nodes ran a task. "
-            f"Ray {report.ray_version} is at {report.address}."
-        )
+        proof = f"{joined} of {1 + spec.wanted_workers} nodes ran a task."
+        head = f"{proof} Ray {report.ray_version} is at {report.address}."
         if command == "status":
             return head
         hint = 'Run a script that calls ray.init(address="auto") with:'
@@ -117,6 +115,5 @@ def _how_to_run(spec: ClusterSpec, report: Report) -> str:
     variables = {"RAY_AUTH_MODE": spec.auth_mode, **report.tls}
     if assignments := [f"{name}={value}" for name, value in variables.items() if value]:
         remote += ["env", *assignments]
-    return quoting.join(
-        [*words, *map(quoting.quote, [*remote, report.python or "python"]), "job.py"]
-    )
+    remote.append(report.python or "python")
+    return quoting.join([*words, *map(quoting.quote, remote), "job.py"])

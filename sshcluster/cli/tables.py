@@ -94,14 +94,13 @@ def _usage_cells(node: NodeReport, usage: Usage | None) -> dict[str, str]:
         return {}
     fullest = max(usage.open_files.values(), key=lambda pair: pair[0] / pair[1], default=None)
     has_gpus = node.gpus or usage.gpus_used is not None
+    store = usage.store_total
     return {
         "UP": _duration(usage.uptime),
         "CPUS": _counts(usage.cpus_used, usage.cpus_reserved, node.cpus),
         "GPUS": _counts(usage.gpus_used, usage.gpus_reserved, node.gpus) if has_gpus else "",
         "MEMORY": f"{_bytes(usage.memory_used)}/{_bytes(usage.memory_total)}",
-        "STORE": f"{_bytes(usage.store_used or 0)}/{_bytes(usage.store_total)}"
-        if usage.store_total
-        else "",
+        "STORE": f"{_bytes(usage.store_used or 0)}/{_bytes(store)}" if store else "",
         "TEMP FREE": _bytes(usage.temp_free),
         "LOGS": _bytes(usage.log_bytes),
         "FILES": f"{fullest[0]}/{fullest[1]}" if fullest else "",

@@ -8,9 +8,8 @@ from sshcluster.errors import not_running
 
 def running_addresses(run: Run, of_workers: bool) -> list[str]:
     """The address of the head's raylet, or of each worker's in the file's order."""
-    nodes = run.source.only(
-        [node.name for node in (run.spec.workers if of_workers else [run.spec.head])]
-    )
+    wanted = run.spec.workers if of_workers else [run.spec.head]
+    nodes = run.source.only([node.name for node in wanted])
 
     def look(node: Node) -> str | None:
         address = run.observer.processes(node).address

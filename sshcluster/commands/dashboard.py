@@ -18,6 +18,7 @@ from sshcluster.remote.shell import Shell, clean_lines
 from sshcluster.remote.tunnel import LOOPBACK, Tunnel
 
 DEFAULT_PORT = 8265
+_WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "localhost"}
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,8 @@ class Dashboard:
     def ask(self, what: str, *arguments: object, stdout: Sink = len) -> Any:
         """Run job_client.py in the raylet's own environment."""
         words = quoting.join([f"http://{join_address(self.host, self.port)}", what, *arguments])
-        script = source.bash("raylet_env.sh", self.raylet.pid) + source.python(
-            "job_client.py", quoting.quote(python_of(self.raylet)), words
-        )
+        script = source.bash("raylet_env.sh", self.raylet.pid)
+        script += source.python("job_client.py", quoting.quote(python_of(self.raylet)), words)
         said = bytearray()
         StreamedCommand(self.shell, script).run(stdout, said.extend)
         lines = clean_lines(bytes(said))
@@ -54,21 +54,14 @@ def find_dashboard(run: Run) -> Dashboard:
         if is_dashboard and not {"--disable-frontend", "--minimal"}.intersection(process.argv):
             # It takes the next free port when its own is held.
             wanted = int(process.option("--port") or DEFAULT_PORT)
-            near = [
-                each
-                for each in seen.snapshot.listeners_of([process])
-                if 0 <= each.port - wanted <= 50
-            ]
+            listeners = seen.snapshot.listeners_of([process])
+            near = [each for each in listeners if 0 <= each.port - wanted <= 50]
             for listener in sorted(near, key=lambda each: (each.port, ":" in each.address)):
-                host = {"0.0.0.0": LOOPBACK, "::": "localhost"}.get(listener.address)
-                return Dashboard(
-                    run.head.ray_shell(), raylets[0], host or listener.address, listener.port
-                )
-    raise HostError(
-        "dashboard",
-        "Ray is running without its dashboard, which also takes the jobs",
-        "Install 'ray[default]', drop --include-dashboard=false, and run `sshcluster up`.",
-    )
+                host = _WILDCARDS.get(listener.address, listener.address)
+                return Dashboard(run.head.ray_shell(), raylets[0], host, listener.port)
+    message = "Ray is running without its dashboard, which also takes the jobs"
+    fix = "Install 'ray[default]', drop --include-dashboard=false, and run `sshcluster up`."
+    raise HostError("dashboard", message, fix)
 
 
 def open_dashboard(

@@ -35,9 +35,8 @@ def keeping_edits(folder: Path, note: Callable[[Finding], object]) -> Iterator[N
         after = _stamps(folder)
         if new := {name: stamp for name, stamp in after.items() if before.get(name) != stamp}:
             own = {str(copy.relative_to(folder)) for copy in copies.values()}
-            (folder / _STAMPS).write_text(
-                json.dumps(fetched | {n: new[n] for n in new.keys() - own})
-            )
+            fetched |= {name: new[name] for name in new.keys() - own}
+            (folder / _STAMPS).write_text(json.dumps(fetched))
     for name, copy in copies.items():
         if name in new:
             message = f"the job has rewritten {folder / name}, which you had edited"

@@ -122,14 +122,9 @@ def start(run: Run, job: str, project: Project, arguments: Sequence[str]) -> Non
     beside_script = "" if len(project.script.parts) == 1 else project.script.parent
     with run.head.tolerating():
         _last_job(run).write([job])
-    dashboard.ask(
-        "submit",
-        job,
-        f"{folder}/work",
-        quoting.join(["bash", "-c", script]),
-        quoting.join([project.script, *arguments]),
-        beside_script,
-    )
+    entrypoint = quoting.join(["bash", "-c", script])
+    as_typed = quoting.join([project.script, *arguments])
+    dashboard.ask("submit", job, f"{folder}/work", entrypoint, as_typed, beside_script)
 
 
 def known_to_ray(run: Run) -> list[Job]:

@@ -66,7 +66,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     own = document.settings
     port_text = _port_as_written(head, workers, own.get("ray_port"))
     least, most = _worker_counts(document, overrides, len(workers) + (pool.workers if pool else 0))
-    ssh_config = own.get("ssh_config")
+    ssh_config = own.get("ssh_config") and local_path(document, own["ssh_config"])
     return ClusterSpec(
         name=name,
         identity=f"{name}@{head_name}:{port_text}",
@@ -85,9 +85,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         rsync_exclude=tuple(data.get("rsync_exclude", ())),
         rsync_filter=tuple(data.get("rsync_filter", ())),
         no_restart=data.get("no_restart", False),
-        ssh=SshOptions(
-            own.get("transport", "auto"), ssh_config and local_path(document, ssh_config)
-        ),
+        ssh=SshOptions(own.get("transport", "auto"), ssh_config),
         retry=RetryPolicy(**own.get("retry", {})),
         timeouts=Timeouts(**own.get("timeouts", {})),
         watch=WatchPolicy(**own.get("watch", {})),
@@ -107,8 +105,7 @@ def _mounts(document: Document) -> tuple[Mount, ...]:
 
 
 def _pinned_ports(document: Document) -> range | None:
-    text = document.settings.get("ports")
-    if text is None:
+    if (text := document.settings.get("ports")) is None:
         return None
     match = re.fullmatch(r" *([0-9]{4,5}) *- *([0-9]{4,5}) *", text)
     ports = range(int(match[1]), int(match[2]) + 1) if match else range(0)

@@ -59,23 +59,19 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
             skipped = True
         if stand_in:
             edits.append((command.start, command.end, stand_in))
-            edits += [
-                (word.start, word.end, "") for word in command.words if word.start > command.end
-            ]
+            past_redirection = (word for word in command.words if word.start > command.end)
+            edits += [(word.start, word.end, "") for word in past_redirection]
     return f"{_PRELUDE}{script.edited(edits)}\n{'wait $!' if last.background else ''}"
 
 
 def builds_own_environment(entries: Sequence[str]) -> bool:
     """Whether the start commands make what they then activate, which a rehearsal cannot do."""
     scripts = [read(entry)[0] for entry in entries]
-    written = {
-        script.between(start, end) for script in scripts for start, end in script.file_writes
-    }
+    written = {script.between(*span) for script in scripts for span in script.file_writes}
     for command in (command for script in scripts for command in script.commands):
         words = [word.text for word in command.words]
-        if _BUILDS_ENVIRONMENT.search(" ".join(words)) or (
-            activates(command) and written.intersection(words)
-        ):
+        sources_own_file = activates(command) and written.intersection(words)
+        if sources_own_file or _BUILDS_ENVIRONMENT.search(" ".join(words)):
             return True
     return False
 
@@ -103,7 +99,5 @@ def _ahead_of_start(script: Script, command: SimpleCommand, after_a_skip: bool) 
     if name.value in _ACTS | INSTALLERS or context.piped or context.background or guessed_exit:
         return "true"
     # Only a builtin, a function or an alias can change the shell; a program cannot.
-    return (
-        f"if sshcluster_shapes {name.text}; then {text}; "
-        f"else {'false' if context.condition else 'true'}; fi"
-    )
+    otherwise = "false" if context.condition else "true"
+    return f"if sshcluster_shapes {name.text}; then {text}; else {otherwise}; fi"
