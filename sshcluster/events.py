@@ -8,33 +8,28 @@ from sshcluster.model import Report
 
 
 @dataclass(frozen=True)
-class Progress:
-    """A host has moved on to something new."""
-
+class Event:
     host: str
     text: str
+
+
+class Progress(Event):
+    """A host has moved on to something new."""
 
 
 class Warned(Progress):
     """A warning, told as it is found. The report has it again, with its fix."""
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Event):
     """A line for that host's log: a command, or something it printed."""
-
-    host: str
-    text: str
-
-
-Event = Progress | Output
 
 
 @dataclass(frozen=True)
 class Operator:
     """The person at the keyboard. The questions are None when there is no terminal."""
 
-    emit: Callable[[Event], None]
+    emit: Callable[[Event], None] = lambda event: None
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
     # Hosts that have rejected a login, for commands that follow each other with nobody to mend it.

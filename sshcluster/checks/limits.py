@@ -101,7 +101,11 @@ def _default_store(node: Subject) -> int:
 def _fitting_store(node: Subject) -> int:
     """Ray's default, or less where a limit that Ray does not look at asks for it."""
     space = node.machine.address_space or math.inf
+    # A job's agent sets this to the job's share, and Ray reads it only from 2.38.
+    cap = node.environment.variables.get("RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", "")
     most = min(STORE_SHARE * min(_memory(node), space), (space - WORKER_SPACE) / 2)
+    if cap.isdecimal():
+        most = min(most, int(cap))
     return min(_default_store(node), max(SMALLEST_STORE, int(round(most, -6))))
 
 
@@ -110,10 +114,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
     store, space = stated or _default_store(node), machine.address_space
     smaller = f"Pass {STORE}={_fitting_store(node)}"
     if space and space < (needed := 2 * store + RAYLET_SPACE):
-        message = (
-            f"`ulimit -v` is {size(space)}, and an object store of {size(store)} needs "
-            f"{size(needed)}"
-        )
+        need = f"an object store of {size(store)} needs {size(needed)}"
+        message = f"`ulimit -v` is {size(space)}, and {need}"
         raise_it = f"raise `ulimit -v` to {(needed + WORKER_SPACE) // 1024} or more."
         fix = f"{smaller}, or {raise_it}" if store > _fitting_store(node) else raise_it.capitalize()
         yield node.error("address-space", message, fix)
@@ -127,10 +129,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
     # Ray's default follows the free memory, so only a wide miss is worth a word.
     elif machine.shm < (stated or store / 2) and "--plasma-directory" not in node.flags:
         message = f"/dev/shm has {size(machine.shm)}, and the object store is {size(store)}"
-        fix = (
-            f"Enlarge it: mount -o remount,size={math.ceil(store * 1.1e-9)}G /dev/shm "
-            "(docker: --shm-size)."
-        )
+        gigabytes = math.ceil(store * 1.1e-9)
+        fix = f"Enlarge it: mount -o remount,size={gigabytes}G /dev/shm (docker: --shm-size)."
         allows_disk = "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE" in node.environment.variables
         if store > SLOW_STORE_LIMIT and not allows_disk:
             yield node.error("shm", message, fix)
@@ -172,10 +172,8 @@ def _check_threads(node: Subject) -> Iterator[Finding]:
     elif (fitting := _cpus_within(node, room, False)) >= 1:
         flags = f"--num-cpus={min(fitting, node.cpus)} --include-dashboard=false"
     fix = f"Pass {flags}, or raise" if flags else "Raise"
-    message = (
-        f"{limit_name} leaves Ray {room:.0f} threads, "
-        f"and with {node.cpus} CPUs it needs about {ample}"
-    )
+    need = f"with {node.cpus} CPUs it needs about {ample}"
+    message = f"{limit_name} leaves Ray {room:.0f} threads, and {need}"
     least = LEAST_THREADS.needed(node.is_head, dashboard, node.cpus)
     report = node.error if room < least else node.warning
     yield report("threads", message, f"{fix} the limit to {ample + others}.")

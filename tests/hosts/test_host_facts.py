@@ -97,11 +97,11 @@ def test_logind_is_read_on_the_host_and_podman_needs_lingering(lab):
     as_root(cluster, "head", "echo KillUserProcesses=yes > /etc/systemd/logind.conf")
     as_root(cluster, "head", "mount -t tmpfs tmpfs /var/lib && mkdir -p /var/lib/systemd/linger")
 
-    def ask(script, timeout):
+    def ask(script):
         return SimpleNamespace(output=cluster.head.sh(f"source .bashrc; {script}").encode())
 
     def fixes(engine):
-        facts = read_host(SimpleNamespace(link=lambda: None, ask=ask), "head", 60)
+        facts = read_host(SimpleNamespace(link=lambda: None, ask=ask), "head")
         return [
             each.fix for each in host.check_logind(Subject("pc", 0, facts, None, engine=engine))
         ]
