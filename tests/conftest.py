@@ -9,6 +9,7 @@ settings.load_profile("seeded")
 
 # The longest tests begin first, so that the run does not end on one of them.
 _FIRST = (
+    "test_containers",
     "test_watch",
     "test_up",
     "test_upgrade",
@@ -17,13 +18,16 @@ _FIRST = (
     "test_jobs",
     "test_daily_use",
     "test_faults",
-    "test_containers",
-    "test_status_and_clean",
+    "test_failed_looks",
+    "test_tls_and_secrets",
     "test_down",
     "test_limits",
 )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in (item for item in items if item.path.parent.name == "long"):
+        item.add_marker("long")
     rank = {name: index for index, name in enumerate(_FIRST)}
     items.sort(key=lambda item: ("pure" in item.path.parts, rank.get(item.path.stem, len(rank))))

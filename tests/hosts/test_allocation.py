@@ -42,7 +42,9 @@ print("seen", json.dumps(seen))
 """
 
 
-@pytest.mark.parametrize("kind", [Slurm, GridEngine], ids=["slurm", "sge"])
+@pytest.mark.parametrize(
+    "kind", [Slurm, pytest.param(GridEngine, marks=pytest.mark.long)], ids=["slurm", "sge"]
+)
 def test_the_example_runs_a_command_on_two_nodes(lab, kind):
     scheduler = kind(lab)
     for host in scheduler.hosts:

@@ -125,6 +125,7 @@ def test_docker_that_is_stopped_forbidden_or_absent(lab):
     }
 
 
+@pytest.mark.long
 def test_gpus_are_passed_in_and_a_wrong_image_replaces_nothing(lab, image_archive):
     """Only the hardware is made up: a runtime by that name, and an nvidia-smi that succeeds."""
     cluster = Cluster(lab, workers=0, ray=None, setup_commands=["false"])

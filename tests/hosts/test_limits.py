@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.lab.cluster import ACTIVATE, BARE_RAY, LEAN, Cluster
 from tests.lab.hosts import CACHE
 from tests.lab.plant import add_flags, confine, export, fake_nvidia_smi, hold_port, limit
@@ -37,6 +39,7 @@ def test_what_the_user_left_open_is_sized_to_the_limits_and_the_firewall(lab):
     assert "w2: nvidia-smi lists 1 GPUs, but Ray found 0" in run.stderr
 
 
+@pytest.mark.long
 def test_a_start_that_fails_all_the_same_leads_with_the_cause(lab):
     cluster = Cluster(lab, workers=6)
     cluster.settings["retry"] = {"attempts": 1}

@@ -149,7 +149,15 @@ def test_login_files_that_hang_are_told_from_a_slow_command(shell, monkeypatch):
         shell.run("rm ~/.bash_profile", 30)
 
 
-@once_a_link
+@pytest.mark.parametrize(
+    "shell",
+    [
+        ("paramiko", "lab"),
+        *(pytest.param((kind, "lab"), marks=pytest.mark.long) for kind in ("openssh", "container")),
+    ],
+    indirect=True,
+    ids="-".join,
+)
 def test_a_dropped_link_is_told_from_a_quiet_command_and_mended(shell, host):
     def cut(line):
         host.firewall("drop")

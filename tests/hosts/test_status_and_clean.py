@@ -1,5 +1,7 @@
 """`status` says what is really going on, and `clean` removes only old logs."""
 
+import pytest
+
 from tests.lab.cluster import Cluster
 from tests.lab.hosts import poll
 from tests.lab.terminal import Terminal
@@ -115,6 +117,7 @@ def a_live_status_warns_of_open_files_and_tells_of_a_death(cluster):
     terminal.wait_for(r"w1 +worker +(stopped|failed)(.|\n)*w1: dead, says Ray: received SIGTERM")
 
 
+@pytest.mark.long
 def test_clean_and_status_on_a_running_cluster(lab):
     cluster = Cluster(lab)
     cluster.run("up")

@@ -45,6 +45,7 @@ def own_ports(snapshot):
     return {listener.port for listener in snapshot.listeners_of(own)}
 
 
+@pytest.mark.long
 def test_a_process_that_opens_and_closes_sockets_spoils_no_snapshot():
     with socket.create_server(("127.0.0.1", 0)) as server:
         churn = subprocess.Popen([sys.executable, "-c", CHURN])
