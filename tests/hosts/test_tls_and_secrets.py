@@ -31,6 +31,9 @@ def test_under_tls_a_job_reads_its_secrets_and_nobody_else_does(lab):
     line = cluster.start("up").finish(0).stdout.splitlines()[-1]
     assert "2 nodes" in laptop.sh(line, "ada")
     assert "2 nodes" in cluster.start("exec", "--hosts=head", "python job.py").finish(0).stdout
+    for host in cluster.hosts:  # `up` has closed it; a Ray that was started otherwise has it open
+        unpacked = "/tmp/ray/session_latest/runtime_resources/working_dir_files"
+        assert host.sh(f"stat -c %a {unpacked}; chmod 777 {unpacked}") == "700\n"
     run = cluster.run("submit", "project/job.py", "--fetch")
     assert "That includes secrets: .env" in run.stderr
     result = laptop.home("ada") / "sshcluster-jobs" / run.json["job"]["id"] / "work/result"

@@ -2,12 +2,14 @@
 
 import errno
 import itertools
+import queue
 from dataclasses import replace
 
 import pytest
 
 from sshcluster.commands import watch
 from sshcluster.commands.context import Run
+from sshcluster.commands.in_allocation import keep_watch
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import AbortError, HostError, LinkLostError
 from sshcluster.events import Operator
@@ -142,3 +144,10 @@ def test_watch_outlasts_a_failure_of_its_own(spec, monkeypatch, error, says):
     assert says in told["unknown"]
     assert says in told["repair-skipped"]
     assert notices[-1].event == "down"
+
+
+def test_under_run_a_watch_that_ends_says_so(spec, monkeypatch):
+    notices = queue.SimpleQueue()
+    monkeypatch.setattr(watch.Watcher, "run", raising(NO_FILES))
+    keep_watch(spec, Misreading, notices.put)
+    assert "Too many open files" in notices.get(timeout=60).message
