@@ -110,6 +110,20 @@ class PoolSpec:
 
 
 @dataclass(frozen=True)
+class EnvironmentSpec:
+    """The Python and the packages that we put on every node."""
+
+    lock: str  # this and the next three are paths on the operator's machine
+    requirements: str | None = None
+    project: str | None = None
+    conda: str | None = None
+    packages: tuple[str, ...] = ()
+    python: str | None = None
+    path: str = "~/.local/share/sshcluster/environments"  # on the nodes
+    owner: str = ""  # stands for this cluster there, where others may use the same folder
+
+
+@dataclass(frozen=True)
 class RetryPolicy:
     attempts: int = 4
     backoff: float = 1
@@ -155,6 +169,7 @@ class ClusterSpec:
     head_name: str  # what the workers call the head; its login may use an outside address
     workers: tuple[NodeSpec, ...]
     pool: PoolSpec | None
+    environment: EnvironmentSpec | None
     min_workers: int  # of those listed and the pool's together
     max_workers: int  # of those listed
     ray_port: int | None  # None when a variable on the head decides
@@ -241,6 +256,8 @@ class NodeReport:
     plan: tuple[str, ...] = ()
     adjustments: tuple[str, ...] = ()  # what we set to fit this host's limits
     open_ports: tuple[str, ...] = ()  # for a firewall, where the ports are pinned
+    bytes_to_send: int = 0  # of the environment, compressed
+    bytes_sent: int = 0
 
 
 @dataclass(frozen=True)
@@ -255,6 +272,7 @@ class Report:
     ray_version: str | None = None
     jobs: tuple[str, ...] = ()
     job_script: str | None = None
+    environment: str | None = None  # the name of the one that we ship
     tls: Mapping[str, str] = field(default_factory=dict)  # the variables that a client needs
 
     @property

@@ -47,6 +47,12 @@ def for_systemd(words: Iterable[str]) -> str:
     return " ".join('"' + "".join(escapes.get(c, c) for c in word) + '"' for word in words)
 
 
+def without_passwords(text: str) -> str:
+    """Leave out what URLs hold for logging in. conda's tokens are part of the path."""
+    text = re.sub(r"""(https?://)[^/\s"']+@""", r"\1", text)
+    return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+(?=/)", r"\1", text)
+
+
 def without_tokens(text: str) -> str:
     """Hide a token that the user wrote into a command."""
     return re.sub(r"""(RAY_AUTH_TOKEN=)("[^"]*"|'[^']*'|[^\s;&|']+)""", r"\1***", text)

@@ -11,6 +11,10 @@ from sshcluster.config.commands import RETIRED_FLAGS
 from sshcluster.model import Finding, NodeSpec
 
 OLDEST_RAY = (2, 9)
+_OR_SHIP = (
+    "Or have sshcluster put one Python and one Ray on every node: set provider.sshcluster."
+    "environment to {packages: [ray]}, and take the activation out of the start commands."
+)
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -91,9 +95,11 @@ def check_versions(node: Subject, head_node: Subject) -> Iterator[Finding]:
     own, head = node.environment, head_node.environment
     if own.ray_version and head.ray_version and own.ray_version != head.ray_version:
         message = f"Ray is {own.ray_version} here and {head.ray_version} on the head"
-        yield node.error("ray-version", message, _install(node, f"=={head.ray_version}"))
+        yield node.error(
+            "ray-version", message, f"{_install(node, f'=={head.ray_version}')}\n{_OR_SHIP}"
+        )
     parts = 2 if own.variables.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor" else 3
     if own.python_version.split(".")[:parts] != head.python_version.split(".")[:parts]:
         message = f"Python is {own.python_version} here and {head.python_version} on the head"
         fix = f"Rebuild with Python {head.python_version}; Ray wants the same patch level."
-        yield node.error("python-version", message, fix)
+        yield node.error("python-version", message, f"{fix}\n{_OR_SHIP}")

@@ -25,6 +25,7 @@ commands.command_class = options.WithInvocation
 @flag("--no-restart", help="Start only what is missing; healthy nodes stay as they are.")
 @flag("--restart-only", help="Skip the initialization and setup commands.")
 @flag("--force-setup", help="Run the setup commands even where they have succeeded before.")
+@flag("--upgrade", help="Take the newest packages that the file's `environment` allows.")
 @options.ray_starting
 @options.ray_shells
 def up(call: Invocation, **flags: bool) -> int:
@@ -35,6 +36,10 @@ def up(call: Invocation, **flags: bool) -> int:
     if how.restart_only and (how.no_restart or how.force_setup):
         other = "--no-restart" if how.no_restart else "--force-setup"
         raise click.UsageError(f"--restart-only cannot be used with {other}.")
+    if how.upgrade and how.no_restart:
+        raise click.UsageError("--upgrade needs a restart, so it cannot be used with --no-restart.")
+    if how.upgrade and not call.spec.environment:
+        raise click.UsageError("--upgrade needs provider.sshcluster.environment in the file.")
     return call.run_and_report(lambda run: up(run, how))
 
 
@@ -113,7 +118,7 @@ def watch(**arguments: Any) -> int:
 )
 @flag("--dry-run", help="Say what would be removed.")
 def clean(call: Invocation, budget: int | None, dry_run: bool) -> int:
-    """Remove this cluster's oldest Ray logs, down to a budget."""
+    """Remove this cluster's oldest Ray logs, and the environments that it no longer uses."""
     from sshcluster.commands.clean import clean
 
     limit = call.spec.log_budget if budget is None else budget * 1_000_000
@@ -153,7 +158,7 @@ def config(call: Invocation, schema: bool) -> int:
 @click.option("--ray", metavar="VERSION", help="Take this Ray, in place of the newest found.")
 @options.reporting
 def init(**arguments: Any) -> int:
-    """Log in, find Ray's environment, and write a cluster file."""
+    """Log in, and write a cluster file for the Ray that the hosts have, or for one to send."""
     from sshcluster.cli.init import write_cluster_file
 
     return write_cluster_file(**arguments)

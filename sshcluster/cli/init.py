@@ -1,11 +1,13 @@
-"""`init`: write a commented cluster file for hosts that already have Ray."""
+"""`init`: write a commented cluster file for the Ray that the hosts have, or for one to send."""
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import click
 
@@ -28,13 +30,14 @@ provider:
   head_ip: {head}
   # Each is [user@]host[:port], or a range such as "gpu[01-16]".
   worker_ips: {workers}
-{per_host}
+{settings}
 # What is left out here comes from your ssh settings and agent.
 auth: {auth}
 
 # Uncomment to go on when some workers are off.
 # min_workers: 1
-
+{start}"""
+_START = """
 # Each entry runs in a login shell of its own. sshcluster stops the old Ray itself.
 head_start_ray_commands:
   - {head_start}
@@ -42,6 +45,20 @@ worker_start_ray_commands:
   - {worker_start}
 """
 _PER_HOST = "  sshcluster:\n    # Ray's environment differs from host to host.\n    hosts:\n"
+_PROJECT_FILES = (
+    ("project", "pyproject.toml"),
+    ("conda", "environment.yml"),
+    ("conda", "environment.yaml"),
+    ("requirements", "requirements.txt"),
+)
+_PROJECT = re.compile(rb"\[(project|tool\.poetry)[\].]")
+_ENVIRONMENT = """\
+  sshcluster:
+    # `up` puts Python, Ray and these on every host. The forms are `requirements: FILE`,
+    # `project: FOLDER`, `conda: FILE` and `packages: [NAME, ...]`.
+    environment:
+{forms}      # python: "3.12"
+"""
 _scalar = partial(json.dumps, ensure_ascii=False)  # JSON is YAML, and needs no guess at quotes
 
 
@@ -82,7 +99,11 @@ def write_cluster_file(
 
     report = call.run(search)
     if report.outcome is Outcome.OK:
-        _write(output, text(**_activating(found)))
+        if not found:
+            render.tell(
+                f"The hosts have no Ray{f' {ray}' if ray else ''} in common, so `up` will send one."
+            )
+        _write(output, text(**(_activating(found) if found else _shipping(output, ray))))
         render.tell(f"Wrote {output}")
         written = load(output)
         call.spec = replace(written, warnings=written.warnings + report.findings)
@@ -110,8 +131,23 @@ def _activating(activations: Mapping[str, str]) -> dict[str, str]:
             if command
         )
     prefix = f"{common} && " if common else ""
-    return {
-        "per_host": per_host,
-        "head_start": _scalar(f"{prefix}ray start --head --port=6379"),
-        "worker_start": _scalar(f"{prefix}ray start --address=$RAY_HEAD_IP:6379"),
-    }
+    start = _START.format(
+        head_start=_scalar(f"{prefix}ray start --head --port=6379"),
+        worker_start=_scalar(f"{prefix}ray start --address=$RAY_HEAD_IP:6379"),
+    )
+    return {"settings": per_host, "start": start}
+
+
+def _shipping(output: str, ray: str | None) -> dict[str, str]:
+    """The template's fields for an environment from the project in the current folder."""
+    forms: dict[str, object] = {}
+    for key, name in _PROJECT_FILES:
+        # A pyproject.toml may hold only a linter's settings.
+        if Path(name).is_file() and (key != "project" or _PROJECT.search(Path(name).read_bytes())):
+            path = "." if key == "project" else name
+            forms[key] = os.path.relpath(path, os.path.dirname(os.path.abspath(output)))
+            break
+    if ray or not forms:
+        forms["packages"] = [f"ray[default]=={ray}.*" if ray else "ray[default]"]
+    lines = "".join(f"      {key}: {_scalar(value)}\n" for key, value in forms.items())
+    return {"settings": _ENVIRONMENT.format(forms=lines), "start": ""}

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from sshcluster import quoting
+from sshcluster.amounts import size
 from sshcluster.cli.tables import group_hosts, host_list, node_table
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
@@ -30,7 +31,8 @@ def show_findings(findings: Iterable[Finding]) -> None:
         tags = ", ".join(dict.fromkeys(filter(None, [finding.step, finding.check])))
         lines = [f"{where}{finding.message}" + (f" [{tags}]" if finding.hosts else "")]
         lines += [f"  | {line[:400]}" for line in finding.output]
-        tell(f"{label}: " + printable("\n".join([*lines, f"  fix: {finding.fix}"])))
+        fix = finding.fix.replace("\n", "\n       ")
+        tell(f"{label}: " + printable("\n".join([*lines, f"  fix: {fix}"])))
 
 
 def show_json(report: Report, **extra: Any) -> None:
@@ -66,6 +68,11 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
         yield f"TCP ports to open on {host_list(hosts)}, to the other nodes: {', '.join(ports)}"
     for hosts, reason in group_hosts((n.name, n.waiting_for) for n in nodes if n.waiting_for):
         yield f"Waiting: {host_list(hosts)} ({printable(reason)})"
+    for hosts, amount in group_hosts((n.name, size(n.bytes_sent)) for n in nodes if n.bytes_sent):
+        yield f"Sent to {host_list(hosts)}: {amount} for the environment {report.environment}"
+    lacking = ((n.name, size(n.bytes_to_send)) for n in nodes if n.bytes_to_send)
+    for hosts, amount in group_hosts(lacking):
+        yield f"To send to {host_list(hosts)}: {amount} for the environment {report.environment}"
     for node in nodes:
         yield from (f"{node.name}: {printable(line)}" for line in node.plan)
         if node.death_reason:
@@ -92,6 +99,8 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
         hint = 'Run a script that calls ray.init(address="auto") with:'
         return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"
     if report.outcome is Outcome.OK and command == "verify":
+        if any(node.bytes_to_send for node in report.nodes):
+            return "Every check passed. `up` runs those that need Python once it has sent one."
         return "Every check passed."
     stopped = [node.name for node in report.nodes if node.state is State.STOPPED]
     if report.outcome is Outcome.OK and command == "down" and stopped:

@@ -11,7 +11,7 @@ from sshcluster.cli import render
 from sshcluster.cli.tables import group_hosts
 from sshcluster.config import commands
 from sshcluster.config.document import SCHEMA_FILE
-from sshcluster.model import ClusterSpec, NodeSpec, Outcome, PoolSpec, Report
+from sshcluster.model import ClusterSpec, EnvironmentSpec, NodeSpec, Outcome, PoolSpec, Report
 
 
 def show_schema() -> Outcome:
@@ -29,6 +29,7 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         "waive": sorted(spec.waived),
         "file_mounts": {mount.target: mount.source for mount in spec.mounts},
         "scheduler": spec.pool and _describe_pool(spec.pool),
+        "environment": spec.environment and _describe_environment(spec.environment),
     }
     if as_json:
         report = Report(Outcome.OK, spec.name, spec.ray_port, findings=spec.warnings)
@@ -49,6 +50,13 @@ def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
         "directives": list(pool.directives),
         "start": _hidden(commands.start_commands(pool.template, {})),
     }
+
+
+def _describe_environment(environment: EnvironmentSpec) -> dict[str, Any]:
+    shown = asdict(environment) | {
+        "packages": list(map(quoting.without_passwords, environment.packages))
+    }
+    return {key: value for key, value in shown.items() if value and key != "owner"}
 
 
 def _hidden(entries: Iterable[str]) -> list[str]:

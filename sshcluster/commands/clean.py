@@ -1,6 +1,7 @@
-"""`clean`: keep this cluster's Ray logs on each node within a budget, oldest first."""
+"""`clean`: keep this cluster's Ray logs on each node within a budget, and drop old environments."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -8,10 +9,12 @@ from sshcluster.amounts import counted, size
 from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, connect, on_each
-from sshcluster.model import Outcome
+from sshcluster.environment.lock import pinned_name
+from sshcluster.model import EnvironmentSpec, Outcome
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
 from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
+from sshcluster.probes.stored_environments import remove_unused
 
 # In a running session: a log that is named after a process, or one that Ray has moved on from.
 _OF_A_PROCESS = re.compile(
@@ -35,10 +38,40 @@ class Tidied:
 def clean(run: Run, budget: int, dry_run: bool) -> Outcome:
     def work(node: Node) -> None:
         result = tidy(run.observer, node, budget, dry_run)
-        node.record(plan=(result.describe("would remove" if dry_run else "removed"),))
+        done[node].append(result.describe(verb))
+        node.record(plan=tuple(done[node]))
 
-    on_each(connect(run.source.listed, ONCE), "clean", work, ONCE)
+    verb, done = "would remove" if dry_run else "removed", defaultdict[Node, list[str]](list)
+    reached = connect(run.source.listed, ONCE)
+    on_each(reached, "clean", work, ONCE)
+    if spec := run.spec.environment:
+        for node, (names, freed) in _remove_environments(run, spec, reached, dry_run).items():
+            if names or freed:
+                done[node].append(
+                    f"{verb} {counted(len(names), 'old environment')} ({size(freed)})"
+                )
+                node.record(plan=tuple(done[node]))
     return run.reporter.outcome
+
+
+def _remove_environments(
+    run: Run, spec: EnvironmentSpec, nodes: Sequence[Node], dry_run: bool
+) -> dict[Node, tuple[list[str], int]]:
+    """A host may share its folder with one whose Ray it cannot see, so all are asked first."""
+    if run.head not in nodes:
+        return {}
+    run.lock("clean", dry_run)
+    seen = on_each(nodes, "clean", run.observer.processes, ONCE)
+    if run.head not in seen:
+        return {}
+    kept = set(filter(None, [pinned_name(spec), *(each.environment for each in seen.values())]))
+    hosts = [*seen, *run.source.home_hosts()]
+
+    def remove(node: Node) -> tuple[list[str], int]:
+        return remove_unused(node.host, spec, kept, dry_run, node.timeouts.setup)
+
+    # The head goes first: on a shared home, the workers then find nothing left to remove.
+    return on_each(hosts[:1], "clean", remove, ONCE) | on_each(hosts[1:], "clean", remove, ONCE)
 
 
 def tidy(observer: Observer, node: Node, budget: int, dry_run: bool = False) -> Tidied:

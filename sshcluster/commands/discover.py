@@ -1,15 +1,12 @@
 """`init`: find an environment that has the same Ray on every host."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 
 from sshcluster import quoting
 from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, connect, on_each
-from sshcluster.errors import HostError
-from sshcluster.model import State
 from sshcluster.probes import source
 from sshcluster.remote.login_shell import in_login_shell
 
@@ -17,30 +14,20 @@ Versions = tuple[str, str]  # of Ray and of Python
 
 
 def discover(run: Run, ray: str | None) -> dict[str, str]:
-    """Each host's command that activates it; "" where Ray is on the PATH already.
+    """Each host's command that activates it, which is "" where Ray is on the PATH already.
 
-    It takes the newest of the versions that most hosts have, or the one that is asked for.
+    It takes the newest that all hosts have, or the one that is asked for. Empty if there is none.
     """
     found = on_each(connect(run.source.listed, ONCE), "search", _search, ONCE)
-    if run.head not in found:
-        return {}
-    hosts_with = Counter(versions for options in found.values() for versions in options)
-    offered = sorted(found[run.head], key=lambda v: (hosts_with[v], _numbers(v)), reverse=True)
-    chosen = next((v for v in offered if not ray or f"{v[0]}.".startswith(f"{ray}.")), None)
+    common = [v for v in found.get(run.head, ()) if all(v in each for each in found.values())]
+    common.sort(key=_numbers, reverse=True)
+    chosen = next((v for v in common if not ray or f"{v[0]}.".startswith(f"{ray}.")), None)
     if chosen is None:
-        message = f"it has no Ray {ray}, only {_named(offered)}"
-        run.head.fail(HostError("ray-version", message, "Give one of those to --ray."))
         return {}
-    if others := [each for each in offered if each != chosen and hosts_with[each] == len(found)]:
+    if others := [each for each in common if each != chosen]:
         message = f"{_named([chosen])} was chosen; every host also has {_named(others)}"
         run.head.warn("ray-version", message, f"To take another: --ray {others[0][0]}")
-    for node, options in found.items():
-        if chosen in options:
-            node.record(state=State.READY)
-        else:
-            message = f"the head has {_named([chosen])}, and this host only {_named(options)}"
-            node.fail(HostError("ray-version", message, "Install the head's versions here."))
-    return {node.spec.login.host: options.get(chosen, "") for node, options in found.items()}
+    return {node.spec.login.host: options[chosen] for node, options in found.items()}
 
 
 def _search(node: Node) -> dict[Versions, str]:
@@ -51,12 +38,6 @@ def _search(node: Node) -> dict[Versions, str]:
         if key == "ray":
             ray, python, how, folder = value.split(" ", 3)
             found.setdefault((ray, python), _activation(how, folder))
-    if not found:
-        fix = (
-            "Write USER@HOST if another user has it, or install it there: "
-            "python3 -m venv ~/ray-env && ~/ray-env/bin/pip install 'ray[default]'"
-        )
-        raise HostError("ray-missing", "no environment with Ray was found", fix)
     return found
 
 

@@ -19,6 +19,7 @@ from sshcluster.commands.fetched import keeping_edits
 from sshcluster.commands.project import JOBS_FOLDER, Project
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each, on_one
+from sshcluster.environment.inputs import read_inputs
 from sshcluster.errors import HostError, TransientError
 from sshcluster.model import Finding
 from sshcluster.notes.record import Record
@@ -30,6 +31,7 @@ from sshcluster.probes.session_files import UNPACKED, privacy_script
 from sshcluster.remote.command import Sink
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
+from sshcluster.steps.ship import moved_on
 
 LAST = "last"
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
@@ -79,10 +81,15 @@ def ship(run: Run, project: Project) -> str:
     job = f"{stem}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     head = run.head
     shell, folder = find_dashboard(run).shell, quoting.quote_path(folder_of(job))
+    logins = []
+    if environment := run.spec.environment:
+        head.check(moved_on(head, run.observer.processes(head).environment))
+        with contextlib.suppress(HostError):  # that warning has told of it
+            logins = read_inputs(environment).logins
     shell.ask(f"mkdir -p {folder} && chmod 700 {folder}")
     transfer = Transfer(shell, FileFilter(), head.timeouts.setup, head.log)
     with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
-        project.copy_to(Path(copy), f".sshcluster-{job}")
+        project.copy_to(Path(copy), f".sshcluster-{job}", logins)
         transfer.send(copy, f"{folder_of(job)}/work")
     return job
 

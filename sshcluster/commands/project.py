@@ -2,11 +2,12 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pathspec import GitIgnoreSpec
 from sshcluster.amounts import size
 from sshcluster.errors import ConfigError, HostError
 from sshcluster.model import Finding
+from sshcluster.quoting import without_passwords
 
 JOBS_FOLDER = "sshcluster-jobs"
 MAX_BYTES = 100_000_000  # what Ray 2.9 takes as a working folder
@@ -45,8 +47,11 @@ class Project:
     def secrets(self) -> list[str]:
         return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
 
-    def copy_to(self, target: Path, manifest: str) -> None:
-        """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent."""
+    def copy_to(self, target: Path, manifest: str, logins: Collection[str] = ()) -> None:
+        """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent.
+
+        `logins` are the URLs of package indexes, whose passwords stay here.
+        """
         sums = []
         for name in self.folders:
             (target / name).mkdir(parents=True, exist_ok=True)
@@ -54,6 +59,7 @@ class Project:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             try:
                 shutil.copy2(self.folder / name, target / name)
+                _remove_passwords(target / name, logins)
             except OSError as error:
                 # The files were listed before `up`, and an editor's swap file does not last.
                 if isinstance(error, FileNotFoundError) and name != self.script:
@@ -64,6 +70,15 @@ class Project:
             if "\n" not in str(name):
                 sums.append(f"{hashlib.sha256((target / name).read_bytes()).hexdigest()}  {name}\n")
         (target / manifest).write_bytes(os.fsencode("".join(sums)))
+
+
+def _remove_passwords(file: Path, logins: Collection[str]) -> None:
+    data = before = file.read_bytes() if logins else b""
+    for url, encoding in itertools.product(logins, ("utf-8", "utf-16-le")):
+        data = data.replace(url.encode(encoding), without_passwords(url).encode(encoding))
+    if data != before:
+        file.chmod(file.stat().st_mode | 0o200)
+        file.write_bytes(data)
 
 
 def find_project(script: str, working_dir: str | None) -> Project:

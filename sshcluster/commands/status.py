@@ -14,6 +14,7 @@ from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
 from sshcluster.observe.usage import Samples, measure_usage, start_sampling
+from sshcluster.steps.ship import moved_on
 
 
 def status(run: Run) -> Outcome:
@@ -31,6 +32,9 @@ def status(run: Run) -> Outcome:
     for node, each in seen.items():
         _report(node, each, outcome is Outcome.OK, taken_out)
     _report_use(run, seen, samples)
+    if head in proofs:
+        run.reporter.describe(environment=proofs[head].environment)
+        head.check(moved_on(head, proofs[head].environment))
     if run.spec.pool and head in proofs and outcome is Outcome.FAILED:
         pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"

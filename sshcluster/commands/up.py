@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sshcluster.checks.head_address import is_own
 from sshcluster.commands.context import Run
@@ -24,6 +25,7 @@ from sshcluster.steps.launch import Head, Launch, flags_in
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.prepare import prepare, running_head
 from sshcluster.steps.provision import Provisioning, missing_sources
+from sshcluster.steps.ship import Shipping, ship
 from sshcluster.steps.stop import Stopping
 
 Launches = dict[Node, Launch]
@@ -37,6 +39,7 @@ class UpOptions:
     force_setup: bool = False
     all_ray: bool = False
     dry_run: bool = False
+    upgrade: bool = False
     unattended: bool = False  # by `watch`, which leaves out what was taken out
 
 
@@ -50,7 +53,9 @@ def up(run: Run, options: UpOptions) -> Outcome:
     others = dict.fromkeys(reached, Place.SPARE)
     others |= dict.fromkeys(run.source.removed_workers(), Place.REMOVED)
 
-    may_keep = options.no_restart or (run.spec.no_restart and not options.restart_only)
+    may_keep = options.no_restart or (
+        run.spec.no_restart and not (options.restart_only or options.upgrade)
+    )
     running, at_work = _find_running(run, allowed) if may_keep else (None, [])
     plan, launches = _plan(run, options, allowed, others, running, at_work)
     if running and policy_to_repair(plan.seen[run.head].health) is Policy.RESTART_ALL:
@@ -112,13 +117,16 @@ def _plan(
     wanted = [head, *choose_workers(allowed[1:], at_work, run.spec.max_workers - taken_out)]
     if not (running or options.yes):
         confirm_losing_jobs(run, "Restart the cluster", options.dry_run)
+    how = Shipping(sends=not options.dry_run, pins=not options.dry_run, upgrade=options.upgrade)
+    enough = partial(_require_enough, run)
+    shipped, fit = ship(head, wanted, running, how, run.source.home_hosts, enough)
     if options.dry_run:
-        setup, launches = None, preflight(observer, wanted, running, setup_has_run=False)
+        setup, launches = None, preflight(observer, fit, shipped, running, setup_has_run=False)
     else:
         setup = Provisioning(options.restart_only, options.force_setup, bool(running))
-        launches = prepare(observer, wanted, setup, running)
+        launches = prepare(observer, fit, setup, running, shipped)
     _require_enough(run, launches)
-    run.source.check(launches[head].environment, setup)
+    run.source.check(launches[head].environment, setup, shipped)
 
     places = {node: place for node, place in others.items() if node not in wanted}
     if not running:  # otherwise there is nothing to decide for them

@@ -6,6 +6,7 @@ from sshcluster.engine.parallel import ONCE, connect
 from sshcluster.model import Outcome, State
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.provision import missing_sources
+from sshcluster.steps.ship import Shipping, ship
 
 
 def verify(run: Run) -> Outcome:
@@ -14,10 +15,11 @@ def verify(run: Run) -> Outcome:
     for node in run.source.listed[count:]:
         node.record(state=State.SPARE)
     reached = connect(run.source.listed[:count], ONCE)
-    launches = preflight(run.observer, reached, setup_has_run=False, retry=ONCE)
+    shipped, fit = ship(run.head, reached, None, Shipping(sends=False), run.source.home_hosts)
+    launches = preflight(run.observer, fit, shipped, setup_has_run=False, retry=ONCE)
     if run.head in launches:
         head = launches[run.head].environment
         if head and head.ray_version and not head.knows_tokens and run.spec.auth_mode != "disabled":
             run.head.check([auth.open_cluster(run.head.name, head.ray_version)])
-        run.source.check(head, None)
+        run.source.check(head, None, shipped)
     return run.reporter.outcome

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from sshcluster.config import commands, hosts, shell_syntax
 from sshcluster.config.document import Document
+from sshcluster.config.environment import read_environment, with_environment
 from sshcluster.config.nodes import local_path, read_login, read_nodes
 from sshcluster.config.pool import read_pool
 from sshcluster.errors import ConfigError
@@ -53,6 +54,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         _check_start_commands(document, node)
     mounts = _mounts(document)
     ports = _pinned_ports(document)
+    environment = read_environment(document)
     if any(finding.severity == "error" for finding in document.findings):
         raise ConfigError(fold(document.findings))
 
@@ -67,7 +69,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     port_text = _port_as_written(head, workers, own.get("ray_port"))
     least, most = _worker_counts(document, overrides, len(workers) + (pool.workers if pool else 0))
     ssh_config = own.get("ssh_config") and local_path(document, own["ssh_config"])
-    return ClusterSpec(
+    spec = ClusterSpec(
         name=name,
         identity=f"{name}@{head_name}:{port_text}",
         head=head,
@@ -76,6 +78,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         min_workers=least,
         max_workers=min(most, len(workers)),
         pool=pool and replace(pool, workers=max(0, most - len(workers))),
+        environment=None,
         ray_port=int(port_text) if port_text.isdecimal() else None,
         ports=ports,
         waived=frozenset({*own.get("waive", ()), *overrides.waive}),
@@ -92,6 +95,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         log_budget=own.get("log_budget_mb", DEFAULT_LOG_BUDGET_MB) * 1_000_000,
         warnings=fold(document.findings),
     )
+    return with_environment(spec, environment, bool(overrides.hosts)) if environment else spec
 
 
 def _mounts(document: Document) -> tuple[Mount, ...]:

@@ -7,6 +7,7 @@ from sshcluster.model import ClusterSpec, NodeSpec
 # They mark running clusters, so later releases must know them.
 CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
 HOST_VARIABLE = "SSHCLUSTER_HOST"
+ENVIRONMENT_VARIABLE = "SSHCLUSTER_ENVIRONMENT"
 
 # Defaults that the user's own environment may overrule. Ray's own resolver can hang for minutes
 # on a name that is only in /etc/hosts. Open files go up to the hard limit, but not to the billion

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from sshcluster.config.hosts import is_address
+from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
 from sshcluster.errors import HostError, TransientError
 from sshcluster.observe import ownership
 from sshcluster.probes.host import is_loopback
@@ -56,6 +57,11 @@ class Observation:
     @property
     def address(self) -> str | None:
         return next((raylet.option("--node_ip_address") for raylet in self.raylets), None)
+
+    @property
+    def environment(self) -> str | None:
+        """The name of the one that we shipped and its raylet runs in."""
+        return next((raylet.env.get(ENVIRONMENT_VARIABLE) for raylet in self.raylets), None)
 
     @property
     def health(self) -> Health:

@@ -1,6 +1,7 @@
 """Runs the start command with a probe in Ray's place, to see what Ray would see."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from posixpath import dirname
 
@@ -32,16 +33,17 @@ def likely_address(head: Node) -> str:
 
 
 def read_environment(
-    node: Node, head_address: str, setup_has_run: bool = True
+    node: Node, head_address: str, setup_has_run: bool = True, more: Mapping[str, str] | None = None
 ) -> tuple[Environment | None, list[Finding]]:
-    """As much of it as can be seen, and what kept us from more."""
+    """As much of it as can be seen, and what kept us from more. `more` are variables."""
+    variables = {**ray_variables(node.cluster, node.spec, head_address), **(more or {})}
     if node.runtime.upcoming() is None:
         message = "its container is not running yet, so the environment in it was not checked"
         fix = "`sshcluster up` checks it before it stops anything."
         return None, [Finding("environment", "warning", (node.name,), message, fix)]
     findings = []
     if command := rehearsal(node.spec.start, probe_command()):
-        found, result = _probe(node, head_address, command)
+        found, result = _probe(node, variables, command)
         if found:
             return found, [] if found.is_rays else [installation.not_rehearsed(node.name)]
         failed = result.status or installation.lacks_ray(result.lines)
@@ -49,7 +51,7 @@ def read_environment(
             findings.append(installation.activation_failure(node.spec, result.lines, setup_has_run))
         else:
             findings.append(installation.not_rehearsed(node.name))
-    found, result = _probe(node, head_address, f"{probe_command()} ''")
+    found, result = _probe(node, variables, f"{probe_command()} ''")
     if not (found or result.status):
         return None, [installation.hijacked_shell(node.name)]
     return found and replace(found, is_rays=False, ray_version=None), findings
@@ -87,8 +89,10 @@ def find_temp_dir(observer: Observer, node: Node) -> str:
     return find_temp_dir(observer, observer.head)
 
 
-def _probe(node: Node, head_address: str, command: str) -> tuple[Environment | None, Result]:
-    variables = {**ray_variables(node.cluster, node.spec, head_address), **node.spec.env}
+def _probe(
+    node: Node, variables: Mapping[str, str], command: str
+) -> tuple[Environment | None, Result]:
+    variables = {**variables, **node.spec.env}
     script = in_login_shell(commands.activated(node.spec, command), variables, _PRELUDE)
     result = node.upcoming_shell().run(script)
     found = parse_environment(result.lines)

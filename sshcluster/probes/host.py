@@ -36,6 +36,8 @@ class HostFacts:
     head_addresses: tuple[str, ...]  # what the head's name means here
     clock: tuple[float, float]  # how far it is ahead of ours: at least, and at most
     logind: Logind | None = None  # None where it does not look after our login
+    cpu: str = ""
+    glibc: tuple[int, ...] = ()  # empty for another C library
 
     @property
     def boot(self) -> str:
@@ -66,6 +68,8 @@ def read_host(shell: Shell, head_name: str) -> HostFacts:
         ssh_address=next(iter(one.get("ssh", "").split()[2:]), None),
         head_addresses=tuple(dict.fromkeys(value for key, value in records if key == "head")),
         logind=_logind(records),
+        cpu=one.get("cpu", ""),
+        glibc=tuple(map(int, re.findall(r"\d+", one.get("libc", ""))[:2])),
     )
 
 

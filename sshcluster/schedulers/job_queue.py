@@ -48,6 +48,7 @@ class JobQueue:
         assert spec.pool is not None
         self._pool = spec.pool
         self._scheduler = SCHEDULERS[spec.pool.type]
+        self._environment = spec.environment
         self._shell = shell
         self._timeouts = spec.timeouts
         # A job is known by its name alone, so any machine with the file can find and cancel it.
@@ -56,12 +57,15 @@ class JobQueue:
         self._start_file = f"{self._name}.start"
         self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
 
-    def job_script(self, python: str, head_address: str) -> str:
-        pool = self._pool
+    def job_script(self, python: str, head_address: str, environment: str | None) -> str:
+        """`python` is the head's. The queue's nodes may have their home somewhere else."""
+        pool, python = self._pool, quoting.quote(python)
+        if self._environment and environment:
+            python = quoting.quote_path(f"{self._environment.path}/{environment}/bin/python")
         options = [f"--head={head_address}", f"--cpus={pool.cpus}", f"--memory={pool.memory}"]
         return _JOB_SCRIPT.format(
             directives="\n".join(self._scheduler.directives(pool)),
-            python=quoting.quote(python),
+            python=python,
             temp=self._scheduler.temp_dir,
             longest=LONGEST_TEMP,
             name=AGENT_NAME,

@@ -14,11 +14,12 @@ from sshcluster.observe.observer import Observer
 from sshcluster.probes.ray_environment import Environment
 from sshcluster.remote.link import Link
 from sshcluster.steps.converge import Proofs
+from sshcluster.steps.launch import Shipped
 from sshcluster.steps.provision import Provisioning
 
 
 class NodeSource(ABC):
-    """The spec's own nodes. A source that can also ask for more overrides the last four methods."""
+    """The spec's own nodes. A source that can also ask for more overrides the last five methods."""
 
     def __init__(self, spec: ClusterSpec, reporter: Reporter) -> None:
         self.spec = spec
@@ -70,7 +71,11 @@ class NodeSource(ABC):
         """Reports those that it has supplied or waits for, and returns those that it reached."""
         return []
 
-    def check(self, head: Environment | None, setup: Provisioning | None) -> None:  # noqa: B027
+    def home_hosts(self) -> list[Node]:
+        """Unlisted hosts whose home the workers that it supplies share. They are reached."""
+        return []
+
+    def check(self, head: Environment | None, setup: Provisioning | None, shipped: Shipped) -> None:  # noqa: B027
         """Its own pre-flight. It changes nothing unless there is `setup` to do."""
 
     def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:

@@ -14,6 +14,7 @@ from sshcluster.sources.file import FileSource
 from sshcluster.sources.queue_fill import QueueFiller
 from sshcluster.sources.queue_jobs import QueueJobs
 from sshcluster.steps.converge import Proofs
+from sshcluster.steps.launch import Shipped
 from sshcluster.steps.provision import Provisioning, provision
 
 
@@ -26,14 +27,18 @@ class QueueSource(FileSource):
     def unlisted_workers(self) -> list[Node]:
         return self.jobs.enter()
 
-    def check(self, head: Environment | None, setup: Provisioning | None) -> None:
-        """Would the scheduler take the job? Its nodes share the submit host's home."""
-        host, queue, address = self.jobs.submit_host, self.jobs.queue, likely_address(self.head)
-        if host is not self.head and not (
-            connect([host], ONCE) and (not setup or provision(self.head, [host], setup, address))
-        ):
+    def home_hosts(self) -> list[Node]:
+        hosts = [host for host in [self.jobs.submit_host] if host is not self.head]
+        if connect(hosts, ONCE) != hosts:
             raise AbortError
-        script = queue.job_script(head.python if head else "python3", address)
+        return hosts
+
+    def check(self, head: Environment | None, setup: Provisioning | None, shipped: Shipped) -> None:
+        """Would the scheduler take the job?"""
+        hosts, queue, address = self.home_hosts(), self.jobs.queue, likely_address(self.head)
+        if hosts and setup and not provision(self.head, hosts, setup, address, shipped):
+            raise AbortError
+        script = queue.job_script(head.python if head else "python3", address, shipped.name)
         if not setup:
             submission = queue.submission(self.jobs.pool.walltime)
             self._reporter.describe(job_script=f"{script}# {submission}")

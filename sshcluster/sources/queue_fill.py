@@ -25,6 +25,7 @@ from sshcluster.schedulers.job_queue import Listing
 from sshcluster.schedulers.pool_plan import QueueJob, plan_pool
 from sshcluster.sources.queue_jobs import QueueJobs, failures
 from sshcluster.steps.converge import Proofs
+from sshcluster.steps.launch import Shipped
 from sshcluster.steps.prepare import running_head
 from sshcluster.steps.rejoin import rejoin
 from sshcluster.threads import Deadline
@@ -158,6 +159,7 @@ class QueueFiller:
         head = running_head(self._head, seen)
         node = in_slot(self._pool, release(self._observer.prover().about()[0]))
         env = {name: value for name, value in node.env.items() if name != "RAY_AUTH_TOKEN"}
+        env |= Shipped(head.environment or "").variables
         if head.token:
             shell, path = self._jobs.submit_host.host, f"{self._queue.folder}/{digest(head.token)}"
             env["RAY_AUTH_TOKEN_PATH"] = place_token(shell, head.token, [f"{path}.token"])
@@ -168,6 +170,8 @@ class QueueFiller:
         )
         limit = quoting.join(["timeout", self._head.timeouts.start, "bash"])
         bounded = f"{limit} <(printf %s {quoting.quote(start)})\n"  # in no process list
-        job_script = self._queue.job_script(python_of(seen.raylets[0]), head.address)
+        job_script = self._queue.job_script(
+            python_of(seen.raylets[0]), head.address, head.environment
+        )
         self._queue.install(job_script, bounded)
         return replace(node, env=env)

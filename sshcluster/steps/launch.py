@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sshcluster.checks.subject import Subject
+from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
+from sshcluster.engine.node import Node
 from sshcluster.model import Finding
 from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR
 from sshcluster.probes.ray_environment import Environment
@@ -15,6 +17,19 @@ class Head:
 
     address: str
     token: str | None = field(repr=False)
+    environment: str | None = None  # the name of ours that it runs in
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """The environment that the file asks for."""
+
+    name: str = ""  # empty if it asks for none
+    lacking: Collection[Node] = ()  # nodes that have yet to get it
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {ENVIRONMENT_VARIABLE: self.name} if self.name else {}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sshcluster.checks import head_address, host, limits, ports
+from sshcluster.checks import head_address, host, limits, ports, shipping
 from sshcluster.checks.subject import Subject
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE
 from sshcluster.engine.node import Node
@@ -11,17 +11,21 @@ from sshcluster.observe import ownership
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import likely_address, read_environment, take_port
 from sshcluster.probes.processes import Snapshot, take_snapshot, user_names
-from sshcluster.steps.launch import Head, Launch, flags_in
+from sshcluster.steps.launch import Head, Launch, Shipped, flags_in
 
 ADDRESS_FLAG = "--node-ip-address"
 
 
 def measure(
-    observer: Observer, node: Node, running: Head | None, setup_has_run: bool
+    observer: Observer, node: Node, running: Head | None, setup_has_run: bool, shipped: Shipped
 ) -> tuple[Launch, list[Finding]]:
     node.say("checking")
     heads = running.address if running else likely_address(observer.head)
-    environment, findings = read_environment(node, heads, setup_has_run)
+    environment, findings = None, list[Finding]()
+    if node not in shipped.lacking:
+        environment, findings = read_environment(node, heads, setup_has_run, shipped.variables)
+    if shipped.name and environment and environment.is_rays:
+        findings += shipping.check_use(node.name, environment, shipped.name)
     if node.is_head:
         take_port(observer, environment)
     if node.is_head and running and environment:
@@ -63,7 +67,7 @@ def measure(
         findings += head_address.check_node_address(node.name, address, node.facts)
     if observer.port or not node.is_head:
         findings += _check_ports(node, subject, observer.port or 0, on_host, own_ports)
-    return Launch(subject, added, address, own_ports, taken_ports), findings
+    return Launch(subject, added | shipped.variables, address, own_ports, taken_ports), findings
 
 
 def _fitted(node: Node, subject: Subject, ray_port: int, taken: set[int]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from sshcluster.engine.parallel import on_each
 from sshcluster.model import Finding, RetryPolicy, State
 from sshcluster.observe.observer import Observer
 from sshcluster.probes.ray_environment import Disk, read_disk
-from sshcluster.steps.launch import Head, Launch
+from sshcluster.steps.launch import Head, Launch, Shipped
 from sshcluster.steps.measure import ADDRESS_FLAG, measure
 from sshcluster.steps.reachability import STEP, try_connections
 
@@ -20,6 +20,7 @@ from sshcluster.steps.reachability import STEP, try_connections
 def preflight(
     observer: Observer,
     nodes: Sequence[Node],
+    shipped: Shipped,
     running: Head | None = None,
     setup_has_run: bool = True,
     retry: RetryPolicy | None = None,
@@ -35,7 +36,7 @@ def preflight(
         found[node] += node.check(findings, is_optional=node in beside)
 
     def measure_one(node: Node) -> Launch:
-        launch, findings = measure(observer, node, running, setup_has_run)
+        launch, findings = measure(observer, node, running, setup_has_run, shipped)
         check(node, findings)
         return launch
 

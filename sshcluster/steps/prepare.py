@@ -11,7 +11,7 @@ from sshcluster.notes.token import place_token, running_token
 from sshcluster.observe.judge import Observation
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import likely_address
-from sshcluster.steps.launch import Head, Launch
+from sshcluster.steps.launch import Head, Launch, Shipped
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.provision import Provisioning, provision
 
@@ -20,19 +20,23 @@ _DEFAULT_PATH = "~/.ray/auth_token"
 
 def running_head(head: Node, seen: Observation) -> Head:
     token = on_one(head, "status", lambda: running_token(head, seen.raylets[0]))
-    return Head(seen.address or "", token)
+    return Head(seen.address or "", token, seen.environment)
 
 
 def prepare(
-    observer: Observer, nodes: Sequence[Node], how: Provisioning | None, running: Head | None
+    observer: Observer,
+    nodes: Sequence[Node],
+    how: Provisioning | None,
+    running: Head | None,
+    shipped: Shipped,
 ) -> dict[Node, Launch]:
     """How to start each node that is ready. `how` is None for nodes that need no setup."""
     head = observer.head
     address = running.address if running else likely_address(head)
-    ready = provision(head, nodes, how, address) if how else nodes
+    ready = provision(head, nodes, how, address, shipped) if how else nodes
     if head in nodes and head not in ready:
         return {}
-    launches = preflight(observer, ready, running)
+    launches = preflight(observer, ready, shipped, running)
     return _share_token(head, launches, running) if running or head in launches else {}
 
 

@@ -6,8 +6,10 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sshcluster.config import commands
+from sshcluster.config.environment import activation
 from sshcluster.digest import digest
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each, on_one
@@ -15,8 +17,9 @@ from sshcluster.errors import AbortError, HostError, LinkLostError
 from sshcluster.model import ClusterSpec, Finding, Mount
 from sshcluster.notes.setup import SetupProgress
 from sshcluster.remote.file_filter import FileFilter
-from sshcluster.remote.shell import CommandTimeoutError, Shell
+from sshcluster.remote.shell import CommandTimeoutError, Result, Shell
 from sshcluster.remote.transfer import Transfer
+from sshcluster.steps.launch import Shipped
 
 _HASHED_BYTES = 4_000_000  # a larger file counts as changed when its size or time does
 
@@ -35,7 +38,7 @@ def missing_sources(spec: ClusterSpec) -> list[Finding]:
 
 
 def provision(
-    head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str
+    head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, shipped: Shipped
 ) -> list[Node]:
     """Returns those that are set up. Without the head, if it is among them, that is none."""
     spec, passed = head.cluster, list(nodes)
@@ -48,7 +51,15 @@ def provision(
         passed[:] = [] if head in failed else [node for node in passed if node not in failed]
 
     def run_once(node: Node, shell: Shell, kind: str, entries: Sequence[str]) -> None:
-        _run_once(node, shell, kind, entries, files, how.force_setup, head_address)
+        if not (entries := commands.final_commands(entries)):
+            return
+        variables, prelude, inputs = {"RAY_HEAD_IP": head_address}, "", files
+        if spec.environment and kind == "setup":
+            variables |= shipped.variables
+            prelude, inputs = f"{activation(spec.environment)} || exit", files + shipped.name
+        run = partial(node.run_entry, shell, variables=variables, prelude=prelude)
+        progress = SetupProgress(node, shell, kind, entries, inputs)
+        _run_once(node, kind, entries, progress, how.force_setup, run)
 
     def set_up(node: Node) -> None:
         node.runtime.prepare(spec.mounts, not how.keep_runtime, node.say)
@@ -140,11 +151,13 @@ def _fingerprint(path: str) -> str:
 
 
 def _run_once(
-    node: Node, shell: Shell, kind: str, entries: Sequence[str], files: str, force: bool, head: str
+    node: Node,
+    kind: str,
+    entries: Sequence[str],
+    progress: SetupProgress,
+    force: bool,
+    run: Callable[[str, float], Result],
 ) -> None:
-    if not (entries := commands.final_commands(entries)):
-        return
-    progress = SetupProgress(node, shell, kind, entries, files)
     first = 0 if force else progress.first_to_run()
     if first < len(entries):
         progress.note(first)
@@ -152,7 +165,7 @@ def _run_once(
         which = f"{kind} command {number} of {len(entries)}"
         node.say(which)
         try:
-            result = node.run_entry(shell, entry, node.timeouts.setup, {"RAY_HEAD_IP": head})
+            result = run(entry, node.timeouts.setup)
             if result.status == 0:
                 progress.note(number)
         except (LinkLostError, CommandTimeoutError) as error:

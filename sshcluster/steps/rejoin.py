@@ -10,8 +10,10 @@ from sshcluster.observe.observer import Depth, Observer
 from sshcluster.plan.actions import Action, Place, Policy, make_plan
 from sshcluster.plan.quota import Quota
 from sshcluster.steps.converge import Proofs, converge
+from sshcluster.steps.launch import Shipped
 from sshcluster.steps.prepare import prepare, running_head
 from sshcluster.steps.provision import Provisioning
+from sshcluster.steps.ship import ship
 from sshcluster.steps.stop import Stopping
 
 
@@ -43,7 +45,11 @@ def rejoin(
     places = dict.fromkeys(removed, Place.REMOVED)
     launches = {}
     if needy := make_plan(seen, places, policy, quota).nodes(Action.START, Action.RESTART):
-        launches = prepare(observer, needy, setup, running_head(head, heads_proof))
+        running, fit = running_head(head, heads_proof), needy
+        shipped = Shipped(running.environment or "") if head.cluster.environment else Shipped()
+        if setup:
+            shipped, fit = ship(head, needy, running)
+        launches = prepare(observer, fit, setup, running, shipped)
         places |= {node: Place.UNFIT for node in needy if node not in launches}
     plan = make_plan(seen, places, policy, quota)
     return converge(observer, lock, plan, launches, Stopping(head_stays=True, drain=drain))

@@ -91,7 +91,7 @@ def test_init_takes_the_newest_ray_and_names_the_others(lab):
         argv = [lab.product / "bin/sshcluster", "init", "lab@head", "-o", "new.yaml", *arguments]
         said = Run(lab.laptop, argv, "ada", None).finish(code).stderr
         written = lab.laptop.sh("cat new.yaml 2>/dev/null && rm new.yaml; true", "ada")
-        return said, written and yaml.safe_load(written)["head_start_ray_commands"][0]
+        return said, yaml.safe_load(written).get("head_start_ray_commands", [written])[0]
 
     (lab["head"].home() / "new").symlink_to(BARE_RAY)
     lab["head"].write("lab", ".bashrc", f"PATH={OLD_RAY}/bin:$PATH")
@@ -99,4 +99,6 @@ def test_init_takes_the_newest_ray_and_names_the_others(lab):
     assert "/new/bin/activate" in command
     assert "every host also has Ray 2.9.0" in said
     assert init("--ray", "2.9")[1].startswith("ray start")
-    assert "it has no Ray 2.1, only" in init("--ray", "2.1", code=1)[0]
+    said, written = init("--ray", "2.10", code=1)  # this lab has no index
+    assert "no Ray 2.10 in common" in said
+    assert 'packages: ["ray[default]==2.10.*"]' in written

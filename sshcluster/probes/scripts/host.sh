@@ -5,6 +5,8 @@ PATH=$PATH:/usr/sbin:/sbin
 exec 2>/dev/null
 
 say system "$(uname -s)"
+say cpu "$(uname -m)"
+say libc "$(getconf GNU_LIBC_VERSION)"
 say now "$(date +%s)"
 say hostname "$HOSTNAME"
 say machine-id "$(cat /etc/machine-id)"

@@ -1,0 +1,117 @@
+"""mirror_indexes.py FOLDER [--long]: copies a little of PyPI and conda-forge for the test hosts."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+import sys
+import urllib.request
+import zipfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rattler
+import tomli
+
+TOP, IS_LONG = Path(sys.argv[1]), "--long" in sys.argv
+# A CPU, a Python, and what is to be installable there.
+WANTED = [
+    ("x86_64", "3.12", ["ray[default]", "ujson", "iniconfig", "setuptools", "pip"]),
+    ("x86_64", "3.12", ["ray[default]==2.54.0", "iniconfig==2.0.0"]),
+    ("aarch64", "3.12", ["ray[default]", "ujson"]),
+]
+if IS_LONG:
+    WANTED += [("x86_64", "3.11", ["ray[default]"])]
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+
+
+def download(url, path):
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            urllib.request.urlopen(url, timeout=300) as response,
+            open(f"{path}.part", "wb") as file,
+        ):
+            shutil.copyfileobj(response, file)
+        Path(f"{path}.part").rename(path)
+
+
+def wheels(cpu, python, requirements):
+    target = [f"--python-version={python}", f"--python-platform={cpu}-manylinux_2_28"]
+    target.append("--only-binary=:all:")
+    argv = [
+        sys.executable,
+        "-m",
+        "uv",
+        "-q",
+        "pip",
+        "compile",
+        "-",
+        "--format=pylock.toml",
+        *target,
+    ]
+    lock = subprocess.check_output(argv, input="\n".join(requirements), text=True)
+    for package in tomli.loads(lock)["packages"]:
+        for url in (wheel["url"] for wheel in package["wheels"]):
+            yield TOP / "simple" / package["name"] / url.rpartition("/")[2], url
+
+
+async def conda_records(cpu, python):
+    glibc = rattler.GenericVirtualPackage(
+        rattler.PackageName("__glibc"), rattler.Version("2.17"), rattler.BuildString("0")
+    )
+    unix = rattler.GenericVirtualPackage(
+        rattler.PackageName("__unix"), rattler.Version("0"), rattler.BuildString("0")
+    )
+    return await rattler.solve(
+        ["conda-forge"],
+        [f"python={python}", "zstd", "markupsafe"],
+        rattler.Gateway(TOP.with_name("conda-downloads") / "index"),
+        [SUBDIRS[cpu], "noarch"],
+        virtual_packages=[glibc, unix],
+    )
+
+
+def write_page(project):
+    links = []
+    for wheel in project.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            name = min(
+                (n for n in archive.namelist() if n.endswith(".dist-info/METADATA")), key=len
+            )
+            Path(f"{wheel}.metadata").write_bytes(archive.read(name))
+        links.append(f'<a href="{wheel.name}" data-core-metadata="true">{wheel.name}</a>')
+    (project / "index.html").write_text("\n".join(links))
+
+
+def main():
+    done = TOP / f"done-{zlib.crc32(repr(WANTED).encode())}"
+    if done.exists():
+        return
+    with ThreadPoolExecutor() as pool:
+        files = dict(
+            pair for found in pool.map(lambda w: list(wheels(*w)), WANTED) for pair in found
+        )
+    listings = {
+        subdir: {"packages": {}, "packages.conda": {}} for subdir in ["noarch", *SUBDIRS.values()]
+    }
+    for cpu, python in {wanted[:2] for wanted in WANTED}:
+        for record in asyncio.run(conda_records(cpu, python)):
+            files[TOP / "conda-forge" / record.subdir / record.file_name] = record.url
+            fields = {
+                k: v for k, v in json.loads(record.to_json()).items() if k not in ("url", "channel")
+            }
+            kind = "packages.conda" if record.file_name.endswith(".conda") else "packages"
+            listings[record.subdir][kind][record.file_name] = fields
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(download, files.values(), files))
+    for project in (TOP / "simple").iterdir():
+        write_page(project)
+    for subdir, listing in listings.items():
+        text = json.dumps({"info": {"subdir": subdir}, **listing})
+        (TOP / "conda-forge" / subdir / "repodata.json").write_text(text)
+    done.touch()
+
+
+main()

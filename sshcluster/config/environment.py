@@ -1,0 +1,65 @@
+"""`provider.sshcluster.environment`. Its files are read later, so that `down` never needs them."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from sshcluster import quoting
+from sshcluster.config.document import VARIABLE, Document
+from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
+from sshcluster.digest import digest
+from sshcluster.model import ClusterSpec, EnvironmentSpec, NodeSpec
+
+_KEY = ("provider", "sshcluster", "environment")
+_MISSING = "The environment is not on this host yet: `sshcluster up` sends it."
+
+
+def read_environment(document: Document) -> EnvironmentSpec | None:
+    """Only meaningful if the document has no errors afterwards."""
+    if "environment" not in document.settings:
+        return None
+    section, file = dict(document.settings["environment"]), Path(os.path.abspath(document.path))
+    for key in section.keys() & {"requirements", "project", "conda"}:
+        section[key] = os.path.abspath(file.parent / os.path.expanduser(section[key]))
+    if "project" in section:
+        section["project"] = re.sub(r"/(pyproject\.toml|uv\.lock)$", "", section["project"])
+    section["packages"] = tuple(each.strip() for each in section.get("packages", ()))
+    for index, package in enumerate(section["packages"]):
+        if re.match(r"[<>=!]|~=", package):
+            fix = 'Put a requirement that has a comma in quotes: "numpy>=1.26,<2".'
+            document.error((*_KEY, "packages", index), f"{package!r} names no package", fix)
+    if "path" in section:
+        path = section["path"] = section["path"].strip().rstrip("/")
+        if VARIABLE.search(path) or not re.fullmatch(r"~?/[^:\x00-\x1f]+", path):
+            fix = "Begin it with / or ~/, and use no variable or colon."
+            document.error((*_KEY, "path"), "is not the path of a folder", fix)
+    if document.data.get("docker", {}).get("container_name"):
+        document.error(_KEY, "cannot go with `docker`", "Put the packages in the image instead.")
+    # PEP 751 allows no further dot in the name.
+    lock = file.with_name(f"pylock.{file.stem.replace('.', '-')}.toml")
+    return EnvironmentSpec(str(lock), **section)
+
+
+def with_environment(spec: ClusterSpec, environment: EnvironmentSpec, in_job: bool) -> ClusterSpec:
+    # Each job is a cluster with a new identity.
+    environment = replace(environment, owner="job" if in_job else digest(spec.identity, length=12))
+
+    def using(node: NodeSpec) -> NodeSpec:
+        own = f"{{ {node.activate}\n}} && " if node.activate else ""
+        return replace(node, activate=own + activation(environment))
+
+    return replace(
+        spec,
+        environment=environment,
+        head=using(spec.head),
+        workers=tuple(map(using, spec.workers)),
+        pool=spec.pool and replace(spec.pool, template=using(spec.pool.template)),
+    )
+
+
+def activation(environment: EnvironmentSpec) -> str:
+    """Of the one that the variable names, or else the one that `up` has last made ready."""
+    name = f'"${{{ENVIRONMENT_VARIABLE}:-last-{environment.owner}}}"'
+    script = f"{quoting.quote_path(environment.path)}/{name}/.sshcluster/activate"
+    return f"{{ source {script} || ! echo {quoting.quote(_MISSING)}; }}"

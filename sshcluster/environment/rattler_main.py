@@ -1,0 +1,96 @@
+"""Solves or installs conda packages. A request comes on stdin, and the answer goes to stdout.
+
+It is a process of its own, since rattler takes proxies and certificates from the environment.
+"""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import rattler
+from rattler.exceptions import SolverError
+
+
+async def solve(
+    cache: str,
+    subdir: Any,
+    channels: dict[str, str],
+    specs: list[str],
+    virtual: dict[str, str],
+    preferences: list[list[str]],
+) -> list[dict[str, Any]]:
+    """The first solution that meets one of the preferences."""
+    sources = {name: rattler.Channel(url) for name, url in channels.items()}
+    gateway = rattler.Gateway(Path(cache, "index"), client=rattler.Client.default_client())
+    system = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in virtual.items()
+    ]
+    for constraints in preferences:
+        try:
+            records = await rattler.solve(
+                list(sources.values()),
+                specs,
+                gateway,
+                [subdir, "noarch"],
+                virtual_packages=system,
+                constraints=constraints,
+                channel_priority=rattler.ChannelPriority.Flexible,
+            )
+            break
+        except SolverError:
+            if constraints is preferences[-1]:
+                raise
+    names = {source.base_url.rpartition("@")[2]: name for name, source in sources.items()}
+    kept = ("name", "version", "build", "subdir", "noarch", "fn", "sha256")
+    return [
+        {key: fields.get(key) for key in kept}
+        | {"channel": names[fields["channel"].rpartition("@")[2]]}
+        for fields in sorted((json.loads(r.to_json()) for r in records), key=lambda r: r["name"])
+    ]
+
+
+async def install(
+    cache: str,
+    subdir: Any,
+    channels: dict[str, str],
+    records: list[dict[str, Any]],
+    folder: str,
+    prefix: str,
+) -> None:
+    def record(fields: dict[str, Any]) -> rattler.RepoDataRecord:
+        package = rattler.PackageRecord(
+            fields["name"],
+            fields["version"],
+            rattler.BuildString(fields["build"]),
+            0,
+            fields["subdir"],
+            noarch=fields.get("noarch"),
+            sha256=bytes.fromhex(fields["sha256"]),
+        )
+        base = rattler.Channel(channels[fields["channel"]]).base_url
+        url = f"{base}{fields['subdir']}/{fields['fn']}"
+        return rattler.RepoDataRecord(package, fields["fn"], url, base)
+
+    await rattler.install(
+        list(map(record, records)),
+        folder,
+        Path(cache, "packages"),
+        platform=rattler.Subdir(subdir),
+        execute_link_scripts=False,
+        show_progress=False,
+        client=rattler.Client.default_client(),
+        alternative_target_prefix=prefix,
+    )
+
+
+if __name__ == "__main__":
+    work: Any = {"solve": solve, "install": install}[sys.argv[1]]
+    try:
+        json.dump(asyncio.run(work(**json.load(sys.stdin))), sys.stdout)
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")

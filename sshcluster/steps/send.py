@@ -1,0 +1,138 @@
+"""Sends one node what it lacks of an environment, which then appears there all at once."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from os import fsencode
+
+import zstandard
+
+from sshcluster import quoting, threads
+from sshcluster.amounts import size
+from sshcluster.engine.node import Node
+from sshcluster.environment.bundle import Bundle, Entry
+from sshcluster.environment.tools import PREFIX
+from sshcluster.errors import HostError, TransientError
+from sshcluster.probes import source
+from sshcluster.probes.stored_environments import STAMP, Store
+from sshcluster.remote.command import StreamedCommand
+from sshcluster.remote.shell import clean_lines
+
+# What unpacks the rest. zstd comes as it is, and Python compressed.
+_ZSTD = re.compile(r"bin/zstd|lib/lib(zstd|z|lz4|lzma)\.so\.\d+")
+_PYTHON = re.compile(
+    r"bin/python|lib/python3\.\d+/(encodings/(__init__|aliases|utf_8)"
+    r"|os|io|abc|_collections_abc|codecs|stat|posixpath|genericpath)\.py"
+)
+_ASSEMBLE = """\
+"$draft/seed/bin/zstd" -dcq |
+    "$draft/seed/bin/python" -BIS -X utf8 -c {receiver} "$draft/new" {arguments} || exit
+mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner} || exit
+sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }}
+"""
+_NO_ROOM = re.compile("No space left|quota exceeded")
+_BLOCK = 4096
+_BYTECODE = 60_000_000  # that Python writes as Ray first starts
+
+
+class Delivery:
+    def __init__(self, bundle: Bundle, name: str, store: Store) -> None:
+        self._bundle, self._name, self._store = bundle, name, store
+        self._missing = {key: 0 for key in bundle.blobs if key not in store.whole}
+        self._seeds: list[
+            tuple[str, str, bool]
+        ] = []  # a path, its blob, whether that is compressed
+        by_path = {entry.path: entry for entry in bundle.entries}
+        for pattern in (_ZSTD, _PYTHON):
+            for path in filter(pattern.fullmatch, by_path):
+                entry = by_path[path]
+                while entry.kind == "link":
+                    entry = by_path[f"{entry.path.rpartition('/')[0]}/{entry.value}"]
+                self._seeds.append((path, entry.value, pattern is _PYTHON))
+        seeded = {key for _, key, _ in self._seeds}
+        self._rest = {key: store.begun.get(key, 0) for key in self._missing if key not in seeded}
+
+    @property
+    def length(self) -> int:
+        """Nearly the number of bytes to send."""
+        blobs = ((self._bundle.blobs[key], self._rest.get(key, 0)) for key in self._missing)
+        frames = sum(blob.length - blob.length * here // (blob.size or 1) for blob, here in blobs)
+        return frames + 25 * len(self._bundle.entries)
+
+    @property
+    def room(self) -> tuple[int, int]:
+        """The bytes and the files that it takes on the node."""
+        own = [entry.value for entry in self._bundle.entries if entry.kind == "template"]
+        sizes = [self._bundle.blobs[key].size + _BLOCK for key in (*self._missing, *own)]
+        return sum(sizes) - sum(self._rest.values()) + _BYTECODE, len(sizes) + 5000
+
+    def send(self, node: Node, owner: str) -> int:
+        """Returns the number of bytes sent."""
+        store, total, sent = self._store, self.length, 0
+        script, seeds = self._seeding()
+        script += _ASSEMBLE.format(
+            receiver=quoting.quote(source.text("receive.py")),
+            arguments=quoting.join([f"{store.folder}/{self._name}", PREFIX, STAMP]),
+            owner=quoting.quote(owner),
+            name=quoting.quote(self._name),
+        )
+
+        def chunks() -> Iterator[bytes]:
+            nonlocal sent
+            shown = -1
+            try:
+                for chunk in (chunk for part in (*seeds, self._stream()) for chunk in part):
+                    if (tenths := min(10, 10 * sent // total)) != shown:
+                        bar = ("#" * (shown := tenths)).ljust(10, "-")
+                        node.say(f"sending the environment [{bar}] {10 * tenths}% of {size(total)}")
+                    sent += len(chunk)
+                    yield chunk
+                node.say("unpacking the environment")
+            except (OSError, zstandard.ZstdError) as error:  # the node then sees the input end
+                said.extend(f"{self._bundle.pack} cannot be read: {error}\n".encode())
+
+        said, command = bytearray(), StreamedCommand(node.host, script)
+        try:
+            limit = node.timeouts.setup
+            status = threads.within(limit, lambda: command.run(len, said.extend, chunks()))
+        except TimeoutError:
+            fix = "The next `up` goes on from there. Or raise provider.sshcluster.timeouts.setup."
+            raise HostError("ship", f"sending the environment took over {limit:g} s", fix) from None
+        if status:
+            raise _failure(store.folder, clean_lines(said)[-4:])
+        return sent
+
+    def _seeding(self) -> tuple[str, list[Iterable[bytes]]]:
+        script = source.bash("environment_receive.sh", self._store.folder, STAMP)
+        parts: dict[str, Iterable[bytes]] = {}
+        for path, key, is_compressed in self._seeds:
+            words, blob = ["seed", path, key], self._bundle.blobs[key]
+            if key in self._missing and key not in parts:
+                words += [str(blob.length), "zstd"] if is_compressed else [str(blob.size)]
+                parts[key] = (
+                    self._bundle.frames([key]) if is_compressed else self._bundle.content(key)
+                )
+            script += quoting.join(words) + "\n"
+        return script, list(parts.values())
+
+    def _stream(self) -> Iterator[bytes]:
+        begun = {key: here for key, here in self._rest.items() if here}
+        whole = [key for key in self._rest if key not in begun]
+        blobs = [(key, str(self._rest[key])) for key in (*begun, *whole)]
+        yield zstandard.compress(_table(blobs) + _table(self._bundle.entries))
+        for key, here in begun.items():
+            yield from self._bundle.rest(key, here)
+        yield from self._bundle.frames(whole)
+
+
+def _table(rows: Sequence[tuple[str, str] | Entry]) -> bytes:
+    fields = fsencode("".join(f"{field}\0" for row in rows for field in row))
+    return b"%d\n%s" % (len(fields), fields)
+
+
+def _failure(folder: str, said: list[str]) -> HostError:
+    move = "set provider.sshcluster.environment.path to a folder on another disk"
+    if any(map(_NO_ROOM.search, said)):
+        message = f"the disk or the quota under {folder} filled up as the environment came"
+        return HostError("disk-space", message, f"Make room, or {move}.", said)
+    fix = f"That folder has to take files and run programs. Correct that, or {move}."
+    return TransientError("ship", f"the environment cannot be unpacked in {folder}", fix, said)
