@@ -1,6 +1,7 @@
 """conda_create.py PREFIX CACHE SPEC...: makes a conda environment on a machine without conda."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -18,3 +19,4 @@ async def create(prefix, cache, *specs):
 
 
 asyncio.run(create(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can crash a Python that shuts down in the usual way

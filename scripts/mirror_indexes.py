@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ WANTED = [
     ("aarch64", "3.12", ["ray[default]", "ujson"]),
 ]
 if IS_LONG:
-    WANTED += [("x86_64", "3.11", ["ray[default]"])]
+    WANTED += [("x86_64", "3.11", ["ray[default]", "ujson"])]
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
@@ -115,3 +116,4 @@ def main():
 
 
 main()
+os._exit(0)  # rattler's threads can crash a Python that shuts down in the usual way

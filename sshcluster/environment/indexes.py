@@ -55,10 +55,10 @@ def _uv_has_an_index(folder: Path) -> bool:
     return is_written or "UV_DEFAULT_INDEX" in os.environ
 
 
-def uv_variables(folder: Path) -> dict[str, str]:
-    """pip's settings under uv's names. What the user has told uv itself wins."""
+def uv_variables(folder: Path, index_options: Sequence[str] = ()) -> dict[str, str]:
+    """pip's settings under uv's names. What uv's own settings or the requirements say wins."""
     pip = _pip_settings()
-    if _uv_has_an_index(folder):
+    if _uv_has_an_index(folder) or any(re.match("-i|--index-url", o) for o in index_options):
         pip.pop("index-url", None)
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"):
         pip.setdefault("cert", bundle)

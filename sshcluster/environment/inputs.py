@@ -19,6 +19,7 @@ from sshcluster.quoting import without_passwords
 MAX_BYTES = 20_000_000  # a large uv.lock has a few million
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(?![a-z]+://)([^\s=].*)")
+_FIND_LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(?![a-z]+://)([^\s=$].*)")
 _LOCAL_PACKAGE = re.compile(r"(?:-e\s*|--editable[\s=]+)?(\.\.?(?:[/\[].*)?)")
 _INDEX_OPTION = re.compile(r"-[if]|--(extra-)?index-url|--find-links|--no-index")
 _SETS_DEPENDENCIES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
@@ -46,14 +47,15 @@ def read_inputs(spec: EnvironmentSpec) -> Inputs:
     first = Path(spec.requirements or spec.conda or spec.lock)
     folder = Path(spec.project) if spec.project else first.parent
     channels, conda, pip = _read_conda(Path(spec.conda)) if spec.conda else ([], [], [])
-    files, lines, said = [], list[str](), list[str]()
+    files, lines, read = [], list[str](), list[tuple[str, Path]]()
     for listed, file in ((spec.packages, spec.lock), (pip, spec.conda or "")):
-        lines += _with_full_paths(listed, Path(file).parent)
-        said += _expanded(listed, Path(file).parent, set())
+        lines += (_with_full_path(line, Path(file).parent) for line in listed)
+        read += _expanded(listed, Path(file).parent, set())
     if spec.requirements:
         files.append(first)
-        said += _expanded(read_text(first).splitlines(), first.parent, {first})
-    options = list(filter(_INDEX_OPTION.match, said))
+        read += _expanded(read_text(first).splitlines(), first.parent, {first})
+    said = [line for line, _ in read]
+    options = [_with_full_path(*pair) for pair in read if _INDEX_OPTION.match(pair[0])]
     wanted_python, uv_lock = "", None
     if spec.project:
         files.append(folder / "pyproject.toml")
@@ -95,24 +97,21 @@ def _bad_file(path: Path, problem: str, fix: str = "Correct it.") -> HostError:
     return HostError("packages", f"{path} {without_passwords(problem)}", fix)
 
 
-def _expanded(lines: Sequence[str], folder: Path, seen: set[Path]) -> Iterator[str]:
-    """The lines that mean something, with those of the files that they include."""
+def _expanded(lines: Sequence[str], folder: Path, seen: set[Path]) -> Iterator[tuple[str, Path]]:
+    """The lines that mean something, those of included files too, each with its file's folder."""
     for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):
         if not (include := _INCLUDE.fullmatch(line)):
-            yield line
+            yield line, folder
         elif (path := (folder / os.path.expandvars(include[1])).resolve()) not in seen:
             seen.add(path)
             yield from _expanded(read_text(path).splitlines(), path.parent, seen)
 
 
-def _with_full_paths(lines: Sequence[str], folder: Path) -> Iterator[str]:
-    for line in lines:
-        if include := _INCLUDE.fullmatch(line):
-            yield f"{line[: include.start(1)]}{folder / include[1]}"
-        elif local := _LOCAL_PACKAGE.fullmatch(line):
-            yield f"{folder}/{local[1]}"
-        else:
-            yield line
+def _with_full_path(line: str, folder: Path) -> str:
+    """For a line that uv will read from a file of ours."""
+    if option := _INCLUDE.fullmatch(line) or _FIND_LINKS.fullmatch(line):
+        return f"{line[: option.start(1)]}{folder / os.path.expanduser(option[1])}"
+    return f"{folder}/{local[1]}" if (local := _LOCAL_PACKAGE.fullmatch(line)) else line
 
 
 def _read_project(folder: Path) -> tuple[str, Path | None, list[str]]:

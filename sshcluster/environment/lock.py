@@ -1,5 +1,6 @@
 """The lock beside the cluster file: a standard pylock.toml, with a table of our own at its end."""
 
+import hashlib
 import json
 import os
 import re
@@ -163,8 +164,13 @@ def local_source(package: Mapping[str, Any]) -> str | None:
 
 def _local_digest(packages: Sequence[Mapping[str, Any]], folder: Path) -> str:
     paths = (folder / path for path in map(local_source, packages) if path)
-    files = (file for path in paths for file in _source_files(path))
-    return digest(*(digest(file.name, file.read_bytes().hex()) for file in files))
+    found = hashlib.sha256()
+    for file in (file for path in paths for file in _source_files(path)):
+        found.update(os.fsencode(file.name))
+        with file.open("rb") as opened:
+            while chunk := opened.read(1 << 20):
+                found.update(chunk)
+    return found.hexdigest()[:20]
 
 
 def _source_files(path: Path) -> Iterator[Path]:

@@ -5,6 +5,7 @@ It is a process of its own, since rattler takes proxies and certificates from th
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,11 @@ async def install(
 
 if __name__ == "__main__":
     work: Any = {"solve": solve, "install": install}[sys.argv[1]]
+    status, stream = 0, sys.stdout
     try:
-        json.dump(asyncio.run(work(**json.load(sys.stdin))), sys.stdout)
+        answer = json.dumps(asyncio.run(work(**json.load(sys.stdin))))
     except Exception as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+        status, stream, answer = 1, sys.stderr, f"{type(error).__name__}: {error}"
+    stream.write(answer)
+    stream.flush()
+    os._exit(status)  # rattler's threads can crash a Python that shuts down in the usual way

@@ -20,7 +20,7 @@ _RAY = "ray[default]"  # beside the user's own line for Ray, this only adds what
 
 def resolve(tools: Tools, folder: Path, earlier: Lock | None, cuda: str = "") -> Lock:
     """`folder` is the lock's. `cuda` is the version that the nodes' drivers support."""
-    pins = [f"{r['name']}=={r['version']}={r['build']}" for r in earlier.conda] if earlier else []
+    pins = [f"{r['name']} =={r['version']} {r['build']}" for r in earlier.conda] if earlier else []
     usual = [[f"python={version}"] for version in _PYTHONS]
     first = [pins, [f"python=={earlier.python}"]] if earlier else []
     conda = tools.solve_conda([*first, *usual, []], cuda)

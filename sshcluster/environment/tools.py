@@ -76,7 +76,8 @@ class Tools:
     timeout: float
 
     def uv(self, *arguments: object, more_indexes: Sequence[str] = ()) -> str:
-        variables = indexes.uv_variables(self.inputs.folder) | {"UV_PYTHON_DOWNLOADS": "never"}
+        variables = indexes.uv_variables(self.inputs.folder, self.inputs.index_options)
+        variables["UV_PYTHON_DOWNLOADS"] = "never"
         if more_indexes:
             known = variables.get("UV_EXTRA_INDEX_URL", "")
             variables["UV_EXTRA_INDEX_URL"] = " ".join([known, *more_indexes])

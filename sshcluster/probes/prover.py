@@ -54,11 +54,9 @@ class Driver:
 
 def python_of(raylet: Process) -> str:
     """The interpreter that this raylet starts its workers with."""
-    words = (raylet.option("--python_worker_command") or "python").split(" ")
-    script = next((i for i, word in enumerate(words) if word.endswith(".py") or word == "-m"), 1)
-    # The path may hold blanks; the script's path then begins with the same folder.
-    length = next((i for i in range(1, script + 1) if words[i:][:1] == words[:1]), script)
-    return " ".join(words[: max(1, length)]).strip("'\"")
+    command = raylet.option("--python_worker_command") or "python"
+    # Ray puts a path that has blanks in double quotes.
+    return command.split('"')[1] if command.startswith('"') else command.partition(" ")[0]
 
 
 class Prover:

@@ -67,9 +67,11 @@ class Environment:
 
     def python_probe(self, name: str, *arguments: object) -> str:
         """Shell that runs a probe with this Python, without the cost of another login shell."""
-        libraries = {k: v for k, v in self.variables.items() if k == "LD_LIBRARY_PATH"}
+        libraries = {
+            k: v for k, v in self.variables.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")
+        }
         run = source.python(name, f"{quoting.quote(self.python)} -S", quoting.join(arguments))
-        return quoting.exports(libraries) + run
+        return f"unset PYTHONHOME\n{quoting.exports(libraries)}{run}"
 
 
 def probe_command() -> str:

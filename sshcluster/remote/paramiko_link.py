@@ -116,6 +116,8 @@ class ParamikoLink(Link):
             known |= {"rsa-sha2-512", "rsa-sha2-256"}
         security = transport.get_security_options()
         security.key_types = sorted(security.key_types, key=lambda kind: kind not in known)
+        # GCM needs no second pass for a checksum, which shows when an environment is sent.
+        security.ciphers = sorted(security.ciphers, key=lambda cipher: "-gcm" not in cipher)
         transport.banner_timeout = self._timeouts.connect
         transport.auth_timeout = self._timeouts.probe
         transport.start_client(timeout=self._timeouts.connect)

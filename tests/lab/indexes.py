@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 import subprocess
 import zipfile
 from pathlib import Path
@@ -95,7 +96,7 @@ def python_of_raylet(host):
 
 
 def judge(cluster):
-    return cluster.assert_whole(python=python_of_raylet(cluster.head))
+    return cluster.assert_whole(python=f"{shlex.quote(python_of_raylet(cluster.head))} -E")
 
 
 def pretend(host, cpu="x86_64", libc="glibc 2.36"):

@@ -129,7 +129,7 @@ def test_a_package_is_added_and_ray_goes_to_another_version_and_back(lab):
 def test_the_running_cluster_outlasts_a_transfer_that_fails(lab):
     Indexes(lab)
     cluster = bare_cluster(lab, 1, path="/var/tmp/my environments")
-    cluster.settings |= {"timeouts": {"silence": 5, "connect": 2}, "retry": {"attempts": 1}}
+    cluster.settings.update(timeouts={"silence": 5, "connect": 2}, retry={"attempts": 1})
     worker, home = lab["w1"], lab.laptop.home("ada")
     worker.sh("mount -o remount,size=1500m /var/tmp", "root")
     cluster.run("up")

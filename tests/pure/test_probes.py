@@ -12,6 +12,7 @@ from sshcluster.errors import HostError
 from sshcluster.observe import usage
 from sshcluster.probes import source
 from sshcluster.probes.processes import Process, Snapshot, parse_snapshot, take_snapshot
+from sshcluster.probes.prover import python_of
 from sshcluster.probes.session_files import list_sessions
 from sshcluster.remote.shell import Result
 from sshcluster.schedulers.job_queue import JobQueue
@@ -99,3 +100,9 @@ def test_usage_outlasts_a_daemon_that_ends_while_it_is_measured():
 def test_usage_that_cannot_be_read_is_an_error_of_that_host():
     with pytest.raises(HostError, match="use of memory could not be read"):
         measure(Here("grep() { return 1; }"), os.getpid())
+
+
+@pytest.mark.parametrize("python", ["/env/bin/python", "/my env/bin/python"])
+def test_the_raylets_python_may_have_a_blank_in_its_path(python):
+    command = subprocess.list2cmdline([python, f"{python}/../setup_worker.py", "-s", "--node=x"])
+    assert python_of(Process(1, argv=("raylet", f"--python_worker_command={command}"))) == python

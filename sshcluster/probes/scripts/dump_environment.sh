@@ -2,6 +2,7 @@
 # Prints shell that recreates this environment, less what belongs to a terminal or to us.
 dump_environment() {
     local name
+    echo unset PYTHONHOME
     for name in $(compgen -e); do
         case $name in
         _ | SHLVL | *PWD | SHELLOPTS | BASHOPTS | SSHCLUSTER_*) ;;

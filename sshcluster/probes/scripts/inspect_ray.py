@@ -20,7 +20,7 @@ from typing import Any
 
 TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-PATHS = ("LD_LIBRARY_PATH", "TMPDIR")
+PATHS = ("LD_LIBRARY_PATH", "PYTHONHOME", "TMPDIR")
 OTHERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "MALLOC_ARENA_MAX", "no_proxy", "NO_PROXY")
 # Only that these are set is told: a proxy's address may hold a password.
 SECRET = ("RAY_AUTH_TOKEN", *PROXIES)
