@@ -150,9 +150,7 @@ def test_the_running_cluster_outlasts_a_transfer_that_fails(lab):
         assert len(worker.sh("ls -d /var/tmp/my*/py3*").splitlines()) == 1
 
     run = in_mid_transfer()
-    worker.sh(
-        "fallocate -l $(($(df -B1 --output=avail /var/tmp | tail -n 1) - 9000000)) /var/tmp/x"
-    )
+    worker.sh("! cat /dev/zero > /var/tmp/x")
     assert run.finish(1).findings()["disk-space"] == ["w1"]
     assert int(worker.sh("df -B1 --output=avail /var/tmp").split()[1]) > 30e6
     assert_undisturbed()
