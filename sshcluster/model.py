@@ -170,6 +170,7 @@ class ClusterSpec:
     workers: tuple[NodeSpec, ...]
     pool: PoolSpec | None
     environment: EnvironmentSpec | None
+    storage: str | None  # a folder on the head
     min_workers: int  # of those listed and the pool's together
     max_workers: int  # of those listed
     ray_port: int | None  # None when a variable on the head decides
@@ -273,6 +274,7 @@ class Report:
     jobs: tuple[str, ...] = ()
     job_script: str | None = None
     environment: str | None = None  # the name of the one that we ship
+    storage: str | None = None  # what a script passes as its storage_path
     tls: Mapping[str, str] = field(default_factory=dict)  # the variables that a client needs
 
     @property

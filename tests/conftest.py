@@ -10,6 +10,7 @@ settings.load_profile("seeded")
 # The longest tests begin first, so that the run does not end on one of them.
 _FIRST = (
     "test_shipping",
+    "test_training",
     "test_containers",
     "test_watch",
     "test_up",

@@ -1,11 +1,23 @@
 """Names, proxies and firewalls."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from sshcluster.checks.subject import Subject, is_true
 from sshcluster.model import Finding
 
+N = TypeVar("N")
+
+ALL_PAIRS_UP_TO = 12
 _PROXIES = ("grpc_proxy", "https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY")
+
+
+def pairs_to_try(nodes: Sequence[N], most: int = ALL_PAIRS_UP_TO) -> list[tuple[N, N]]:
+    """Every pair in both directions, or a ring where that would be too many."""
+    if len(nodes) <= most:
+        return list(itertools.permutations(nodes, 2))
+    return list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
 
 
 def check_localhost(node: Subject) -> Iterator[Finding]:
@@ -34,8 +46,13 @@ def check_proxy(node: Subject, head_address: str) -> Iterator[Finding]:
 def blocked_ports(
     host: str, way: str, worker_range: str | None, address: str, outcomes: Mapping[int, str]
 ) -> Finding:
-    """`way` is one of WAYS; `worker_range` is None where it is the raylet that is cut off."""
-    message, where = WAYS[way]
+    """`way` is one of WAYS, or else names the workers that cannot connect to this one.
+
+    `worker_range` is None where it is the raylet that is cut off.
+    """
+    message, where = WAYS.get(
+        way, (f"{way} cannot connect to its", "on this host, from all workers,")
+    )
     what = f"worker ports ({worker_range})" if worker_range else "raylet"
     ports = f"ports {worker_range}" if worker_range else "the raylet's ports"
     fix = (
@@ -43,7 +60,7 @@ def blocked_ports(
         "one range covers all that Ray opens."
     )
     check = "worker-ports" if worker_range else "raylet-ports"
-    if way == "between":
+    if way not in WAYS:
         check = "between-workers"
     evidence = tuple(f"{address} port {port}: {why}" for port, why in sorted(outcomes.items()))
     return Finding(check, "error", (host,), f"{message} {what}", fix, output=evidence)
@@ -52,5 +69,4 @@ def blocked_ports(
 WAYS = {
     "to head": ("it cannot connect to the head's", "on the head, from the workers,"),
     "from head": ("the head cannot connect back to its", "on this host, from the head,"),
-    "between": ("another worker cannot connect to its", "on this host, from all workers,"),
 }

@@ -95,6 +95,17 @@ def status(call: Invocation, live: bool) -> int:
     return call.keep_reporting(status) if live else call.run_and_report(status)
 
 
+@commands.command(epilog="Example: sshcluster test lab.yaml")
+@cluster_file
+@counts
+@waiving
+def test(call: Invocation) -> int:
+    """Measure the links, and try a checkpoint and an all-reduce, on a running cluster."""
+    from sshcluster.cli.trial_run import test_cluster
+
+    return test_cluster(call)
+
+
 @commands.command(epilog="Example: sshcluster watch lab.yaml --on-event ./notify.sh")
 @cluster_file
 @flag("--restart-head", help="Restart the whole cluster when the head dies.")

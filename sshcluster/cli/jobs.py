@@ -54,10 +54,11 @@ def submit_job(
                 "nodes, only your user can read them; .rayignore keeps them here."
             )
         on_one(run.head, "ship", lambda: jobs.keep_private(run), ONCE)
-        if apart := jobs.hosts_without_its_folder(run, job):
+        needs_storage = not call.spec.storage and project.uses_tune_or_train
+        if needs_storage and (apart := jobs.hosts_without_its_folder(run, job)):
             tell(
-                f"No shared home on {host_list(apart, 3)}: Tune's and Train's checkpoints "
-                "need a storage_path that every node has."
+                f"No shared storage on {host_list(apart, 3)}, so checkpoints there will fail. Set "
+                "`storage: ~/ray_results` under provider.sshcluster, and run `sshcluster up`."
             )
         on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
         call.json_fields["job"], call.may_stop = {"id": job}, False
@@ -126,6 +127,14 @@ def _follow(call: Invocation, run: Run, job: str) -> int:
     cause = printable(ended.message) if ended.exit_code is None else f"exit {ended.exit_code}"
     tell(f"Job {job} {ended.status.lower()}: {cause}")
     if ended.status == "SUCCEEDED":
+        with run.head.tolerating():
+            if errored := jobs.errored_trials(run, job):
+                message = (
+                    f"the job exited with 0, but {counted(errored, 'Tune trial')} ended in an error"
+                )
+                run.head.warn(
+                    "trials", message, "Its output has each error, above Tune's last table."
+                )
         return 0
     return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
 

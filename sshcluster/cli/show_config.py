@@ -29,6 +29,7 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         "waive": sorted(spec.waived),
         "file_mounts": {mount.target: mount.source for mount in spec.mounts},
         "scheduler": spec.pool and _describe_pool(spec.pool),
+        "storage": spec.storage,
         "environment": spec.environment and _describe_environment(spec.environment),
     }
     if as_json:

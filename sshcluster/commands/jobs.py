@@ -40,6 +40,7 @@ _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged"
 _ENTRYPOINT = """\
 cd {folder}/work && echo $$ >../.sshcluster-begun && : >../output.log || exit
 trap : TERM
+[ -z "${{SSHCLUSTER_STORAGE-}}" ] || export RAY_STORAGE=${{RAY_STORAGE:-$SSHCLUSTER_STORAGE}}
 tail -n +1 -s 0.1 -f --pid=$$ ../output.log &
 {command} >>../output.log 2>&1
 status=$?
@@ -134,6 +135,13 @@ def start(run: Run, job: str, project: Project, arguments: Sequence[str]) -> Non
     dashboard.ask("submit", job, f"{folder}/work", entrypoint, as_typed, beside_script)
 
 
+def errored_trials(run: Run, job: str) -> int:
+    """Tune logs them at its end, and lets the script go on."""
+    log = quoting.quote_path(f"{folder_of(job)}/output.log")
+    found = run.head.ray_shell().ask(f"grep -aso 'Trials did not complete: \\[.*]' {log}")
+    return sum(1 + line.count(",") for line in found.lines)
+
+
 def known_to_ray(run: Run) -> list[Job]:
     found = [Job(**each) for each in find_dashboard(run).ask("list_all")]
     return sorted(found, key=lambda job: job.started)
@@ -172,21 +180,26 @@ def follow(run: Run, job: str, stdout: Sink) -> Job:
 
 
 def fetch(run: Run, job: str, target: Path) -> bool:
-    """What the driver, Tune and Train left on the head, and what tasks wrote on any node.
+    """What the driver left on the head, and what tasks, Tune and Train wrote on any node.
 
     Returns whether every node has given its part.
     """
 
+    span: list[int] = []  # when it began and ended, by the head's clock
+
     def collect(node: Node) -> None:
-        node.connect()
+        ahead = round((sum(node.connect().clock) - sum(run.head.facts.clock)) / 2)
         if not (node.is_head or node.runtime.current()):
             return  # a spare, with no container
         shell = node.ray_shell()
-        own = folder_of(job) if node.is_head else ""
-        script = source.bash("job_outputs.sh", job, own, find_temp_dir(run.observer, node))
+        own = [folder_of(job), run.spec.storage or ""] if node.is_head else ["", ""]
+        times = [span[0] + ahead - 1, span[1] + ahead + 2] if span else []
+        script = source.bash("job_outputs.sh", job, find_temp_dir(run.observer, node), *own, *times)
         found = source.records(shell.run(script, node.timeouts.setup).output)
         if node.is_head and "job" not in dict(found):
             raise HostError("job", f"there is no {folder_of(job)}", "Check the job's id.")
+        if node.is_head:
+            span[:] = map(int, dict(found).get("span", "").split())
         transfer = Transfer(shell, _OUTPUTS, node.timeouts.setup, node.log)
         for kind, folder in found:
             places = {

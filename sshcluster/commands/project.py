@@ -25,6 +25,7 @@ _TOP_MARKS = (".git", "pyproject.toml", "setup.py")
 _IGNORE_FILES = (".gitignore", ".rayignore")
 _NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *_IGNORE_FILES}
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_TUNE_OR_TRAIN = re.compile(rb"\bray\.(tune|train|rllib)\b|from ray import[ (\w,]*\b(tune|train)\b")
 
 _SECRETS = re.compile(
     r".*\.env(rc|\.(?!example|sample|template).*)?|\.(netrc|pypirc|npmrc|pgpass)|kaggle\.json"
@@ -46,6 +47,13 @@ class Project:
     @property
     def secrets(self) -> list[str]:
         return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
+
+    @property
+    def uses_tune_or_train(self) -> bool:
+        with contextlib.suppress(OSError):
+            sources = (self.folder / file for file in self.files if file.suffix == ".py")
+            return any(_TUNE_OR_TRAIN.search(file.read_bytes()) for file in sources)
+        return False
 
     def copy_to(self, target: Path, manifest: str, logins: Collection[str] = ()) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent.

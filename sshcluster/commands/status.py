@@ -14,10 +14,15 @@ from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
 from sshcluster.observe.usage import Samples, measure_usage, start_sampling
+from sshcluster.steps.converge import Proofs
 from sshcluster.steps.ship import moved_on
 
 
 def status(run: Run) -> Outcome:
+    return prove_running(run, with_use=True)[0]
+
+
+def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     head, observer = run.head, run.observer
     reached, taken_out = connect(run.source.listed, ONCE), frozenset[str]()
     learn_port(observer)
@@ -25,13 +30,14 @@ def status(run: Run) -> Outcome:
         reached += run.source.unlisted_workers()
         with head.tolerating():
             taken_out = taken_down.read(head).workers
-    samples = start_sampling(observer, reached)
+    samples = start_sampling(observer, reached if with_use else [])
     seen = observer.survey(reached, Depth.TASK, ONCE)
     proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
-    outcome = summarize(run, proofs)
+    outcome, held = summarize(run, proofs)
     for node, each in seen.items():
         _report(node, each, outcome is Outcome.OK, taken_out)
-    _report_use(run, seen, samples)
+    if with_use:
+        _report_use(run, seen, samples)
     if head in proofs:
         run.reporter.describe(environment=proofs[head].environment)
         head.check(moved_on(head, proofs[head].environment))
@@ -40,7 +46,7 @@ def status(run: Run) -> Outcome:
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"
         fix = "Pending jobs join by themselves; `sshcluster watch` submits those that are missing."
         run.reporter.note(Finding("queue", "error", pending, message, fix, "status"))
-    return outcome
+    return outcome, held
 
 
 def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collection[str]) -> None:

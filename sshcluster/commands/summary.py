@@ -5,23 +5,33 @@ from dataclasses import replace
 from sshcluster.checks import auth
 from sshcluster.commands.context import Run
 from sshcluster.config.hosts import split_address
+from sshcluster.config.ray_variables import STORAGE_VARIABLE
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import HostError
 from sshcluster.model import Finding, Outcome
 from sshcluster.observe.judge import REPAIR
+from sshcluster.observe.paths import prove_paths
 from sshcluster.plan.quota import Quota
 from sshcluster.probes.prover import python_of
 from sshcluster.steps.converge import Proofs
 
 
-def summarize(run: Run, proofs: Proofs) -> Outcome:
+def summarize(run: Run, proofs: Proofs) -> tuple[Outcome, Proofs]:
+    """The outcome, and the proofs that it rests on."""
     asked = on_each({run.head} & proofs.keys(), "prove", lambda _: _ask_ray(run, proofs))
-    return Quota.of(run.spec).outcome(asked.get(run.head, {}).values())
+    held = {node: seen for node, seen in asked.get(run.head, {}).items() if seen.verdict.is_proven}
+    return Quota.of(run.spec).outcome(held.values()), held
 
 
 def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
     """The proofs that Ray's list still bears out."""
     head, prover = run.head, run.observer.prover()
+    for node, error in prove_paths(run.observer, proofs).items():
+        node.begin("prove")
+        node.fail(error)
+        proofs = {other: proof for other, proof in proofs.items() if other is not node}
+    if head not in proofs:
+        return proofs
     listing, (version, checks_tokens) = prover.nodes(), prover.about()
     proofs = {
         node: replace(proof, listing=listing, allows_strays=True) for node, proof in proofs.items()
@@ -38,6 +48,9 @@ def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
             run.reporter.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
     if not checks_tokens and run.spec.auth_mode != "disabled":
         head.check([auth.open_cluster(head.name, version)])
+    if run.spec.storage and not proofs[head].storage:
+        message = "Ray was started before the file had `storage`, so jobs do not get it"
+        head.warn("storage", message, "`sshcluster up` restarts it.")
     raylet = proofs[head].raylets[0]
     address = raylet.option("--gcs-address") or ""
     run.reporter.describe(
@@ -45,6 +58,7 @@ def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
         ray_port=split_address(address)[1],
         python=python_of(raylet),
         ray_version=version,
+        storage=proofs[head].storage.get(STORAGE_VARIABLE),
         tls={name: value for name, value in raylet.env.items() if "_TLS" in name},
     )
     return proofs

@@ -73,7 +73,7 @@ def up(run: Run, options: UpOptions) -> Outcome:
     proofs = converge(run.observer, lock, plan, launches, stopping)
     if run.head in proofs and not options.unattended:
         proofs = run.source.supply(run.observer, lock, proofs)
-    return summarize(run, proofs)
+    return summarize(run, proofs)[0]
 
 
 def _require_enough(run: Run, nodes: Collection[Node]) -> None:

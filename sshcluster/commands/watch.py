@@ -57,6 +57,7 @@ class Watcher:
         self._told: dict[str, str] = {}
         self._node_ids: dict[str, str] = {}
         self._budgets: dict[str, RestartBudget] = defaultdict(RestartBudget)
+        self._storage_budget = RestartBudget()
         self._tidy_after: dict[str, float] = defaultdict(float)
         self._looks: dict[Node, Future[Look | None]] = {}
         self._repair: tuple[Future[Report], Callable[[Report], None]] | None = None
@@ -166,6 +167,12 @@ class Watcher:
             self._start_repair([run.head.name], partial(up, options=options))
         if heads is not Standing.HEALTHY or not isinstance(listing := head.seen.listing, list):
             return
+        if head.seen.lacks_storage_server and self._storage_budget.allows(policy, time.monotonic()):
+            self._storage_budget.spend(time.monotonic())
+            self._tell(
+                "repairing", None, "the storage's server has stopped, and is being restarted"
+            )
+            self._list_changed = True  # any repair starts it
         alive = {each.node_id for each in listing if each.alive}
         workers = {node.name: self._standings.get(node.name) for node in run.source.workers}
         states = ((now, self._node_ids.get(name) in alive) for name, now in workers.items())

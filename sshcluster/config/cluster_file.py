@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sshcluster.config import commands, hosts, shell_syntax
 from sshcluster.config.document import Document
 from sshcluster.config.environment import read_environment, with_environment
-from sshcluster.config.nodes import local_path, read_login, read_nodes
+from sshcluster.config.nodes import folder_on_node, local_path, read_login, read_nodes
 from sshcluster.config.pool import read_pool
 from sshcluster.errors import ConfigError
 from sshcluster.model import (
@@ -55,6 +55,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     mounts = _mounts(document)
     ports = _pinned_ports(document)
     environment = read_environment(document)
+    storage = folder_on_node(document, ("provider", "sshcluster", "storage"), document.settings)
     if any(finding.severity == "error" for finding in document.findings):
         raise ConfigError(fold(document.findings))
 
@@ -79,6 +80,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         max_workers=min(most, len(workers)),
         pool=pool and replace(pool, workers=max(0, most - len(workers))),
         environment=None,
+        storage=storage,
         ray_port=int(port_text) if port_text.isdecimal() else None,
         ports=ports,
         waived=frozenset({*own.get("waive", ()), *overrides.waive}),

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sshcluster import quoting
-from sshcluster.config.document import VARIABLE, Document
+from sshcluster.config.document import Document
+from sshcluster.config.nodes import folder_on_node
 from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
 from sshcluster.digest import digest
 from sshcluster.model import ClusterSpec, EnvironmentSpec, NodeSpec
@@ -29,11 +30,8 @@ def read_environment(document: Document) -> EnvironmentSpec | None:
         if re.match(r"[<>=!]|~=", package):
             fix = 'Put a requirement that has a comma in quotes: "numpy>=1.26,<2".'
             document.error((*_KEY, "packages", index), f"{package!r} names no package", fix)
-    if "path" in section:
-        path = section["path"] = section["path"].strip().rstrip("/")
-        if VARIABLE.search(path) or not re.fullmatch(r"~?/[^:\x00-\x1f]+", path):
-            fix = "Begin it with / or ~/, and use no variable or colon."
-            document.error((*_KEY, "path"), "is not the path of a folder", fix)
+    if path := folder_on_node(document, (*_KEY, "path"), section):
+        section["path"] = path
     if document.data.get("docker", {}).get("container_name"):
         document.error(_KEY, "cannot go with `docker`", "Put the packages in the image instead.")
     # PEP 751 allows no further dot in the name.

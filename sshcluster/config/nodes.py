@@ -35,6 +35,16 @@ def local_path(document: Document, path: str) -> str:
     return os.path.abspath(beside if use_beside else expanded)
 
 
+def folder_on_node(document: Document, key: Key, section: Section) -> str | None:
+    if (written := section.get(str(key[-1]))) is None:
+        return None
+    path = str(written).strip().rstrip("/")
+    if VARIABLE.search(path) or not re.fullmatch(r"~?/[^:\x00-\x1f]+", path):
+        fix = "Begin it with / or ~/, and use no variable or colon."
+        document.error(key, "is not the path of a folder", fix)
+    return path
+
+
 def parsed(document: Document, key: Key, parse: Callable[[str], T], text: str) -> T | None:
     try:
         return parse(text)

@@ -1,4 +1,4 @@
-"""Why a task may not come back from a node that Ray lists: a firewall on Ray's real ports."""
+"""Why an object may not pass between two nodes that Ray lists: a firewall on Ray's real ports."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,11 +12,12 @@ from sshcluster.probes.prover import PROCESS_NAME
 
 
 def blocked_ports(
-    head: Node, worker: Node, look: Callable[[Node], Observation]
-) -> HostError | None:
-    """The error is permanent, since a restart opens no port."""
-    for source, target, way in ((head, worker, "from head"), (worker, head, "to head")):
-        seen = look(target)
+    one: Node, other: Node, look: Callable[[Node], Observation]
+) -> tuple[Node, HostError] | None:
+    """The worker to blame, and an error that is permanent, since a restart opens no port."""
+    for source, target in ((one, other), (other, one)):
+        way = "to head" if target.is_head else "from head" if source.is_head else source.name
+        seen, worker = look(target), source if target.is_head else target
         for raylet in seen.raylets[:1]:
             address = seen.address or ""
             low, high = (int(raylet.option(f"--{end}_worker_port") or 0) for end in ("min", "max"))
@@ -31,7 +32,7 @@ def blocked_ports(
             if blocked:
                 worker_range = None if blocked.keys() & own else f"{low}-{high}"
                 found = network.blocked_ports(worker.name, way, worker_range, address, blocked)
-                return HostError(found.check, found.message, found.fix, found.output)
+                return worker, HostError(found.check, found.message, found.fix, found.output)
     return None
 
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from sshcluster.config.hosts import is_address
-from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
+from sshcluster.config.ray_variables import (
+    ENVIRONMENT_VARIABLE,
+    STORAGE_URL_VARIABLE,
+    STORAGE_VARIABLE,
+)
 from sshcluster.errors import HostError, TransientError
 from sshcluster.observe import ownership
 from sshcluster.probes.host import is_loopback
-from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.processes import STORAGE_NAME, Process, Snapshot
 from sshcluster.probes.prover import RayNode
 
 SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
@@ -62,6 +66,21 @@ class Observation:
     def environment(self) -> str | None:
         """The name of the one that we shipped and its raylet runs in."""
         return next((raylet.env.get(ENVIRONMENT_VARIABLE) for raylet in self.raylets), None)
+
+    @property
+    def storage(self) -> dict[str, str]:
+        """The variables that tell its Ray of the storage."""
+        variables = (item for raylet in self.raylets for item in raylet.env.items())
+        return {name: value for name, value in variables if name.startswith(STORAGE_VARIABLE)}
+
+    @property
+    def storage_servers(self) -> list[Process]:
+        return [process for process in self.ours if process.argv[3:4] == (STORAGE_NAME,)]
+
+    @property
+    def lacks_storage_server(self) -> bool:
+        is_running = any(not process.frozen for process in self.storage_servers)
+        return self.is_head and STORAGE_URL_VARIABLE in self.storage and not is_running
 
     @property
     def health(self) -> Health:

@@ -109,8 +109,8 @@ class Observer:
             seen = replace(self.processes(node), listing=seen.listing)
             if seen.health is not Health.HEALTHY:
                 return seen
-            if not node.is_head:
-                task = blocked_ports(self.head, node, self.processes) or task
+            if not node.is_head and (blocked := blocked_ports(self.head, node, self.processes)):
+                task = blocked[1]
             if task or deadline.passed:
                 return replace(seen, task=task)
         node.record(

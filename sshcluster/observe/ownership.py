@@ -10,7 +10,7 @@ from posixpath import basename
 
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE, HOST_VARIABLE
-from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.probes.processes import STORAGE_NAME, Process, Snapshot
 from sshcluster.probes.prover import PROCESS_NAME
 
 START_TAG = "sshcluster-start"  # in a running start command, so later releases must know it
@@ -73,7 +73,7 @@ def _is_machinery(process: Process) -> bool:
     return (
         title.startswith(("ray-dashboard", "ray::IDLE", "ray::sshcluster_proof"))
         or title.endswith("Agent")
-        or PROCESS_NAME in process.argv
+        or not {PROCESS_NAME, STORAGE_NAME}.isdisjoint(process.argv)
     )
 
 
@@ -122,7 +122,7 @@ def _is_ray(process: Process) -> bool:
         or _has_ray_title(process)
         or "RAY_RAYLET_PID" in process.env
         or _start_tag(process) is not None
-        or (_is_python(process) and process.argv[3:4] == (PROCESS_NAME,))
+        or (_is_python(process) and process.argv[3:4] in [(PROCESS_NAME,), (STORAGE_NAME,)])
     )
 
 

@@ -9,7 +9,7 @@ from sshcluster.checks import installation
 from sshcluster.checks.head_address import candidates
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import DEFAULT_PORT
-from sshcluster.config.ray_variables import DEFAULTS, ray_variables
+from sshcluster.config.ray_variables import ray_variables
 from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.engine.node import Node
 from sshcluster.errors import HostError
@@ -22,7 +22,7 @@ from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result
 
 DEFAULT_TEMP_DIR = "/tmp/ray"
-_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{DEFAULTS}"
+_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{source.ray_defaults()}"
 
 
 def likely_address(head: Node) -> str:

@@ -13,6 +13,7 @@ from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
 
 AGENT_NAME = "sshcluster-agent"
+STORAGE_NAME = "sshcluster-storage"
 _SOCKET = re.compile(r"socket:\[(\d+)\]")
 _ZOMBIE = re.compile(r"\d+ \((.*)\) Z (\d+)")
 
@@ -29,7 +30,7 @@ class Process:
     threads: int = 1
     cpu_seconds: float = 0  # with those of the children it has reaped
     ready_seconds: float = 0  # that its main thread ran, or waited for a CPU
-    env: Mapping[str, str] = field(default_factory=dict)  # only our marks, and those for TLS
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # ours, and those for TLS
     outputs: tuple[str, ...] = ()  # where its stdout and stderr go
     sockets: frozenset[int] = frozenset()
 

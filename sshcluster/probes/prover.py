@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +95,13 @@ class Prover:
 
     def runs_task(self, node_id: str, seconds: float) -> bool:
         return bool(self._ask("task", node_id, seconds, extra=seconds))
+
+    def exchange(
+        self, node_ids: Sequence[str], pairs: Sequence[tuple[str, str]], seconds: float
+    ) -> tuple[set[tuple[str, ...]], dict[str, str]]:
+        """The pairs whose first has fetched from its second, and each node's storage error."""
+        answer = self._ask("exchange", node_ids, pairs, seconds, extra=2 * seconds)
+        return set(map(tuple, answer["passed"])), answer["storage"]
 
     def jobs(self) -> list[Driver]:
         return [Driver(**job) for job in self._ask("jobs")]

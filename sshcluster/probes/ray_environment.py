@@ -50,6 +50,7 @@ class Environment:
     tls: Mapping[str, str | None] = field(default_factory=dict)  # variable -> its file's fault
     certificate_names: Sequence[str] | None = None  # None without a readable certificate
     installer: str = "pip install"  # shell that installs into this Python, less the packages
+    pyarrow: str | None = None  # looked for only where the file has `storage`; fsspec is there too
 
     @property
     def address(self) -> str | None:

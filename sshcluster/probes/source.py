@@ -26,6 +26,11 @@ def text(name: str) -> str:
     return path(name).read_text()
 
 
+def ray_defaults() -> str:
+    """Shell that runs ahead of each start command."""
+    return text("ray_defaults.sh")
+
+
 def bash(name: str, *arguments: object) -> str:
     return f"set -- {quoting.join(arguments)}\n{text(name)}"
 

@@ -57,15 +57,18 @@ class JobQueue:
         self._start_file = f"{self._name}.start"
         self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
 
-    def job_script(self, python: str, head_address: str, environment: str | None) -> str:
-        """`python` is the head's. The queue's nodes may have their home somewhere else."""
-        pool, python = self._pool, quoting.quote(python)
+    def python(self, heads: str, environment: str | None) -> str:
+        """As a shell word. The queue's nodes may have their home elsewhere than the head."""
         if self._environment and environment:
-            python = quoting.quote_path(f"{self._environment.path}/{environment}/bin/python")
+            return quoting.quote_path(f"{self._environment.path}/{environment}/bin/python")
+        return quoting.quote(heads)
+
+    def job_script(self, python: str, head_address: str, environment: str | None) -> str:
+        pool = self._pool
         options = [f"--head={head_address}", f"--cpus={pool.cpus}", f"--memory={pool.memory}"]
         return _JOB_SCRIPT.format(
             directives="\n".join(self._scheduler.directives(pool)),
-            python=python,
+            python=self.python(python, environment),
             temp=self._scheduler.temp_dir,
             longest=LONGEST_TEMP,
             name=AGENT_NAME,

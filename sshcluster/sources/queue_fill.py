@@ -9,7 +9,7 @@ from sshcluster import quoting
 from sshcluster.amounts import counted
 from sshcluster.checks.installation import release
 from sshcluster.config import commands
-from sshcluster.config.ray_variables import DEFAULTS, ray_variables
+from sshcluster.config.ray_variables import STORAGE_URL_VARIABLE, ray_variables
 from sshcluster.config.shared_host import in_slot
 from sshcluster.digest import digest
 from sshcluster.engine.node import Node
@@ -19,6 +19,7 @@ from sshcluster.model import Finding, NodeSpec, State
 from sshcluster.notes.lock import ClusterLock
 from sshcluster.notes.token import place_token
 from sshcluster.observe.observer import Depth, Observer
+from sshcluster.probes import source
 from sshcluster.probes.prover import python_of
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.schedulers.job_queue import Listing
@@ -28,6 +29,7 @@ from sshcluster.steps.converge import Proofs
 from sshcluster.steps.launch import Shipped
 from sshcluster.steps.prepare import running_head
 from sshcluster.steps.rejoin import rejoin
+from sshcluster.steps.storage import install_client
 from sshcluster.threads import Deadline
 
 Tell = Callable[[str, str | None, str], object]  # an event, a host, a message
@@ -159,13 +161,18 @@ class QueueFiller:
         head = running_head(self._head, seen)
         node = in_slot(self._pool, release(self._observer.prover().about()[0]))
         env = {name: value for name, value in node.env.items() if name != "RAY_AUTH_TOKEN"}
-        env |= Shipped(head.environment or "").variables
+        env |= Shipped(head.environment or "").variables | dict(head.storage)
+        if STORAGE_URL_VARIABLE in head.storage:
+            install_client(
+                self._jobs.submit_host,
+                self._queue.python(python_of(seen.raylets[0]), head.environment),
+            )
         if head.token:
             shell, path = self._jobs.submit_host.host, f"{self._queue.folder}/{digest(head.token)}"
             env["RAY_AUTH_TOKEN_PATH"] = place_token(shell, head.token, [f"{path}.token"])
         variables = ray_variables(self._head.cluster, node, head.address) | env
         start = "\n".join(
-            f"{in_login_shell(command, variables, DEFAULTS)} || exit"
+            f"{in_login_shell(command, variables, source.ray_defaults())} || exit"
             for command in commands.start_commands(node, {})
         )
         limit = quoting.join(["timeout", self._head.timeouts.start, "bash"])

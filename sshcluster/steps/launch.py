@@ -18,6 +18,7 @@ class Head:
     address: str
     token: str | None = field(repr=False)
     environment: str | None = None  # the name of ours that it runs in
+    storage: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables
 
 
 @dataclass(frozen=True)

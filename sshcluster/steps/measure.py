@@ -79,7 +79,8 @@ def _fitted(node: Node, subject: Subject, ray_port: int, taken: set[int]) -> dic
         notes.append(f"ulimit -n {machine.open_files} (raised from {machine.open_files_at_login})")
     node.record(adjustments=tuple(notes))
     if pinned := node.cluster.ports:
-        added |= ports.pinned(subject, pinned)
+        keeps_last = node.is_head and node.cluster.storage  # for the storage's server
+        added |= ports.pinned(subject, pinned[:-1] if keeps_last else pinned)
         subject = replace(subject, added_flags=flags_in(added))
         node.record(open_ports=tuple(ports.to_open(subject, ray_port, pinned)))
     elif node.spec.shares_host:

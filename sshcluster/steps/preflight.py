@@ -80,6 +80,10 @@ def preflight(
         if chosen and launches[head].address is None:
             added = {**launches[head].added, ADDRESS_FLAG: chosen}
             launches[head] = replace(launches[head], added=added, address=chosen)
+        for node, address in paths.addresses.items():
+            if interface := node.facts.addresses.get(address or ""):
+                own = {"SSHCLUSTER_ADDRESS": address or "", "SSHCLUSTER_INTERFACE": interface}
+                launches[node] = replace(launches[node], added={**launches[node].added, **own})
 
     passed = [node for node in launches if all(each.severity != "error" for each in found[node])]
     for node in (node for node in passed if node not in beside):

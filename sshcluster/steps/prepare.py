@@ -1,4 +1,4 @@
-"""All that comes before anything is stopped: set up, check, and hand out the token."""
+"""All that comes before anything is stopped: set up, check, hand out the token and the storage."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,14 @@ from sshcluster.observe.rehearse import likely_address
 from sshcluster.steps.launch import Head, Launch, Shipped
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.provision import Provisioning, provision
+from sshcluster.steps.storage import set_up_storage
 
 _DEFAULT_PATH = "~/.ray/auth_token"
 
 
 def running_head(head: Node, seen: Observation) -> Head:
     token = on_one(head, "status", lambda: running_token(head, seen.raylets[0]))
-    return Head(seen.address or "", token, seen.environment)
+    return Head(seen.address or "", token, seen.environment, seen.storage)
 
 
 def prepare(
@@ -37,7 +38,9 @@ def prepare(
     if head in nodes and head not in ready:
         return {}
     launches = preflight(observer, ready, shipped, running)
-    return _share_token(head, launches, running) if running or head in launches else {}
+    if not (running or head in launches):
+        return {}
+    return set_up_storage(head, _share_token(head, launches, running), running)
 
 
 def _share_token(

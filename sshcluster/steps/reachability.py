@@ -1,7 +1,7 @@
 """Chooses the head's address, and tries Ray's connections against real listeners.
 
-Each worker tries the head and one other worker, and the head tries each worker, so the number of
-probes grows linearly with the cluster.
+Each worker tries the head, and the head tries each worker. In a small cluster each worker tries all
+the others, and in a large one only its neighbour.
 """
 
 import contextlib
@@ -152,27 +152,32 @@ def _try_each_other(
     """Adds to the findings, and returns the nodes that could not be asked."""
     placed = (node for node, there in stand_ins.items() if is_own(there.address or "", node.facts))
     workers = [node for node in placed if node is not head]
-    targets = {head: workers}
-    for worker, neighbour in zip(workers, workers[1:] + workers[:1], strict=True):
-        targets[worker] = [head] if neighbour is worker else [head, neighbour]
-    blocked: dict[tuple[Node, Node], Finding] = {}
+    targets = {head: workers} | {worker: [head] for worker in workers}
+    for worker, other in network.pairs_to_try(workers):
+        targets[worker].append(other)
+    blocked: dict[Node, dict[Node, dict[int, str]]] = {node: {} for node in targets}  # by target
 
     def try_targets(source: Node) -> None:
         others = [(target, stand_ins[target]) for target in targets[source]]
         pairs = [(s.address or "", p) for _, s in others for p in s.raylet_ports + s.worker_ports]
         outcomes = reach(source.host, pairs)
         for target, stand_in in others:
-            address, blamed = stand_in.address or "", source if target is head else target
-            failed = {p: why for (a, p), why in outcomes.items() if a == address and why != OPEN}
-            way = "to head" if target is head else "from head" if source is head else "between"
-            worker_range = None if failed.keys() & stand_in.raylet_ports else stand_in.worker_range
-            if failed:
-                finding = network.blocked_ports(blamed.name, way, worker_range, address, failed)
-                blocked[source, target] = finding
+            tried = ((p, why) for (a, p), why in outcomes.items() if a == stand_in.address)
+            if failed := {port: why for port, why in tried if why != OPEN}:
+                blocked[target][source] = failed
+
+    def blame(node: Node, way: str, there: _StandIn, failed: dict[int, str]) -> None:
+        span = None if failed.keys() & there.raylet_ports else there.worker_range
+        findings[node].append(
+            network.blocked_ports(node.name, way, span, there.address or "", failed)
+        )
 
     asked = on_each(targets, STEP, try_targets, retry)
-    for (source, target), finding in blocked.items():
-        # A worker that the head cannot reach either needs naming only once.
-        if head in (source, target) or (head, target) not in blocked:
-            findings[source if target is head else target].append(finding)
+    for worker, failed in blocked.pop(head).items():
+        blame(worker, "to head", stand_ins[head], failed)
+    for worker, sources in blocked.items():
+        if head in sources:  # then it needs naming only once
+            blame(worker, "from head", stand_ins[worker], sources[head])
+        elif names := sorted(source.name for source in sources):
+            blame(worker, ", ".join(names), stand_ins[worker], next(iter(sources.values())))
     return set(targets) - set(asked)

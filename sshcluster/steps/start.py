@@ -9,13 +9,14 @@ from concurrent.futures import wait
 from sshcluster import threads
 from sshcluster.checks import host, signatures
 from sshcluster.config import commands
-from sshcluster.config.ray_variables import DEFAULTS, ray_variables
+from sshcluster.config.ray_variables import ray_variables
 from sshcluster.engine.node import Node
 from sshcluster.errors import CrashError, HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.observe import ownership
 from sshcluster.observe.judge import SEE_LOGS, Observation
 from sshcluster.observe.observer import Depth, Observer
+from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script, privacy_script, read_daemon_logs
 from sshcluster.steps.launch import Launch, flags_in
 from sshcluster.steps.stop import Stopping, stop_ray
@@ -92,7 +93,9 @@ class Starter:
         shell = node.upcoming_shell()
         tag = f"{ownership.START_TAG} {node.name} {node.cluster.identity}"
         for command in commands.start_commands(node.spec, flags):
-            result = node.run_entry(shell, command, node.timeouts.start, variables, DEFAULTS, tag)
+            result = node.run_entry(
+                shell, command, node.timeouts.start, variables, source.ray_defaults(), tag
+            )
             output = result.lines
             if result.status:
                 message = f"a start command exited with {result.status}"

@@ -185,7 +185,7 @@ def firewall_on_the_worker_range(cluster, name="w1"):
     cluster.lab[name].firewall("tcp dport 10002-19999 reject with tcp reset")
 
 
-@worker_fault("error", "between-workers", "another worker cannot connect to its raylet")
+@worker_fault("error", "between-workers", " cannot connect to its raylet")
 def firewall_between_workers(cluster, name="w1"):
     others = f"{cluster.head.address}, {cluster.lab.laptop.address}"
     cluster.lab[name].firewall(f"ip saddr != {{ {others} }} tcp flags == syn drop")

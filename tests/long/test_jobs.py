@@ -116,7 +116,7 @@ def test_a_tune_sweep_outlives_a_cut_link_and_shows_in_the_dashboard(lab, instal
     poll(lambda: "export" in dashboard.stdout, "the tunnel")
     laptop.firewall("drop")
     submit.finish(1)
-    assert "No shared home on w1, w2" in submit.stderr
+    assert "No shared storage on w1, w2" in submit.stderr
     assert "sshcluster jobs --follow my-sweep-" in submit.stderr
     dashboard.wait_for("reconnecting")
     for host in cluster.hosts:

@@ -5,6 +5,7 @@ dump_environment() {
     echo unset PYTHONHOME
     for name in $(compgen -e); do
         case $name in
+        SSHCLUSTER_STORAGE*) printf 'export %s=%q\n' "$name" "${!name}" ;;
         _ | SHLVL | *PWD | SHELLOPTS | BASHOPTS | SSHCLUSTER_*) ;;
         TERM | TMUX | TMUX_PANE | STY | SSH_TTY | COLUMNS | LINES) ;;
         *) printf 'export %s=%q\n' "$name" "${!name}" ;;

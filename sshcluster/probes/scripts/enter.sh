@@ -29,6 +29,9 @@ enter() {
         while IFS= read -r -d '' word; do
             case $word in
             RAY_AUTH_TOKEN_PATH=* | RAY_USE_TLS=* | RAY_TLS_*) export "${word?}" ;;
+            SSHCLUSTER_STORAGE=*) export "${word?}" RAY_STORAGE="${RAY_STORAGE:-${word#*=}}" ;;
+            SSHCLUSTER_STORAGE_*=* | *_SOCKET_IFNAME=* | VLLM_HOST_IP=*) export "${word?}" ;;
+            PYTHONPATH=*/sshcluster/storage-client*) export "${word?}" ;;
             --gcs-address=*) export RAY_ADDRESS=${RAY_ADDRESS:-${word#*=}} ;;
             # A wrapper script has activated something that no rehearsal could see.
             PATH=*) (($# > 1)) || export "${word?}" ;;

@@ -20,7 +20,7 @@ from typing import Any
 
 TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-PATHS = ("LD_LIBRARY_PATH", "PYTHONHOME", "TMPDIR")
+PATHS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "TMPDIR")
 OTHERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "MALLOC_ARENA_MAX", "no_proxy", "NO_PROXY")
 # Only that these are set is told: a proxy's address may hold a password.
 SECRET = ("RAY_AUTH_TOKEN", *PROXIES)
@@ -54,6 +54,15 @@ def known_flags(folder: str) -> list[str] | None:
     flags = re.findall(r"""["'/](--[a-z0-9-]+)(?=["'/])""", decorators)
     familiar = {"--head", "--address", "--num-cpus"} <= set(flags)
     return [*flags, "--log-style", "--log-color", "--verbose", "--help"] if familiar else None
+
+
+def pyarrow_version() -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version("pyarrow") if importlib.util.find_spec("fsspec") else None
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def installer() -> str:
@@ -141,6 +150,7 @@ def main() -> None:
         "tls": {name: tls_problem(os.environ.get(name)) for name in TLS_FILES if uses_tls},
         "certificate_names": certificate_names(served) if uses_tls else None,
         "installer": installer(),
+        "pyarrow": pyarrow_version() if "SSHCLUSTER_HAS_STORAGE" in os.environ else None,
         "resolved": {name: resolve(name) for name in names if name},
         "variables": {
             name: "***" if name in SECRET else value

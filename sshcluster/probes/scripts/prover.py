@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import queue
@@ -109,6 +110,72 @@ def task(node_id: str, seconds: float) -> bool:
     return bool(where == node_id and len(payload) == RESULT_BYTES)
 
 
+def exchange(node_ids: list[str], pairs: list[list[str]], seconds: float) -> dict[str, Any]:
+    """The first of each pair fetches an object from the second, and each writes to the storage."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    name = f".sshcluster-proof-{os.urandom(8).hex()}"
+
+    def write(file: str) -> None:
+        if "SSHCLUSTER_STORAGE_URL" in os.environ:
+            import http.client
+
+            server = http.client.HTTPConnection(os.environ["SSHCLUSTER_STORAGE_URL"][7:], timeout=3)
+            login = {"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"}
+            server.request("PUT", f"/storage/{file}", b"proof", login)
+            if (response := server.getresponse()).status != 201:
+                raise OSError(response.reason)
+        elif "SSHCLUSTER_STORAGE" in os.environ:
+            with open(os.path.join(os.environ["SSHCLUSTER_STORAGE"], file), "wb") as opened:
+                opened.write(b"proof")
+
+    def sshcluster_proof_offer(node_id: str, count: int) -> list[Any]:
+        problem = ""
+        try:
+            write(f"{name}-{node_id[:12]}")
+        except Exception as error:
+            problem = str(error) or type(error).__name__
+        return [problem, *(bytes(RESULT_BYTES) for _ in range(count))]
+
+    def sshcluster_proof_fetch(objects: list[Any]) -> list[bool]:
+        here = ray.wait(objects, num_returns=len(objects), timeout=seconds)[0]
+        return [each in here for each in objects]
+
+    def on(node_id: str, function: Any, returns: int = 1) -> Any:
+        pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        options = {"num_cpus": 0, "max_retries": 0, "num_returns": returns}
+        return ray.remote(scheduling_strategy=pinned, **options)(function).remote
+
+    def results(references: dict[str, Any], patience: float) -> dict[str, Any]:
+        ray.wait(list(references.values()), num_returns=len(references), timeout=patience)
+        found = {}
+        for node_id, reference in references.items():
+            with contextlib.suppress(ray.exceptions.RayError):
+                found[node_id] = ray.get(reference, timeout=0.01)
+        return found
+
+    # Each taker has an object of its own, or it might get a copy from a third node.
+    wanted: dict[str, dict[str, Any]] = {node_id: {} for node_id in node_ids}
+    problems = {}
+    for giver in node_ids:
+        takers = [taker for taker, other in pairs if other == giver]
+        count = max(1, len(takers))
+        problems[giver], *objects = on(giver, sshcluster_proof_offer, 1 + count)(giver, count)
+        for taker, reference in zip(takers, objects):
+            wanted[taker][giver] = reference
+    problems = results(problems, seconds)
+    fetches = {n: on(n, sshcluster_proof_fetch)(list(w.values())) for n, w in wanted.items() if w}
+    arrived = results(fetches, seconds + 1) if fetches else {}
+    if folder := os.environ.get("SSHCLUSTER_STORAGE_FOLDER"):
+        for node_id in problems:
+            try:
+                os.unlink(os.path.join(folder, f"{name}-{node_id[:12]}"))
+            except OSError:
+                problems[node_id] = problems[node_id] or "the head does not see what it writes"
+    passed = [[n, giver] for n in arrived for giver, came in zip(wanted[n], arrived[n]) if came]
+    return {"passed": passed, "storage": problems}
+
+
 def jobs() -> list[dict[str, Any]]:
     found = {}
     for job in ray._private.state.jobs():
@@ -133,7 +200,7 @@ def jobs() -> list[dict[str, Any]]:
 
 
 def serve(request: dict[str, Any]) -> None:
-    handlers: dict[str, Any] = {each.__name__: each for each in (about, nodes, drain, task, jobs)}
+    handlers: dict[str, Any] = {f.__name__: f for f in (about, nodes, drain, task, exchange, jobs)}
     try:
         reply = {"value": handlers[request["what"]](*request["arguments"])}
     except Exception as error:

@@ -1,0 +1,116 @@
+"""What training needs, short of torch and Tune. tests/long has the real runs."""
+
+import re
+
+from tests.lab.cluster import Cluster
+from tests.lab.hosts import CACHE, poll
+
+CLIENT = """
+import gc, os, pyarrow.fs
+fs, top = pyarrow.fs.FileSystem.from_uri(os.environ["SSHCLUSTER_STORAGE"])
+
+def write(name, size):
+    try:
+        with fs.open_output_stream(f"{top}/{name}") as stream:
+            stream.write(b"x" * size)
+    except Exception as error:
+        print(name, type(error).__name__)
+
+fs.create_dir(f"{top}/run/lr=0.1,é 50%")
+write("run/lr=0.1,é 50%/model", 3_000_000)
+write("run/lr=0.1,é 50%/model", 30_000_000)
+write("too-large", 30_000_000)
+write("link/planted", 1)
+fs.open_output_stream(f"{top}/abandoned").write(b"half")
+gc.collect()
+with fs.open_input_file(f"{top}/run/lr=0.1,é 50%/model") as file:
+    print("read", file.size(), file.read_at(3, 2_999_999))
+"""
+REQUESTS = r"""
+address=${SSHCLUSTER_STORAGE_URL#http://} login="Authorization: Bearer $SSHCLUSTER_STORAGE_SECRET"
+send() { exec 3<>"/dev/tcp/${address/://}"; printf '%s HTTP/1.1\r\nHost: h\r\n%s\r\n%b' "$@" >&3; }
+ask() { send "$@"; read -r _ code _ <&3; printf '%s ' "$code"; }
+ask 'PROPFIND /storage/run' "$login" '\r\n'
+ask 'PROPFIND /storage/run' 'A: b' '\r\n'
+ask 'PUT /storage/stranger' 'Authorization: Bearer guess' 'Content-Length: 1\r\n\r\nx'
+ask 'GET /storage/link/.ssh/authorized_keys' "$login" '\r\n'
+ask 'GET /storage/%2e%2e/%2e%2e/%2e%2e/etc/passwd' "$login" '\r\n'
+send 'PUT /storage/cut' "$login" 'Content-Length: 100\r\n\r\nhalf'
+"""
+
+
+def with_pyarrow(cluster):
+    cluster.settings["hosts"] = {"*": {"env": {"PYTHONPATH": str(CACHE / "pyarrow")}}}
+    return cluster
+
+
+def variables_of_raylet(host):
+    [pid] = host.pids("raylet")
+    return dict(
+        each.partition("=")[::2] for each in host.sh(f"cat /proc/{pid}/environ").split("\0")
+    )
+
+
+def rename_interface(host, name):
+    rename = f"ip link set eth0 down && ip link set eth0 name {name} up"
+    host.sh(f"{rename} && ip route add default via 10.9.0.1", "root")
+
+
+def test_hosts_with_no_shared_disk_get_storage_interfaces_and_paths(lab):
+    cluster = with_pyarrow(Cluster(lab, workers=2))
+    head, w1, w2 = cluster.hosts
+    rename_interface(w1, "enp5s0")
+    w2.write("lab", ".nccl.conf", "NCCL_SOCKET_IFNAME=ib0\n")
+    head.write("lab", ".bashrc", "export GLOO_SOCKET_IFNAME=mine")
+    head.sh("mount -o remount,size=20m /var/tmp", "root")
+    cluster.settings["storage"] = folder = "/var/tmp/my results"
+    cluster.run("up")
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "VLLM_HOST_IP")
+    assert [list(map(variables_of_raylet(host).get, names)) for host in cluster.hosts] == [
+        ["mine", "=eth0", head.address],
+        ["enp5s0", "=enp5s0", w1.address],
+        ["eth0", None, w2.address],
+    ]
+    assert head.sh("ss -Hltn sport = :8270").split()[3::5] == [f"{head.address}:8270"]
+
+    def on_w1(command):
+        return cluster.run("exec", "--hosts", "w1", command).json["results"][0]["stdout"]
+
+    head.sh(f"ln -s ~ '{folder}/link'")
+    w1.write("lab", "client.py", CLIENT)
+    assert on_w1("python client.py").splitlines() == [
+        "run/lr=0.1,é 50%/model InsufficientStorage",
+        "too-large InsufficientStorage",
+        "link/planted HTTPError",
+        "read 3000000 b'x'",
+    ]
+    assert re.fullmatch("207 401 401 403 40[034] ", on_w1(REQUESTS))
+    files = f"find '{folder}' -type f -printf '%P %s'"
+    poll(lambda: head.sh(files) == "run/lr=0.1,é 50%/model 3000000", "only the whole file", 10)
+
+    raylets = cluster.raylets()
+    head.sh("pkill -STOP -f 'sshcluster-storag[e] '")
+    assert cluster.run("status", code=1).findings() == {"storage": ["head"]}
+    cluster.run("up", "--no-restart")
+    assert cluster.raylets() == raylets
+
+    w2.sh("tc qdisc add dev eth0 root tbf rate 80mbit burst 64kb latency 50ms", "root")
+    run = cluster.run("test")
+    rates = {(x["source"], x["target"]): x["bytes_per_second"] for x in run.json["links"]}
+    assert len(rates) == 6
+    assert rates["w2", "w1"] < 12e6
+    assert "w2" in run.findings("warning")["slow-link"]
+    assert run.json["tests"]["checkpoint"].startswith("written on 3 of 3")
+
+    # Only objects take this way, so nothing but our proof can notice.
+    w1.firewall(f"ip saddr {w2.address} drop")
+    run = cluster.run("status", code=1)
+    assert list(run.findings()) == ["between-workers"]
+    assert re.search("(w1: w2|w2: w1) cannot connect to its raylet", run.stderr)
+
+    secret = variables_of_raylet(head)["SSHCLUSTER_STORAGE_SECRET"]
+    logs = lab.laptop.home("ada").glob(".local/state/sshcluster/logs/*/*")
+    assert secret not in str([head.processes(), *(log.read_text() for log in logs)])
+    cluster.run("down", "-y")
+    cluster.assert_nothing_runs()
+    assert head.sh(files) == "run/lr=0.1,é 50%/model 3000000"
