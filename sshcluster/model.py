@@ -117,6 +117,7 @@ class EnvironmentSpec:
     requirements: str | None = None
     project: str | None = None
     conda: str | None = None
+    extras: tuple[str, ...] = ()  # of the project
     packages: tuple[str, ...] = ()
     python: str | None = None
     path: str = "~/.local/share/sshcluster/environments"  # on the nodes

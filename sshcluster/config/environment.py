@@ -21,6 +21,8 @@ def read_environment(document: Document) -> EnvironmentSpec | None:
     if "environment" not in document.settings:
         return None
     section, file = dict(document.settings["environment"]), Path(os.path.abspath(document.path))
+    if extras := re.fullmatch(r"(.*)\[([\w\s.,-]+)]", section.get("project", "")):
+        section |= {"project": extras[1], "extras": tuple(extras[2].replace(",", " ").split())}
     for key in section.keys() & {"requirements", "project", "conda"}:
         section[key] = os.path.abspath(file.parent / os.path.expanduser(section[key]))
     if "project" in section:

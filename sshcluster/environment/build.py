@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sshcluster import threads
+from sshcluster import quoting, threads
 from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
 from sshcluster.environment.lock import Lock, local_source
 from sshcluster.environment.tools import Tools
@@ -43,7 +43,9 @@ def build(tools: Tools, lock: Lock, scratch: Path) -> dict[str, Path]:
     threads.each(jobs, lambda job: job())
     (conda / OWN_FOLDER).mkdir()
     activate = _ACTIVATE.format(variable=ENVIRONMENT_VARIABLE, name=lock.name)
-    (conda / OWN_FOLDER / "activate").write_text(activate)
+    (conda / OWN_FOLDER / "activate").write_text(
+        quoting.exports(lock.variables) + activate, "utf-8"
+    )
     (conda / LOCK_COPY).write_text(lock.text, encoding="utf-8")
     files = dict(_walk(conda))
     site_packages = f"lib/python{lock.python.rpartition('.')[0]}/site-packages"

@@ -15,6 +15,7 @@ from sshcluster.quoting import without_passwords
 _UV_NAMES = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "strategy": "UV_INDEX_STRATEGY",
     "find-links": "UV_FIND_LINKS",
     "trusted-host": "UV_INSECURE_HOST",
     "cert": "SSL_CERT_FILE",
@@ -45,28 +46,35 @@ def _pip_settings() -> dict[str, str]:
     return {name.replace("_", "-"): value for name, value in found.items() if value}
 
 
-def _uv_has_an_index(folder: Path) -> bool:
+def _uv_settings(folder: Path) -> str:
     files = [home / "uv/uv.toml" for home in _config_homes()]
     files += [
         top / name for top in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")
     ]
-    texts = (file.read_text(errors="replace") for file in files if os.path.isfile(file))
-    is_written = any(re.search(r"^\s*(index-url\s*=|default\s*=\s*true)", t, re.M) for t in texts)
-    return is_written or "UV_DEFAULT_INDEX" in os.environ
+    return "\n".join(file.read_text(errors="replace") for file in files if os.path.isfile(file))
 
 
 def uv_variables(folder: Path, index_options: Sequence[str] = ()) -> dict[str, str]:
     """pip's settings under uv's names. What uv's own settings or the requirements say wins."""
-    pip = _pip_settings()
-    if _uv_has_an_index(folder) or any(re.match("-i|--index-url", o) for o in index_options):
+    pip, uv, written = _pip_settings(), _uv_settings(folder), "\n".join(index_options)
+    has_default = re.search(r"^\s*(index-url\s*=|default\s*=\s*true)", uv, re.M)
+    if (
+        has_default
+        or "UV_DEFAULT_INDEX" in os.environ
+        or re.search("^(-i|--index-url)", written, re.M)
+    ):
         pip.pop("index-url", None)
+    if re.search(r"index]]|index-url|index-strategy", uv) or "UV_INDEX" in os.environ:
+        pip.pop("extra-index-url", None)
+    elif "extra-index-url" in pip or "--extra-index-url" in written:
+        pip["strategy"] = "unsafe-best-match"  # pip's way, which these indexes were set up for
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"):
         pip.setdefault("cert", bundle)
     links = (
         link for link in pip.get("find-links", "").split() if ":" in link or os.path.exists(link)
     )
     pip["find-links"] = ",".join(links)  # pip passes over a folder that is not there
-    told = {uv: " ".join(pip[name].split()) for name, uv in _UV_NAMES.items() if pip.get(name)}
+    told = {ours: " ".join(pip[name].split()) for name, ours in _UV_NAMES.items() if pip.get(name)}
     return {"UV_SYSTEM_CERTS": "1", **told, **os.environ}
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +14,18 @@ from typing import Any
 import tomli
 
 from sshcluster.digest import digest
-from sshcluster.environment.inputs import Inputs, read_text
+from sshcluster.environment.files import read_text
+from sshcluster.environment.inputs import Inputs
 from sshcluster.errors import HostError
 from sshcluster.model import EnvironmentSpec
 
 _FORMAT = 1
 _HEADER = "# Written by sshcluster. Keep it with the cluster file; `up --upgrade` renews it.\n"
 _PATH = re.compile(r'(?<=\bpath = )"(?:[^"\\]|\\.)*"')
-_NOT_SOURCE = re.compile(r"\..*|build|dist|node_modules|sshcluster-jobs")
+_NOT_SOURCE = re.compile(
+    r"\..*|pylock\..*|.*\.egg-info|__pycache__|build|dist|node_modules|sshcluster-jobs"
+)
+_HASHED_BYTES = 4_000_000  # of each file; past that, only its size counts
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,15 @@ class Lock:
     def packages(self) -> list[dict[str, Any]]:
         return list(self._data.get("packages", ()))
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self._own["variables"])
+
     @cached_property
     def name(self) -> str:
         """Of the environment. It follows from the content, and not from where that is fetched."""
         parts = [str(self.platform), self._own["local"], *(each["sha256"] for each in self.conda)]
+        parts += map("=".join, self.variables.items())
         for package in self.packages:
             files = package.get("wheels") or [package.get("sdist") or package.get("archive") or {}]
             parts += [package["name"], package.get("vcs", {}).get("commit-id", "")]
@@ -119,8 +128,12 @@ def make_lock(
     """`pylock` is uv's part."""
     text = _moved(pylock.read_text(encoding="utf-8"), pylock.parent, folder)
     local = _local_digest(tomli.loads(text).get("packages", ()), folder)
-    own = {"format": _FORMAT, "inputs": inputs.fingerprint, "local": local}
-    own |= {"cpu": platform.cpu, "glibc": platform.glibc_text}
+    own: dict[str, object] = {"format": _FORMAT, "inputs": inputs.fingerprint, "local": local}
+    own |= {
+        "cpu": platform.cpu,
+        "glibc": platform.glibc_text,
+        "variables": list(inputs.variables.items()),
+    }
     records = "".join(f"    {{ {', '.join(_pairs(record))} }},\n" for record in conda)
     table = "\n".join(["[tool.sshcluster]", *_pairs(own), f"conda = [\n{records}]"])
     return Lock(f"{_HEADER}{text}\n{table}\n", folder)
@@ -147,7 +160,11 @@ def parse_lock(text: str, path: Path) -> Lock:
 
 
 def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [f"{key} = {json.dumps(value)}" for key, value in table.items() if value is not None]
+    return [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in table.items()
+        if value is not None
+    ]
 
 
 def _moved(text: str, old: Path, new: Path) -> str:
@@ -163,25 +180,22 @@ def local_source(package: Mapping[str, Any]) -> str | None:
 
 
 def _local_digest(packages: Sequence[Mapping[str, Any]], folder: Path) -> str:
-    paths = (folder / path for path in map(local_source, packages) if path)
     found = hashlib.sha256()
-    for file in (file for path in paths for file in _source_files(path)):
-        found.update(os.fsencode(file.name))
-        with file.open("rb") as opened:
-            while chunk := opened.read(1 << 20):
-                found.update(chunk)
+    for path in (folder / path for path in map(local_source, packages) if path):
+        for file in sorted(_source_files(path)) if path.is_dir() else filter(Path.is_file, [path]):
+            found.update(os.fsencode(f"{file.relative_to(path)} {file.stat().st_size}"))
+            with file.open("rb") as opened:
+                found.update(opened.read(_HASHED_BYTES))
     return found.hexdigest()[:20]
 
 
-def _source_files(path: Path) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    for folder, folders, names in os.walk(path):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        folders[:] = (
-            [] if is_environment else sorted(f for f in folders if not _NOT_SOURCE.fullmatch(f))
-        )
-        wanted = (
-            n for n in sorted(names) if n.endswith(".py") or n in ("pyproject.toml", "setup.cfg")
-        )
-        yield from filter(Path.is_file, (Path(folder, name) for name in wanted))
+def _source_files(top: Path) -> set[Path]:
+    """What may go into its wheel: the build's own files, and all in the folders that have code."""
+    found = {*top.glob("*.py"), top / "pyproject.toml", top / "setup.cfg"}
+    for child in (each for each in top.iterdir() if not _NOT_SOURCE.fullmatch(each.name)):
+        has_code = child.name == "src" or any(child.glob("*.py")) or any(child.glob("*/*.py"))
+        for folder, folders, names in os.walk(child) if has_code else ():
+            is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
+            folders[:] = [f for f in folders if not (is_environment or _NOT_SOURCE.fullmatch(f))]
+            found.update(Path(folder, name) for name in names if not _NOT_SOURCE.fullmatch(name))
+    return set(filter(Path.is_file, found))

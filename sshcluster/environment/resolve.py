@@ -2,11 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sshcluster.environment.inputs import read_toml
+from packaging.version import Version
+
+from sshcluster.environment.files import read_text, read_toml
 from sshcluster.environment.lock import Lock, make_lock, python_in
 from sshcluster.environment.tools import Tools, scratch_folder
 from sshcluster.errors import HostError
@@ -15,7 +17,9 @@ from sshcluster.quoting import without_passwords
 # Where the user names none. The newest Python is the one with the fewest wheels.
 _PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14")
 _NAMES_A_MINOR = re.compile(r"python[= ]3\.[\d.*]+")
-_RAY = "ray[default]"  # beside the user's own line for Ray, this only adds what `submit` needs
+# Beside the user's own line for Ray, this only adds what `submit` needs. Without pip, a setup
+# command would reach the host's own.
+_ALWAYS = ("ray[default]", "pip")
 
 
 def resolve(tools: Tools, folder: Path, earlier: Lock | None, cuda: str = "") -> Lock:
@@ -48,13 +52,17 @@ def _resolve_for(
             if earlier:  # uv keeps what its output has pinned
                 pylock.write_text(earlier.text_for(scratch), encoding="utf-8")
             tools.uv(*command, *(f"--only-binary={name}" for name in binary))
-            if not (compiled := _lacking_our_wheel(tools, python, pylock) - binary):
+            compiled = _lacking_our_wheel(tools, python, pylock) - binary
+            more = [file for file in _what_an_old_ray_forgets(pylock) if file not in command]
+            if not (compiled or more):
                 break
-            binary |= compiled
+            binary, command = binary | compiled, command + more
         # An editable install would point to a folder on this machine.
         text = pylock.read_text(encoding="utf-8").replace("editable = true", "editable = false")
         pylock.write_text(without_passwords(text), encoding="utf-8")
-        return make_lock(pylock, folder, tools.inputs, tools.platform, conda)
+        lock = make_lock(pylock, folder, tools.inputs, tools.platform, conda)
+    _check_hashes(lock, tools.inputs.hashes)
+    return lock
 
 
 def _listed(path: Path, lines: Sequence[str]) -> str:
@@ -63,24 +71,35 @@ def _listed(path: Path, lines: Sequence[str]) -> str:
 
 
 def _sources(tools: Tools, scratch: Path) -> list[str]:
-    inputs = tools.inputs
-    arguments = [*map(str, inputs.files), _listed(scratch / "packages.in", [*inputs.lines, _RAY])]
-    if inputs.uv_lock:
-        options = ["--frozen", "--no-hashes", "--no-annotate", "--all-extras", "--all-groups"]
-        tools.uv(
-            "export",
-            *options,
-            "--format=requirements.txt",
-            "--no-header",
-            "-o",
-            scratch / "locked.txt",
-        )
-        lines = (scratch / "locked.txt").read_text(encoding="utf-8")
-        versions = re.findall(r"^[\w.-]+==.*", lines, re.M)
-        commits = re.findall(r"^[\w.-]+ @ git\+.*", lines, re.M)
-        arguments += ["--constraints", _listed(scratch / "uv.lock.txt", versions)]
+    inputs, project, locked = tools.inputs, tools.inputs.project, scratch / "locked.txt"
+    extras, versions = [f"--extra={name}" for name in project.extras], project.pins
+    own = _listed(scratch / "packages.in", [*inputs.lines, *_ALWAYS])
+    arguments = [*map(str, inputs.files), own, *extras]
+    if project.has_uv_lock:
+        options = ["--frozen", "--no-hashes", "--no-annotate", "--no-default-groups", *extras]
+        tools.uv("export", *options, "--format=requirements.txt", "-o", locked)
+        versions = re.findall(r"^[\w.-]+==.*", read_text(locked), re.M)
+        commits = re.findall(r"^[\w.-]+ @ git\+.*", read_text(locked), re.M)
         arguments += ["--overrides", _listed(scratch / "commits.txt", commits)] if commits else []
-    return arguments
+    return [*arguments, "--constraints", _listed(scratch / "versions.txt", versions)]
+
+
+def _what_an_old_ray_forgets(pylock: Path) -> list[str]:
+    """Its dashboard imports a part of setuptools that has since been removed."""
+    versions = (
+        p.get("version") for p in read_toml(pylock).get("packages", ()) if p["name"] == "ray"
+    )
+    is_old = any(version and Version(version) < Version("2.11") for version in versions)
+    return [_listed(pylock.with_name("old.in"), ["setuptools<70"])] if is_old else []
+
+
+def _check_hashes(lock: Lock, allowed: Mapping[str, Collection[str]]) -> None:
+    for package in (each for each in lock.packages if each["name"] in allowed):
+        for file in package.get("wheels") or filter(None, [package.get("sdist")]):
+            if (found := file.get("hashes", {}).get("sha256")) not in allowed[package["name"]]:
+                message = f"{package['name']} has a file whose hash the requirements do not allow"
+                fix = "Find out why it differs. If the file is right, add its hash."
+                raise HostError("packages", message, fix, [f"{file.get('url')} sha256:{found}"])
 
 
 def _from_conda(tools: Tools, conda: Sequence[Mapping[str, Any]], scratch: Path) -> list[str]:

@@ -92,6 +92,7 @@ def test_bad_input_gets_one_error_and_changes_no_host(lab, monkeypatch):
         (["iniconfig==2.0.0", "iniconfig>2.0"], "conflict", "iniconfig"),
         (["-f wheels", "onlymac"], "no build for x86_64 with glibc 2.36", "macosx"),
         (["-f wheels", "newglibc"], "no build for x86_64 with glibc 2.36", "manylinux_2_39"),
+        ([f"iniconfig==2.0.0 --hash=sha256:{'0' * 64}"], "iniconfig has a file whose hash"),
         (["-i http://ada:wrong-one@gate:8001/simple"], "refuses us"),
     ]:
         said = refusal(packages=packages)[1]

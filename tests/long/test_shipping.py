@@ -35,6 +35,7 @@ FORMS = {
     "conda": {
         "environment.yml": "name: lab\nchannels: [conda-forge]\ndependencies:\n"
         "  - python=3.12\n  - markupsafe\n  - pip:\n    - ujson\n    - iniconfig==2.0.0\n"
+        "variables:\n  GREETING: it's $HOME\n"
     },
     "project": {
         "pyproject.toml": '[project]\nname = "sweep"\nversion = "1"\nrequires-python = "==3.12.*"\n'
@@ -70,6 +71,8 @@ def test_each_form_from_init_to_a_job(lab, form):
     files, python, extra = seen["head"]
     assert (f"/{name}/" in files[0], files[0].endswith(".so")) == (True, True)
     assert name.startswith(f"py{python.split()[0]}-")
+    if form == "conda":
+        assert in_project(lab, "exec", "printenv GREETING").stdout == "it's $HOME\n"
     assert {"conda": f"/{name}/" in str(extra), "project": extra == "2.0.0"}.get(form, True)
 
 
@@ -205,10 +208,14 @@ def test_a_package_that_needs_an_older_python_gets_one_and_a_local_one_follows_i
     Indexes(lab)
     home = lab.laptop.home("ada")
     write_wheel(home / "wheels", "dated", {"dated.py": b""}, "cp311-cp311-manylinux2014_x86_64")
-    lab.laptop.write("ada", "lib/pyproject.toml", '[project]\nname = "mylib"\nversion = "1"')
+    project = (
+        '[project]\nname = "mylib"\nversion = "1"\n[tool.setuptools.package-data]\n"*" = ["*"]'
+    )
+    lab.laptop.write("ada", "lib/pyproject.toml", project)
+    lab.laptop.write("ada", "lib/mylib/__main__.py", "print(open(__file__[:-11] + 'data').read())")
     cluster = bare_cluster(lab, 0, packages=["-f wheels", "dated", "-e ./lib"])
     for value in "12":
-        lab.laptop.write("ada", "lib/mylib.py", f"print({value})")
+        lab.laptop.write("ada", "lib/mylib/data", value)
         assert cluster.run("up", "-y").json["environment"].startswith("py3.11.")
         assert cluster.run("exec", "python -m mylib").json["results"][0]["stdout"] == f"{value}\n"
 

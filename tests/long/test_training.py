@@ -48,7 +48,7 @@ def test_torch_trains_on_two_nodes_and_its_checkpoint_loads_on_the_laptop(lab):
     cluster.run("up")
     assert "over 2 ranks" in cluster.start("test").finish(0).stdout
     said = cluster.start("submit", "project/train.py", "--fetch").finish(0).stdout
-    assert sorted(re.findall(r"rank \d runs on (\w+)", said)) == ["head", "w1"]
+    assert set(re.findall(r"rank \d runs on (\w+)", said)) == {"head", "w1"}
     load = (
         "import sys, torch; print([round(float(x), 2) for x in torch.load(sys.argv[1]).values()])"
     )

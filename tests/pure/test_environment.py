@@ -46,10 +46,11 @@ def inputs(tmp_path):
 
 def test_paths_start_at_the_cluster_file_and_need_not_exist(read, tmp_path):
     text = cluster_file(
-        "{environment: {project: lib/pyproject.toml, python: 3.10, packages: torch}}"
+        "{environment: {project: 'lib/pyproject.toml[gpu, dev]', python: 3.10, packages: torch}}"
     )
     found = read(text).environment
     assert (found.project, found.python, found.packages) == (f"{tmp_path}/lib", "3.10", ("torch",))
+    assert found.extras == ("gpu", "dev")
     assert found.lock == f"{tmp_path}/pylock.c.toml"
 
 
@@ -100,6 +101,7 @@ def test_what_bears_on_the_packages_changes_the_fingerprint(inputs):
         project(["b"]),
         project(["a"], "requires-python = '>=3.13'"),
         project(["a"], "[tool.uv]\nindex-url = 'https://other'"),
+        project(["a"], **{"poetry.lock": "[[package]]\nname = 'a'\nversion = '1'"}),
         project(["a"], **{"uv.lock": "version = 1"}),
         project(["a"], **{".python-version": "3.11\n"}),
     ]

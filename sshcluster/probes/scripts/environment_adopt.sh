@@ -6,6 +6,6 @@ rm -f .first-*
 mark=$2/.sshcluster/users/$3.$4
 if [[ ! -e $mark ]]; then
     # shellcheck disable=SC1090
-    (source "$1/$2/.sshcluster/activate" && python -I -c 'import ray.scripts.scripts') && : >"$mark" || exit
+    (source "$1/$2/.sshcluster/activate" && python -I -c 'import ray.scripts.scripts, ray.job_submission') && : >"$mark" || exit
 fi
 ln -s "$2" ".draft-$3.$4.$$" && mv -T ".draft-$3.$4.$$" "last-$3"
