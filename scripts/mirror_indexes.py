@@ -23,7 +23,7 @@ WANTED = [
     ("aarch64", "3.12", ["ray[default]", "ujson"]),
 ]
 if IS_LONG:
-    WANTED += [("x86_64", "3.11", ["ray[default]", "ujson"])]
+    WANTED += [("x86_64", "3.11", ["ray[default]", "ujson"]), ("x86_64", "3.14", ["ray[default]"])]
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 

@@ -24,8 +24,9 @@ _PYTHON = re.compile(
     r"|os|io|abc|_collections_abc|codecs|stat|posixpath|genericpath)\.py"
 )
 _ASSEMBLE = """\
+printf %s {receiver} >"$draft/receive.py" || exit
 "$draft/seed/bin/zstd" -dcq |
-    "$draft/seed/bin/python" -BIS -X utf8 -c {receiver} "$draft/new" {arguments} || exit
+    "$draft/seed/bin/python" -BIS -X utf8 "$draft/receive.py" "$draft/new" {arguments} || exit
 mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner} || exit
 sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }}
 """
@@ -98,7 +99,9 @@ class Delivery:
             fix = "The next `up` goes on from there. Or raise provider.sshcluster.timeouts.setup."
             raise HostError("ship", f"sending the environment took over {limit:g} s", fix) from None
         if status:
-            raise _failure(store.folder, clean_lines(said)[-4:])
+            raise _failure(
+                store.folder, [line for line in clean_lines(said) if "exec_prefix" not in line][-4:]
+            )
         return sent
 
     def _seeding(self) -> tuple[str, list[Iterable[bytes]]]:

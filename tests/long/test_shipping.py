@@ -245,3 +245,10 @@ def test_a_queue_and_a_job_use_it(lab):
         "w1": True,
         "w2": True,
     }
+
+
+def test_the_newest_python_unpacks_itself_too(lab):
+    Indexes(lab)
+    cluster = bare_cluster(lab, 0, python="3.14")
+    assert cluster.run("up").json["environment"].startswith("py3.14.")
+    judge(cluster)

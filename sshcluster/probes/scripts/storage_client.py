@@ -12,7 +12,7 @@ from typing import Any
 sys.path.append(os.path.join(os.path.dirname(os.path.realpath(__file__)), "libraries.d"))
 
 from httpx import HTTPTransport
-from webdav4.fsspec import UploadFile, WebdavFileSystem
+from webdav4.fsspec import UploadFile, WebdavFile, WebdavFileSystem
 
 
 class _WholeOrNothing(UploadFile):  # type: ignore[misc]
@@ -32,6 +32,15 @@ class _WholeOrNothing(UploadFile):  # type: ignore[misc]
         self.discard()
 
 
+class _InBlocks(WebdavFile):  # type: ignore[misc]
+    """webdav4 copies all that it has of a large read again with each block, and Ray reads 64 MB."""
+
+    def read(self, length: int = -1) -> bytes:
+        read, block = super().read, self.blocksize
+        sizes = [-1] if length < 0 else (min(block, length - at) for at in range(0, length, block))
+        return b"".join(map(read, sizes))
+
+
 class Storage(WebdavFileSystem):  # type: ignore[misc]
     protocol = "sshcluster"
 
@@ -47,4 +56,6 @@ class Storage(WebdavFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         if mode == "wb":
             return _WholeOrNothing(self, path, mode)
+        if mode == "rb" and self.isfile(path):
+            return _InBlocks(self, path, block_size=1 << 20)
         return super()._open(path, mode, **options)
