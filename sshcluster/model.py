@@ -172,6 +172,8 @@ class ClusterSpec:
     pool: PoolSpec | None
     environment: EnvironmentSpec | None
     storage: str | None  # a folder on the head
+    keep_alive: bool
+    on_event: str | None  # run by the head's keeper
     min_workers: int  # of those listed and the pool's together
     max_workers: int  # of those listed
     ray_port: int | None  # None when a variable on the head decides
@@ -237,6 +239,12 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Restart:
+    time: float
+    cause: str
+
+
+@dataclass(frozen=True)
 class NodeReport:
     host: str
     name: str
@@ -260,6 +268,7 @@ class NodeReport:
     open_ports: tuple[str, ...] = ()  # for a firewall, where the ports are pinned
     bytes_to_send: int = 0  # of the environment, compressed
     bytes_sent: int = 0
+    restarts: tuple[Restart, ...] = ()  # by its keeper, since `up`
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 _FIRST = (
     "test_shipping",
     "test_training",
+    "test_keep_alive",
     "test_containers",
     "test_watch",
     "test_up",

@@ -30,6 +30,7 @@ def trial(config):
             tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
+os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "1"  # how often Tune notes which checkpoints there are
 storage = os.environ["SSHCLUSTER_STORAGE"]
 if tune.Tuner.can_restore(f"{storage}/sweep"):
     tuner = tune.Tuner.restore(f"{storage}/sweep", trial, resume_errored=True)

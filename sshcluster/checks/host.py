@@ -1,9 +1,11 @@
-"""GPUs, logind and the clock."""
+"""GPUs, logind, what starts at boot, and the clock."""
 
 from collections.abc import Iterator, Sequence
 
+from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject, is_true
 from sshcluster.model import Finding
+from sshcluster.probes.ray_environment import Environment
 
 MAX_SKEW_SECONDS = 5
 
@@ -69,6 +71,16 @@ def check_logind(node: Subject) -> Iterator[Finding]:
     elif is_true(settings.get("RemoveIPC", "")) and not logind.lingers:
         message = "logind is set to remove this user's shared memory at logout (RemoveIPC)"
         yield node.warning("logind", message, linger)
+
+
+def check_keeper(host: str, service: str, found: Environment | None) -> Iterator[Finding]:
+    if not service:
+        message = "nothing can start its keeper at boot: this user has no lingering and no cron"
+        fix = "Run `loginctl enable-linger` there, or have cron installed and allowed for the user."
+        yield Finding("keep-alive", "error", (host,), message, fix)
+    if found and release(found.python_version) < (3, 10):
+        message = f"its keeper needs Python 3.10, and Ray's is {found.python_version}"
+        yield Finding("keep-alive", "error", (host,), message, "Use a newer Python there.")
 
 
 def check_clock(node: Subject, head: Subject) -> Iterator[Finding]:

@@ -24,6 +24,8 @@ from sshcluster.commands.execute import forward
 from sshcluster.commands.project import find_project
 from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.model import Outcome
+from sshcluster.observe.jobs import Job
+from sshcluster.probes.job_records import folder_of
 from sshcluster.remote.tunnel import LOOPBACK
 
 
@@ -36,7 +38,11 @@ def submit_job(
     fetch: bool,
     to: str,
     ports: Sequence[int],
+    retries: int,
+    retry_failed: bool,
 ) -> int:
+    if retry_failed and not retries:
+        raise click.UsageError("--retry-failed needs --retries, to say how often.")
     if detach and (call.stop or fetch):
         flag = "--stop" if call.stop else "--fetch"
         raise click.UsageError(f"{flag} has to wait for the job to end.")
@@ -45,6 +51,8 @@ def submit_job(
     container, project = call.spec.head.container, find_project(script, working_dir)
 
     def work(run: Run) -> int:
+        if retries:
+            on_one(run.head, "submit", lambda: jobs.require_keeper(run), ONCE)
         job = on_one(run.head, "ship", lambda: jobs.ship(run, project), ONCE)
         files = counted(len(project.files), "file")
         tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
@@ -62,8 +70,9 @@ def submit_job(
             )
         on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
         call.json_fields["job"], call.may_stop = {"id": job}, False
-        on_one(run.head, "submit", lambda: jobs.start(run, job, project, arguments), ONCE)
-        tell(f"Job {job} works in {run.head.name}:{jobs.folder_of(job)}.")
+        again = jobs.Retries(retries, retry_failed)
+        on_one(run.head, "submit", lambda: jobs.start(run, job, project, arguments, again), ONCE)
+        tell(f"Job {job} works in {run.head.name}:{folder_of(job)}.")
         if detach:
             tell(f"`sshcluster jobs --follow {job}` shows its output.")
             if not call.as_json:
@@ -104,28 +113,29 @@ def manage_jobs(
 
 def _list(call: Invocation, run: Run) -> None:
     """Ray forgets its jobs when it stops, but their folders stay."""
-    folders, listed = on_one(run.head, "jobs", lambda: jobs.folders_on_head(run), ONCE), []
+    folders = on_one(run.head, "jobs", lambda: jobs.folders_on_head(run), ONCE)
+    listed, in_ray = on_one(run.head, "jobs", lambda: jobs.recorded(run), ONCE), None
     try:
-        listed = on_one(run.head, "jobs", lambda: jobs.known_to_ray(run), ONCE)
-        call.json_fields["submitted"] = [asdict(job) for job in listed]
-        if not call.as_json:
-            click.echo(_table(listed))
+        in_ray = on_one(run.head, "jobs", lambda: jobs.known_to_ray(run), ONCE)
     finally:
+        by_id = {job.id: job for job in (*(in_ray or ()), *listed)}
+        listed = sorted(by_id.values(), key=lambda job: job.started)
+        call.json_fields["submitted"] = [asdict(job) for job in listed]
+        if not call.as_json and (listed or in_ray is not None):
+            click.echo(_table(listed))
         if earlier := [name for name in folders if name not in {job.id for job in listed}][:10]:
             tell(printable(f"Earlier jobs that --fetch can still bring: {', '.join(earlier)}"))
 
 
 def _follow(call: Invocation, run: Run, job: str) -> int:
     try:
-        ended = jobs.follow(run, job, partial(write_all, call.as_json))
+        ended = jobs.follow(run, job, partial(write_all, call.as_json), tell)
     except BaseException:
         if not {"job", "not-running"} & {each.check for each in run.reporter.report().findings}:
             tell(f"The job goes on without us: `sshcluster jobs --follow {job}`, or --stop.")
         raise
     call.json_fields["job"] = asdict(ended)
-    # Where the script ran, its own output has said why it failed.
-    cause = printable(ended.message) if ended.exit_code is None else f"exit {ended.exit_code}"
-    tell(f"Job {job} {ended.status.lower()}: {cause}")
+    tell(printable(f"Job {job} {ended.summary}"))
     if ended.status == "SUCCEEDED":
         with run.head.tolerating():
             if errored := jobs.errored_trials(run, job):
@@ -147,14 +157,16 @@ def _fetch(call: Invocation, run: Run, job: str, to: str) -> bool:
     return is_complete
 
 
-def _table(listed: Sequence[jobs.Job]) -> str:
+def _table(listed: Sequence[Job]) -> str:
     width = max([3, *(len(job.id) for job in listed)])
-    lines = [f"{'JOB':{width}}  STATUS     EXIT  STARTED      COMMAND"]
+    lines = [f"{'JOB':{width}}  STATUS     EXIT  ATTEMPTS  STARTED      COMMAND"]
     for job in listed:
         code = "-" if job.exit_code is None else job.exit_code
         started = time.strftime("%m-%d %H:%M", time.localtime(job.started))
         command = " ".join(job.command.split())[:80]
-        lines.append(f"{job.id:{width}}  {job.status.lower():9}  {code:<4}  {started}  {command}")
+        cells = f"{job.id:{width}}  {job.status.lower():9}  {code:<4}  {job.attempts:<8}"
+        lines.append(f"{cells}  {started}  {command}")
+    lines += (f"{job.id} {job.summary}" for job in listed if job.status == "LOST")
     return printable("\n".join(lines))
 
 

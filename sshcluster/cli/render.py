@@ -1,6 +1,7 @@
 """Results: findings on stderr, and a table or one JSON object on stdout."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import click
 
 from sshcluster import quoting
-from sshcluster.amounts import size
+from sshcluster.amounts import counted, size
 from sshcluster.cli.tables import group_hosts, host_list, node_table
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
+_SHOWN_RESTARTS = 5
 _COLOURS = {"error": "red", "warning": "yellow"}
 
 
@@ -75,6 +77,11 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
         yield f"To send to {host_list(hosts)}: {amount} for the environment {report.environment}"
     for node in nodes:
         yield from (f"{node.name}: {printable(line)}" for line in node.plan)
+        if earlier := len(node.restarts[:-_SHOWN_RESTARTS]):
+            yield f"{node.name}: restarted {counted(earlier, 'time')} before these; --json has them"
+        for restart in node.restarts[-_SHOWN_RESTARTS:]:
+            when = time.strftime("%m-%d %H:%M:%S", time.localtime(restart.time))
+            yield f"{node.name}: restarted at {when}: {printable(restart.cause)}"
         if node.death_reason:
             yield f"{node.name}: dead, says Ray: {printable(node.death_reason)}"
     if command == "status" or any(node.plan for node in nodes):

@@ -128,6 +128,10 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 )
 @flag("--fetch", help="Fetch its outputs when it ends.")
 @_fetch_to
+@options.number(
+    "--retries", default=0, help="Run it again this often, if the cluster is lost under it."
+)
+@flag("--retry-failed", help="With --retries, do so when the script itself fails, too.")
 @_forwarding
 @_start_stop
 @click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")

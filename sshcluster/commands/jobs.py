@@ -1,13 +1,14 @@
 """`submit` and `jobs`. A job's driver works in a folder on the head that outlives Ray."""
 
 import contextlib
+import json
 import re
 import secrets
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from posixpath import basename
@@ -16,51 +17,46 @@ from sshcluster import quoting, threads
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import find_dashboard
 from sshcluster.commands.fetched import keeping_edits
-from sshcluster.commands.project import JOBS_FOLDER, Project
+from sshcluster.commands.project import Project
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each, on_one
 from sshcluster.environment.inputs import read_inputs
-from sshcluster.errors import HostError, TransientError
+from sshcluster.errors import HostError, LinkLostError
 from sshcluster.model import Finding
 from sshcluster.notes.record import Record
 from sshcluster.observe import ownership
+from sshcluster.observe.jobs import Job, JobBook
 from sshcluster.observe.rehearse import find_temp_dir
 from sshcluster.probes import source
+from sshcluster.probes.job_records import BOOT, JOBS_FOLDER, JobRecord, folder_of
+from sshcluster.probes.keeper import keeper_folder, keeper_name
 from sshcluster.probes.prover import python_of
 from sshcluster.probes.session_files import UNPACKED, privacy_script
-from sshcluster.remote.command import Sink
+from sshcluster.remote.command import Sink, StreamedCommand
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
 from sshcluster.steps.ship import moved_on
 
 LAST = "last"
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
-# The driver runs in the shipped folder, so that what it writes is not lost in Ray's temp dir.
-# A pipe to `tee` would be held open by its children, and would end before it on SIGTERM.
-_ENTRYPOINT = """\
-cd {folder}/work && echo $$ >../.sshcluster-begun && : >../output.log || exit
-trap : TERM
-[ -z "${{SSHCLUSTER_STORAGE-}}" ] || export RAY_STORAGE=${{RAY_STORAGE:-$SSHCLUSTER_STORAGE}}
-tail -n +1 -s 0.1 -f --pid=$$ ../output.log &
-{command} >>../output.log 2>&1
-status=$?
-: >../.sshcluster-ended
-sleep 0.2
-exit $status"""
+_TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
+_SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
 
 
 @dataclass(frozen=True)
-class Job:
-    id: str
-    status: str
-    exit_code: int | None
-    command: str
-    started: float
-    message: str
+class Retries:
+    count: int = 0
+    of_failures: bool = False  # of the script's own, and not only of the cluster
 
 
-def folder_of(job: str) -> str:
-    return f"~/{JOBS_FOLDER}/{job}"
+def _keeper(run: Run) -> str:
+    return keeper_name(run.head.facts.place, run.spec.identity)
+
+
+def _book(run: Run) -> JobBook:
+    return JobBook(
+        run.head.ray_shell(), partial(find_dashboard, run), run.spec.identity, _keeper(run)
+    )
 
 
 def _last_job(run: Run) -> Record:
@@ -122,17 +118,42 @@ def hosts_without_its_folder(run: Run, job: str) -> list[str]:
     return [name for name, it in asked.items() if it.done() and not it.exception() and it.result()]
 
 
-def start(run: Run, job: str, project: Project, arguments: Sequence[str]) -> None:
-    dashboard, folder = find_dashboard(run), folder_of(job)
+def require_keeper(run: Run) -> None:
+    if not run.observer.processes(run.head).has_keeper(_keeper(run)):
+        fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
+        raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
+
+
+def start(run: Run, job: str, project: Project, arguments: Sequence[str], retries: Retries) -> None:
+    dashboard, folder = find_dashboard(run), quoting.quote_path(folder_of(job))
     command = quoting.join([python_of(dashboard.raylet), f"./{project.script}", *arguments])
-    script = _ENTRYPOINT.format(folder=quoting.quote_path(folder), command=command)
+    script = f"{BOOT}set -- {folder}/ {command}\n{source.text('job.sh')}"
+    as_typed = quoting.join([project.script, *arguments])
     # Python makes this absolute as each worker starts, in its own copy of the folder.
-    beside_script = "" if len(project.script.parts) == 1 else project.script.parent
+    variables = {"PYTHONPATH": str(project.script.parent)} if project.script.parent.parts else {}
+    request = {
+        "entrypoint": quoting.join(["bash", "-c", script]),
+        "runtime_env": {"working_dir": _SENT if retries.count else "work", "env_vars": variables},
+        "metadata": {"command": as_typed},
+    }
+    steps = [f"cd {folder}", f"printf %s {quoting.quote(json.dumps(request))} >.sshcluster-request"]
+    steps += [f"cp -a work {_SENT}", "sync -f ."] if retries.count else []
+    since = quoting.quote_path(f"{keeper_folder(_keeper(run))}/since")
+    made = dashboard.shell.run(" && ".join([*steps, _TELL_KEEPER.format(since)]))
+    if made.status:
+        raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
+    about = {"cluster": run.spec.identity, "command": as_typed, **dict(source.records(made.output))}
+    about_retries = {"retries": retries.count, "retries_failures": retries.of_failures}
+    book = _book(run)
+    book.note(job, "made", json.dumps(about | about_retries))
     with run.head.tolerating():
         _last_job(run).write([job])
-    entrypoint = quoting.join(["bash", "-c", script])
-    as_typed = quoting.join([project.script, *arguments])
-    dashboard.ask("submit", job, f"{folder}/work", entrypoint, as_typed, beside_script)
+    try:
+        book.submit(job)
+    except HostError as error:
+        if not error.is_unknown:
+            book.note(job, "refused", json.dumps(error.message))
+        raise
 
 
 def errored_trials(run: Run, job: str) -> int:
@@ -142,9 +163,16 @@ def errored_trials(run: Run, job: str) -> int:
     return sum(1 + line.count(",") for line in found.lines)
 
 
+def recorded(run: Run) -> list[Job]:
+    """Those of `submit`, whether or not Ray still knows them."""
+    if not run.head.runtime.current():
+        return []
+    book = _book(run)
+    return [book.state_of(record) for record in book.records()]
+
+
 def known_to_ray(run: Run) -> list[Job]:
-    found = [Job(**each) for each in find_dashboard(run).ask("list_all")]
-    return sorted(found, key=lambda job: job.started)
+    return [Job(**each) for each in find_dashboard(run).ask("list_all")]
 
 
 def folders_on_head(run: Run) -> list[str]:
@@ -154,29 +182,71 @@ def folders_on_head(run: Run) -> list[str]:
 
 
 def stop(run: Run, job: str) -> Job:
-    return Job(**on_one(run.head, "stop", lambda: find_dashboard(run).ask("stop", job), ONCE))
+    def work() -> Job:
+        book = _book(run)
+        for record in book.records(job):
+            if (before := book.state_of(record)).is_over:
+                return before
+            book.note(job, "stopped")  # first, so that no keeper runs it again
+            if not before.awaits_retry:
+                find_dashboard(run).ask("stop", job)
+            return replace(before, status="STOPPED", message="it was stopped on request")
+        return Job(**find_dashboard(run).ask("stop", job))
+
+    return on_one(run.head, "stop", work, ONCE)
 
 
-def follow(run: Run, job: str, stdout: Sink) -> Job:
+def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> Job:
     """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
-    shown, ended = 0, []
+    shown, told, comes_back = 0, "", False
+    log = f"{folder_of(job)}/output.log"
 
     def show(data: bytes) -> None:
         nonlocal shown
         stdout(data)
         shown += len(data)
 
-    def attempt() -> None:
-        dashboard, log = find_dashboard(run), f"{folder_of(job)}/output.log"
-        is_ours = f"test -d {quoting.quote_path(folder_of(job))}"
-        if dashboard.shell.run(is_ours).status:
-            log = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
-        with contextlib.suppress(TransientError):
-            ended.append(Job(**dashboard.ask("follow", job, shown, log, stdout=show)))
+    def wait(reason: str) -> None:
+        nonlocal told
+        if reason != told:
+            tell(told := reason)
+        time.sleep(1)
 
-    while not ended:
-        on_one(run.head, "follow", attempt)
-    return ended[0]
+    def follow_record(book: JobBook, record: JobRecord) -> Job | None:
+        nonlocal comes_back
+        comes_back = record.is_keepers and 0 < record.attempts <= record.retries
+        now = book.state_of(record)
+        while_it_runs = f"-f -s 0.1 --pid={record.pid}" if record.pid else ""
+        tail = f"exec tail -c +{shown + 1} {while_it_runs} {quoting.quote_path(log)}"
+        StreamedCommand(run.head.ray_shell(), tail).run(show, len)
+        if now.awaits_retry:
+            wait(f"Attempt {now.attempts} has ended ({now.message}). Waiting for the next.")
+        elif now.status == "PENDING":
+            time.sleep(0.2)
+        return now if now.is_over else None
+
+    def follow_in_ray() -> Job:
+        """One that was submitted in another way, or by an earlier release."""
+        dashboard, file = find_dashboard(run), log
+        if dashboard.shell.run(f"test -d {quoting.quote_path(folder_of(job))}").status:
+            file = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
+        return Job(**dashboard.ask("follow", job, shown, file, stdout=show))
+
+    def attempt() -> Job | None:
+        try:
+            book = _book(run)
+            records = book.records(job)
+            return follow_record(book, records[0]) if records else follow_in_ray()
+        except HostError as error:
+            if comes_back:
+                wait("The head does not answer. The job goes on once it is back.")
+            elif not isinstance(error, LinkLostError):
+                raise
+            return None
+
+    while not (ended := on_one(run.head, "follow", attempt)):
+        pass
+    return ended
 
 
 def fetch(run: Run, job: str, target: Path) -> bool:

@@ -16,9 +16,9 @@ from pathspec import GitIgnoreSpec
 from sshcluster.amounts import size
 from sshcluster.errors import ConfigError, HostError
 from sshcluster.model import Finding
+from sshcluster.probes.job_records import JOBS_FOLDER
 from sshcluster.quoting import without_passwords
 
-JOBS_FOLDER = "sshcluster-jobs"
 MAX_BYTES = 100_000_000  # what Ray 2.9 takes as a working folder
 MAX_FILES = 20_000
 _TOP_MARKS = (".git", "pyproject.toml", "setup.py")

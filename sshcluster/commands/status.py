@@ -14,6 +14,7 @@ from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
 from sshcluster.observe.usage import Samples, measure_usage, start_sampling
+from sshcluster.probes.keeper import keeper_name, read_keeper
 from sshcluster.steps.converge import Proofs
 from sshcluster.steps.ship import moved_on
 
@@ -36,6 +37,9 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     outcome, held = summarize(run, proofs)
     for node, each in seen.items():
         _report(node, each, outcome is Outcome.OK, taken_out)
+    if with_use and run.spec.keep_alive:
+        listed = [node for node in run.source.listed if node in seen and not seen[node].failure]
+        on_each(listed, "status", lambda node: _report_keeper(node, seen[node]), optional=listed)
     if with_use:
         _report_use(run, seen, samples)
     if head in proofs:
@@ -61,6 +65,20 @@ def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collect
             error = HostError("not-running", "it was taken out", fix)
         if not is_complete:
             node.reporter.note(error.finding(node.name, "status"))
+
+
+def _report_keeper(node: Node, seen: Observation) -> None:
+    name = keeper_name(node.facts.place, node.cluster.identity)
+    keeper = read_keeper(node.host, name)
+    node.record(restarts=keeper.restarts)
+    fix = "`sshcluster up --no-restart` mends that."
+    if not seen.has_keeper(name):
+        if seen.raylets:
+            node.warn("keep-alive", "its keeper is not running", fix)
+    elif keeper.is_out_of_date:
+        node.warn("out-of-date", "it is out of date: the cluster was changed while it was off", fix)
+    elif keeper.state:
+        node.warn("keep-alive", f"its keeper says: {keeper.state}", f"If that lasts, {fix}")
 
 
 def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) -> None:

@@ -15,7 +15,7 @@ from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.errors import HostError
 from sshcluster.model import Finding, Outcome
 from sshcluster.probes import source
-from sshcluster.probes.prover import PROCESS_NAME, python_of
+from sshcluster.probes.prover import PROCESS_NAME, beside_raylet
 from sshcluster.steps.converge import Proofs
 from sshcluster.steps.storage import FOLDER_VARIABLE
 
@@ -70,8 +70,7 @@ def _drive(run: Run, proofs: Proofs) -> list[dict[str, Any]]:
     }
     raylet = proofs[head].raylets[0]
     words = [PROCESS_NAME, raylet.option("--gcs-address"), proofs[head].address, json.dumps(plan)]
-    script = source.bash("raylet_env.sh", raylet.pid)
-    script += source.python("trial_run.py", quoting.quote(python_of(raylet)), quoting.join(words))
+    script = beside_raylet(raylet, "trial_run.py", quoting.join(words))
 
     def hear(line: str) -> None:
         if answer := source.answer([line]):

@@ -21,6 +21,7 @@ from sshcluster.plan.actions import Action, Place, Plan, Policy, make_plan, poli
 from sshcluster.plan.describe import describe_action, describe_setup
 from sshcluster.plan.quota import Quota, choose_workers
 from sshcluster.steps.converge import converge
+from sshcluster.steps.keep import keep
 from sshcluster.steps.launch import Head, Launch, flags_in
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.prepare import prepare, running_head
@@ -71,6 +72,7 @@ def up(run: Run, options: UpOptions) -> Outcome:
     on_each(() if options.unattended else launches, "stop", taken_down.clear)
     stopping = Stopping(plan.actions[run.head] is Action.KEEP, options.all_ray)
     proofs = converge(run.observer, lock, plan, launches, stopping)
+    proofs = keep(run.observer, proofs, launches)
     if run.head in proofs and not options.unattended:
         proofs = run.source.supply(run.observer, lock, proofs)
     return summarize(run, proofs)[0]

@@ -57,6 +57,7 @@ class Watcher:
         self._told: dict[str, str] = {}
         self._node_ids: dict[str, str] = {}
         self._budgets: dict[str, RestartBudget] = defaultdict(RestartBudget)
+        self._kept: set[str] = set()
         self._storage_budget = RestartBudget()
         self._tidy_after: dict[str, float] = defaultdict(float)
         self._looks: dict[Node, Future[Look | None]] = {}
@@ -146,6 +147,7 @@ class Watcher:
             return
         now = standing(look.seen, self._standings.get(name))
         now = self._standings[name] = Standing.TAKEN_OUT if name in look.noted.workers else now
+        (self._kept.add if look.is_kept else self._kept.discard)(name)
         if listed := look.seen.verdict.listed:
             self._node_ids[name] = listed.node_id
         if now is Standing.HEALTHY:
@@ -158,6 +160,7 @@ class Watcher:
         elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
             is_manual = look.seen.is_head and not self._spec.watch.restart_head
             hint = "; `sshcluster up` restarts it" if is_manual else ""
+            hint = "; its keeper restarts it" if look.is_kept else hint
             self._tell_once("dead", name, look.cause + hint)
 
     def _plan_repair(self, run: Run, head: Look) -> None:
@@ -167,7 +170,11 @@ class Watcher:
             self._start_repair([run.head.name], partial(up, options=options))
         if heads is not Standing.HEALTHY or not isinstance(listing := head.seen.listing, list):
             return
-        if head.seen.lacks_storage_server and self._storage_budget.allows(policy, time.monotonic()):
+        if (
+            head.seen.lacks_storage_server
+            and not self._spec.keep_alive
+            and self._storage_budget.allows(policy, time.monotonic())
+        ):
             self._storage_budget.spend(time.monotonic())
             self._tell(
                 "repairing", None, "the storage's server has stopped, and is being restarted"
@@ -188,6 +195,7 @@ class Watcher:
 
     def _affordable(self, names: list[str]) -> list[str]:
         policy, now = self._spec.watch, time.monotonic()
+        names = [name for name in names if name not in self._kept]
         for name in (name for name in names if self._budgets[name].is_used_up(policy, now)):
             message = f"has had {policy.restarts} restarts within {policy.window:g} s"
             self._tell_once("gave-up", name, f"{message}, and is left alone for now")

@@ -49,6 +49,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     pool = read_pool(document)
     if overrides.hosts and nodes and nodes[0].container:
         document.error(("docker",), "is not supported inside a job", "Remove it.")
+    _check_keep_alive(document, nodes)
     _check_syntax(document)
     for node in {node.role: node for node in (*([pool.template] if pool else []), *nodes)}.values():
         _check_start_commands(document, node)
@@ -81,6 +82,8 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         pool=pool and replace(pool, workers=max(0, most - len(workers))),
         environment=None,
         storage=storage,
+        keep_alive=own.get("keep_alive", False) and not overrides.hosts,
+        on_event=own.get("on_event"),
         ray_port=int(port_text) if port_text.isdecimal() else None,
         ports=ports,
         waived=frozenset({*own.get("waive", ()), *overrides.waive}),
@@ -142,6 +145,16 @@ def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tup
     if least is None:
         least = document.data.get("min_workers", listed)
     return min(least, most, listed), min(most, listed)
+
+
+def _check_keep_alive(document: Document, nodes: list[NodeSpec]) -> None:
+    own, key = document.settings, ("provider", "sshcluster")
+    if own.get("keep_alive") and any(node.container for node in nodes):
+        fix = "A container does not outlast a reboot. Use `environment`, or `sshcluster watch`."
+        document.error((*key, "keep_alive"), "cannot go with `docker`", fix)
+    if own.get("on_event") and not own.get("keep_alive"):
+        fix = "Set `keep_alive: true`. For a command on your own machine, use watch.on_event."
+        document.error((*key, "on_event"), "is run by the head's keeper, and there is none", fix)
 
 
 def _check_syntax(document: Document) -> None:

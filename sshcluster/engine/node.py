@@ -1,7 +1,7 @@
 """Who a host is, how to reach it, and how to tell of it. It knows nothing of the host's Ray."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from sshcluster.probes.host import HostFacts, read_host
 from sshcluster.probes.source import ANSWER
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.link import Link
-from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.runtime import Runtime
 from sshcluster.remote.shell import Result, Shell
 
@@ -65,18 +64,9 @@ class Node:
         """Where Ray will be started."""
         return self.runtime.upcoming() or self.ray_shell()
 
-    def run_entry(
-        self,
-        shell: Shell,
-        command: str,
-        timeout: float,
-        variables: Mapping[str, str],
-        prelude: str = "",
-        tag: str = "",
-    ) -> Result:
-        """Run one of the user's commands, with its output in this host's log."""
+    def run_entry(self, shell: Shell, command: str, script: str, timeout: float) -> Result:
+        """Run the script for one of the user's commands, with its output in this host's log."""
         self.log(f"$ {quoting.without_tokens(command)}")
-        script = in_login_shell(command, {**variables, **self.spec.env}, prelude, tag)
         result = shell.run(script, timeout, self.log)
         self.log(f"[exit {result.status}]")
         return result

@@ -73,6 +73,10 @@ class Observation:
         variables = (item for raylet in self.raylets for item in raylet.env.items())
         return {name: value for name, value in variables if name.startswith(STORAGE_VARIABLE)}
 
+    def has_keeper(self, name: str) -> bool:
+        """Whether that one is running."""
+        return any(name in p.argv and not p.frozen for p in self.snapshot.processes)
+
     @property
     def storage_servers(self) -> list[Process]:
         return [process for process in self.ours if process.argv[3:4] == (STORAGE_NAME,)]

@@ -11,6 +11,7 @@ from sshcluster.notes.taken_down import TakenDown
 from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth, Observer
 from sshcluster.observe.rehearse import find_temp_dir
+from sshcluster.probes.keeper import keeper_name, read_keeper
 from sshcluster.probes.session_files import read_daemon_logs
 
 _RECENT_SECONDS = 600
@@ -21,6 +22,7 @@ class Look:
     seen: Observation
     noted: TakenDown
     last_words: str = ""
+    is_kept: bool = False  # its keeper runs, and will do what there is to do
 
     @property
     def cause(self) -> str:
@@ -44,10 +46,19 @@ def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool
         return None
     if node.is_head and seen.health.needs_start:
         observer.close_prover()
+    if seen.health.needs_start and _is_kept(node, seen):
+        return Look(seen, noted, is_kept=True)
     if wants_cause and seen.health.needs_start and not (seen.raylets or noted.cluster):
         with contextlib.suppress(HostError), as_host_error():
             return Look(seen, noted, _last_words(observer, node, seen.snapshot.now))
     return Look(seen, noted)
+
+
+def _is_kept(node: Node, seen: Observation) -> bool:
+    name = keeper_name(node.facts.place, node.cluster.identity)
+    with contextlib.suppress(HostError):
+        return seen.has_keeper(name) and not read_keeper(node.host, name).is_out_of_date
+    return True
 
 
 def _last_words(observer: Observer, node: Node, now: int) -> str:

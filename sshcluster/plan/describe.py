@@ -13,6 +13,7 @@ from sshcluster.plan.quota import N
 def describe_setup(spec: ClusterSpec, node: NodeSpec, skip_setup: bool) -> list[str]:
     setup = () if skip_setup else (*node.initialization, *node.setup)
     lines = [f"copy {mount.source} to {mount.target}" for mount in spec.mounts]
+    lines += ["leave a keeper, which starts at boot"] if spec.keep_alive else []
     return lines + [f"unless done already: {quoting.without_tokens(entry)}" for entry in setup]
 
 

@@ -64,6 +64,7 @@ class Snapshot:
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
     zombies: tuple[tuple[str, int], ...] = ()  # each one's name and parent
+    keepers: tuple[str, ...] = ()  # that are installed in this home
 
     @cached_property
     def agents(self) -> dict[int, int]:
@@ -116,6 +117,7 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
         now=now,
         uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
+        keepers=tuple(name for name in other.get("keepers", "").split() if "*" not in name),
         last_session=other["last-session"],
         zombies=tuple((match[1], int(match[2])) for match in map(_ZOMBIE.match, stats) if match),
     )

@@ -59,6 +59,12 @@ def python_of(raylet: Process) -> str:
     return command.split('"')[1] if command.startswith('"') else command.partition(" ")[0]
 
 
+def beside_raylet(raylet: Process, probe: str, arguments: str) -> str:
+    """Shell that runs a Python probe in the very environment that the start commands gave Ray."""
+    python = quoting.quote(python_of(raylet))
+    return source.bash("raylet_env.sh", raylet.pid) + source.python(probe, python, arguments)
+
+
 class Prover:
     def __init__(
         self, shell: Shell, raylet: Process, patience: float, is_ray_gone: Callable[[], bool]
@@ -70,9 +76,7 @@ class Prover:
         self._ids = itertools.count()
         self._said: deque[str] = deque(maxlen=8)
         arguments = [PROCESS_NAME, *map(raylet.option, ("--gcs-address", "--node_ip_address"))]
-        python = quoting.quote(python_of(raylet))
-        script = source.bash("raylet_env.sh", raylet.pid)
-        script += source.python("prover.py", python, quoting.join(arguments))
+        script = beside_raylet(raylet, "prover.py", quoting.join(arguments))
         self._conversation = Conversation(shell, script, self._hear, _SILENCE_SECONDS)
 
     @property

@@ -20,9 +20,9 @@ from sshcluster.observe.judge import Health, Observation, since_proof
 from sshcluster.observe.observer import Depth, Observer
 from sshcluster.plan.actions import Action, Place, Plan
 from sshcluster.steps.launch import Launch
+from sshcluster.steps.serve_storage import serve_storage
 from sshcluster.steps.start import Starter
 from sshcluster.steps.stop import Stopping, shut_down, stop_ray
-from sshcluster.steps.storage import serve_storage
 
 Proofs = dict[Node, Observation]
 
@@ -44,7 +44,7 @@ def converge(
         kept = {node: plan.seen[node] for node in plan.nodes(Action.KEEP)}
         workers = _Workers(observer, launches, kept)
         workers.start(to_start, plan.seen[head].address)
-        on_one(head, "storage", lambda: serve_storage(observer, plan.seen[head]))
+        on_one(head, "storage", lambda: serve_storage(head.ray_shell(), plan.seen[head]))
         return on_one(head, "prove", workers.finish, ONCE)
     starter = Starter(observer, head, launches[head], launches[head].address)
 
@@ -67,7 +67,7 @@ def converge(
                 workers.proofs[head] = proof = starter.attempt(start_workers)
                 if not workers.working:
                     workers.start(to_start, proof.address)
-                serve_storage(observer, proof)
+                serve_storage(head.ray_shell(), proof)
                 return workers.finish()
         except HostError:
             workers.cancel(to_start if workers.working else (), lock)

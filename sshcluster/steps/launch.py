@@ -4,11 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sshcluster.checks.subject import Subject
-from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
+from sshcluster.config import commands
+from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE, ray_variables
 from sshcluster.engine.node import Node
 from sshcluster.model import Finding
+from sshcluster.observe.ownership import START_TAG
 from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR
+from sshcluster.probes import source
 from sshcluster.probes.ray_environment import Environment
+from sshcluster.remote.login_shell import in_login_shell
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,23 @@ class Launch:
     @property
     def environment(self) -> Environment | None:
         return self.subject.environment if self.subject else None
+
+
+def start_scripts(
+    node: Node, launch: Launch, head_address: str | None, more: Mapping[str, str]
+) -> list[tuple[str, str]]:
+    """Each start command as the user reads it, and the script that runs it."""
+    flags = flags_in(launch.added)
+    added = {name: value for name, value in launch.added.items() if name not in flags}
+    variables = {
+        **ray_variables(node.cluster, node.spec, head_address),
+        **added,
+        **more,
+        **node.spec.env,
+    }
+    tag = f"{START_TAG} {node.name} {node.cluster.identity}"
+    entries = commands.start_commands(node.spec, flags)
+    return [(each, in_login_shell(each, variables, source.ray_defaults(), tag)) for each in entries]
 
 
 def flags_in(added: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from sshcluster.model import Finding
 from sshcluster.observe import ownership
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import likely_address, read_environment, take_port
+from sshcluster.probes.keeper import boot_service
 from sshcluster.probes.processes import Snapshot, take_snapshot, user_names
 from sshcluster.steps.launch import Head, Launch, Shipped, flags_in
 
@@ -30,6 +31,8 @@ def measure(
         take_port(observer, environment)
     if node.is_head and running and environment:
         environment = replace(environment, token=running.token)
+    if node.cluster.keep_alive and not node.spec.shares_host:
+        findings += host.check_keeper(node.name, boot_service(node.host), environment)
     seen, current = observer.processes(node), node.runtime.current()
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
     is_replaced = current is not node.runtime.upcoming()

@@ -40,23 +40,20 @@ def prepare(
     launches = preflight(observer, ready, shipped, running)
     if not (running or head in launches):
         return {}
-    return set_up_storage(head, _share_token(head, launches, running), running)
+    if token := _choose_token(head, launches, running):
+        head.reporter.secrets.add(token)
+        launches = on_each(launches, "token", lambda n: _give_token(n, launches[n], token))
+    return set_up_storage(head, launches, running, token)
 
 
-def _share_token(
-    head: Node, launches: Mapping[Node, Launch], running: Head | None
-) -> dict[Node, Launch]:
-    """Returns the launches of the nodes that have it now."""
+def _choose_token(head: Node, launches: Mapping[Node, Launch], running: Head | None) -> str | None:
+    """None where Ray checks none."""
     heads = launches[head].environment if head in launches else None
     if head.cluster.auth_mode == "disabled" or (heads and heads.is_rays and not heads.knows_tokens):
-        return dict(launches)
+        return None
     environments = filter(None, (launch.environment for launch in launches.values()))
     chosen = (each.token for each in environments if each is heads or each.picks_own_token)
-    token = running.token if running else next(filter(None, chosen), secrets.token_hex(32))
-    if token is None:
-        return dict(launches)  # the running head checks none
-    head.reporter.secrets.add(token)
-    return on_each(launches, "token", lambda node: _give_token(node, launches[node], token))
+    return running.token if running else next(filter(None, chosen), secrets.token_hex(32))
 
 
 def _give_token(node: Node, launch: Launch, token: str) -> Launch:

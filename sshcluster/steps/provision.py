@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from sshcluster.config import commands
 from sshcluster.config.environment import activation
@@ -17,6 +16,7 @@ from sshcluster.errors import AbortError, HostError, LinkLostError
 from sshcluster.model import ClusterSpec, Finding, Mount
 from sshcluster.notes.setup import SetupProgress
 from sshcluster.remote.file_filter import FileFilter
+from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import CommandTimeoutError, Result, Shell
 from sshcluster.remote.transfer import Transfer
 from sshcluster.steps.launch import Shipped
@@ -57,7 +57,11 @@ def provision(
         if spec.environment and kind == "setup":
             variables |= shipped.variables
             prelude, inputs = f"{activation(spec.environment)} || exit", files + shipped.name
-        run = partial(node.run_entry, shell, variables=variables, prelude=prelude)
+
+        def run(entry: str, timeout: float) -> Result:
+            script = in_login_shell(entry, {**variables, **node.spec.env}, prelude)
+            return node.run_entry(shell, entry, script, timeout)
+
         progress = SetupProgress(node, shell, kind, entries, inputs)
         _run_once(node, kind, entries, progress, how.force_setup, run)
 

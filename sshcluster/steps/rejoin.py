@@ -10,6 +10,7 @@ from sshcluster.observe.observer import Depth, Observer
 from sshcluster.plan.actions import Action, Place, Policy, make_plan
 from sshcluster.plan.quota import Quota
 from sshcluster.steps.converge import Proofs, converge
+from sshcluster.steps.keep import keep
 from sshcluster.steps.launch import Shipped
 from sshcluster.steps.prepare import prepare, running_head
 from sshcluster.steps.provision import Provisioning
@@ -52,4 +53,5 @@ def rejoin(
         launches = prepare(observer, fit, setup, running, shipped)
         places |= {node: Place.UNFIT for node in needy if node not in launches}
     plan = make_plan(seen, places, policy, quota)
-    return converge(observer, lock, plan, launches, Stopping(head_stays=True, drain=drain))
+    proofs = converge(observer, lock, plan, launches, Stopping(head_stays=True, drain=drain))
+    return keep(observer, proofs, {node: launches[node] for node in launches if node is not head})

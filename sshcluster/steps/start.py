@@ -9,16 +9,14 @@ from concurrent.futures import wait
 from sshcluster import threads
 from sshcluster.checks import host, signatures
 from sshcluster.config import commands
-from sshcluster.config.ray_variables import ray_variables
 from sshcluster.engine.node import Node
 from sshcluster.errors import CrashError, HostError, LinkLostError, TransientError, UnreachableError
 from sshcluster.model import State
 from sshcluster.observe import ownership
 from sshcluster.observe.judge import SEE_LOGS, Observation
 from sshcluster.observe.observer import Depth, Observer
-from sshcluster.probes import source
 from sshcluster.probes.session_files import mark_script, privacy_script, read_daemon_logs
-from sshcluster.steps.launch import Launch, flags_in
+from sshcluster.steps.launch import Launch, start_scripts
 from sshcluster.steps.stop import Stopping, stop_ray
 
 _LOOK_SECONDS = 2.5
@@ -87,15 +85,9 @@ class Starter:
         return starting.result()
 
     def _run_commands(self, more: Mapping[str, str]) -> list[str]:
-        node, flags, output = self._node, flags_in(self._launch.added), []
-        added = {name: value for name, value in self._launch.added.items() if name not in flags}
-        variables = {**ray_variables(node.cluster, node.spec, self._head_address), **added, **more}
-        shell = node.upcoming_shell()
-        tag = f"{ownership.START_TAG} {node.name} {node.cluster.identity}"
-        for command in commands.start_commands(node.spec, flags):
-            result = node.run_entry(
-                shell, command, node.timeouts.start, variables, source.ray_defaults(), tag
-            )
+        node, output = self._node, []
+        for command, script in start_scripts(node, self._launch, self._head_address, more):
+            result = node.run_entry(node.upcoming_shell(), command, script, node.timeouts.start)
             output = result.lines
             if result.status:
                 message = f"a start command exited with {result.status}"

@@ -1,23 +1,23 @@
 """Ending this cluster's Ray on one node, and seeing that it has ended."""
 
 import contextlib
+import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from posixpath import dirname
 
-from sshcluster import quoting
+from sshcluster.config.ray_variables import CLUSTER_VARIABLE
 from sshcluster.engine.node import Node
 from sshcluster.errors import TransientError
 from sshcluster.model import State
 from sshcluster.observe import ownership
 from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth, Observer
-from sshcluster.probes.processes import Listener, Snapshot, send_signal
-from sshcluster.probes.session_files import mark_script
+from sshcluster.probes.keeper import keeper_name
+from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.steps.end_ray import end_ray
+from sshcluster.steps.keep import remove_keepers
 from sshcluster.threads import Deadline
-
-_GOODBYE_SECONDS = 3
-_STOP_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -36,32 +36,20 @@ def stop_ray(
     """
     if how.drain:
         _drain(observer, node)
-    sessions: set[str] = set()
-    ports: set[Listener] = set()
-    claim, deadline = observer.claim(node), Deadline(_STOP_SECONDS)
-    while True:
-        snapshot, seen = (seen or observer.processes(node)).snapshot, None
-        ours = ownership.owned(snapshot, claim, sessions)
-        processes = ownership.all_ray(snapshot) if how.all_ray else ours
-        held = ports.intersection(snapshot.listeners)
-        if not (processes or held):
-            break
-        if deadline.passed:
-            left = [*map(str, processes), *(f"port {listener.port}" for listener in held)]
-            fix = "What outlives SIGKILL is stuck in the kernel: check its disks, or reboot."
-            raise TransientError("stop", "its Ray is still there after SIGKILL", fix, left[:8])
-        if (shell := node.runtime.current()) is None:
-            continue
+    seen = seen or observer.processes(node)
+    if keepers := _keepers(node, seen, how.all_ray):
+        remove_keepers(node, keepers)
+        seen = observer.processes(node)  # one may have been starting Ray
+
+    def tell(processes: Sequence[Process]) -> None:
         node.record(state=State.UNKNOWN)
         node.log(f"ending {', '.join(map(str, processes))}")
-        raylets = [raylet for raylet in ownership.raylets(processes) if not raylet.frozen]
-        if how.head_stays and raylets and not ports:
-            # A raylet that says goodbye is unlisted at once; a killed one haunts the list.
-            send_signal(shell, "TERM", raylets, _GOODBYE_SECONDS)
-        sessions |= ownership.sessions(processes)
-        ports.update(snapshot.listeners_of(processes))
-        send_signal(shell, "KILL", processes, 5)
-    _close_sessions(node, claim, snapshot, sessions, how.all_ray)
+
+    snapshots = itertools.chain(
+        [seen.snapshot], iter(lambda: observer.processes(node).snapshot, None)
+    )
+    claim = observer.claim(node)
+    snapshot = end_ray(snapshots, node.runtime.current, claim, how.head_stays, how.all_ray, tell)
     node.record(state=State.STOPPED, node_id=None, address=None, cpus=None, gpus=None, memory=None)
     return snapshot
 
@@ -105,18 +93,12 @@ def _drain(observer: Observer, node: Node) -> None:
             time.sleep(0.3)
 
 
-def _close_sessions(
-    node: Node, claim: ownership.Claim, snapshot: Snapshot, sessions: set[str], all_ray: bool
-) -> None:
-    """Mark its sessions for `clean`, and drop the note that would make address="auto" hang."""
-    in_use = ownership.sessions(ownership.all_ray(snapshot))
-    marks = "" if all_ray else mark_script(sessions, claim.identity)
-    if (all_ray or claim.is_head_address(snapshot.last_address)) and snapshot.last_address:
-        sessions = sessions | {snapshot.last_session}
-    script = marks + "".join(
-        f"cd {quoting.quote(dirname(folder))} && [ session_latest -ef {quoting.quote(folder)} ]"
-        " && rm -f ray_current_cluster\n"
-        for folder in sessions - in_use
-    )
-    if script and (shell := node.runtime.current()):
-        shell.ask(script)
+def _keepers(node: Node, seen: Observation, all_ray: bool) -> list[str]:
+    """Those that would start again what we stop. A marker may spell the head in another way."""
+    if all_ray:
+        return [
+            name for name in seen.snapshot.keepers if name.startswith(keeper_name(node.facts.place))
+        ]
+    markers = {node.cluster.identity, *(p.env.get(CLUSTER_VARIABLE, "") for p in seen.ours)}
+    names = {keeper_name(node.facts.place, marker) for marker in markers if marker}
+    return sorted(names.intersection(seen.snapshot.keepers))

@@ -1,10 +1,8 @@
 """Gives every node one place to write to: a folder that they share, or one that the head serves."""
 
-import io
 import itertools
 import secrets
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
@@ -16,26 +14,20 @@ from sshcluster.config.ray_variables import STORAGE_CLIENT, STORAGE_URL_VARIABLE
 from sshcluster.digest import digest
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each, on_one
-from sshcluster.errors import HostError, TransientError
+from sshcluster.errors import HostError
 from sshcluster.notes.record import Record
-from sshcluster.observe.judge import Observation
-from sshcluster.observe.observer import Observer
 from sshcluster.probes import source
-from sshcluster.probes.processes import STORAGE_NAME, send_signal
-from sshcluster.probes.prover import python_of
-from sshcluster.remote.command import StreamedCommand
-from sshcluster.remote.shell import clean_lines
 from sshcluster.steps.launch import Head, Launch
+from sshcluster.steps.unpack import unpack
 
 FOLDER_VARIABLE = "SSHCLUSTER_STORAGE_FOLDER"
 SERVED = "fsspec+sshcluster://storage"
 _FIRST_PORT = 8270
-_ENTRY_POINT = "[fsspec.specs]\nsshcluster = sshcluster_storage:Storage\n"
 _STEP = "storage"
 
 
 def set_up_storage(
-    head: Node, launches: Mapping[Node, Launch], running: Head | None
+    head: Node, launches: Mapping[Node, Launch], running: Head | None, token: str | None
 ) -> dict[Node, Launch]:
     """Returns the launches of the nodes that can use it, with the variables that say how."""
     if not head.cluster.storage or not (running.storage if running else head in launches):
@@ -43,7 +35,7 @@ def set_up_storage(
     if running:
         variables = dict(running.storage)
     else:
-        variables = on_one(head, _STEP, lambda: _choose(head, launches))
+        variables = on_one(head, _STEP, lambda: _choose(head, launches, token))
     is_served = STORAGE_URL_VARIABLE in variables
     head.reporter.secrets.update(value for name, value in variables.items() if "SECRET" in name)
     apart = [] if is_served or not running else _apart(head, variables[FOLDER_VARIABLE], launches)
@@ -64,7 +56,7 @@ def set_up_storage(
     return {node: launch for node, launch in on_each(launches, _STEP, equip).items() if launch}
 
 
-def _choose(head: Node, launches: Mapping[Node, Launch]) -> dict[str, str]:
+def _choose(head: Node, launches: Mapping[Node, Launch], token: str | None) -> dict[str, str]:
     spec, launch = head.cluster, launches[head]
     path = quoting.quote_path(spec.storage or "")
     made = head.upcoming_shell().ask(f"mkdir -p {path} && cd {path} && [ -w . ] && pwd")
@@ -89,7 +81,10 @@ def _choose(head: Node, launches: Mapping[Node, Launch]) -> dict[str, str]:
         STORAGE_VARIABLE: SERVED,
         FOLDER_VARIABLE: folder,
         STORAGE_URL_VARIABLE: f"http://{join_address(launch.address or '', port)}",
-        "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(32),
+        # A worker that was off during a restart comes back with the secret that it had.
+        "SSHCLUSTER_STORAGE_SECRET": digest(
+            token or secrets.token_hex(32), spec.identity, length=64
+        ),
     }
 
 
@@ -108,23 +103,7 @@ def _apart(head: Node, folder: str, nodes: Mapping[Node, Launch]) -> list[Node]:
 
 def install_client(node: Node, python: str) -> None:
     """The WebDAV libraries go into our own folder, and not among the user's packages."""
-    version, shell = _client_version(), node.upcoming_shell()
-    folder = f'"$HOME"/{STORAGE_CLIENT}'
-    if not shell.ask(f"[ {folder} -ef {folder}-{version} ]").status:
-        return
-    script = f"""\
-python={python} folder={folder}-{version}
-"$python" -c '' || python=python3
-mkdir -p "${{folder%/*}}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
-trap 'rm -rf "$draft"' EXIT
-cat >"$draft/zip" && "$python" -Im zipfile -e "$draft/zip" "$draft/new" || exit
-mv -T "$draft/new" "$folder" 2>/dev/null
-ln -s "${{folder##*/}}" "$draft/link" && mv -T "$draft/link" {folder}
-"""
-    said = bytearray()
-    if StreamedCommand(shell, script).run(len, said.extend, [_client_archive()]):
-        fix = "Make room in the home folder."
-        raise HostError(_STEP, "the storage's client cannot be stored", fix, clean_lines(said)[-3:])
+    unpack(node.upcoming_shell(), python, f"~/{STORAGE_CLIENT}", _client_version(), _client_files)
 
 
 @cache
@@ -149,30 +128,11 @@ def _client_version() -> str:
     return digest(source.text("storage_client.py"), *versions, length=12)
 
 
-@cache
-def _client_archive() -> bytes:
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("sshcluster_storage.py", source.text("storage_client.py"))
-        archive.writestr("sshcluster_storage-1.dist-info/entry_points.txt", _ENTRY_POINT)
-        about = "Metadata-Version: 2.1\nName: sshcluster-storage\nVersion: 1\n"
-        archive.writestr("sshcluster_storage-1.dist-info/METADATA", about)
-        for file in (file for library in _libraries() for file in library.files or ()):
-            if file.suffix not in (".pyc", ".so") and not {"..", "test"}.intersection(file.parts):
-                archive.writestr(f"libraries.d/{file}", file.read_binary())
-    return packed.getvalue()
-
-
-def serve_storage(observer: Observer, seen: Observation) -> None:
-    """Start the head's server, if it should have one and none works. It is stopped with Ray."""
-    if not seen.lacks_storage_server:
-        return
-    head, raylet = observer.head, seen.raylets[0]
-    head.say("starting the storage")
-    send_signal(head.ray_shell(), "KILL", seen.storage_servers, 5)
-    script = source.bash("raylet_env.sh", raylet.pid)
-    script += source.python(
-        "storage_server.py", quoting.quote(python_of(raylet)), f"{STORAGE_NAME} ~/{STORAGE_CLIENT}"
-    )
-    if (result := head.ray_shell().run(script)).status:
-        fix = "Check that its folder is there and its port is free, and run `sshcluster up`."
-        raise TransientError(_STEP, "the storage's server does not start", fix, result.lines[-4:])
+def _client_files() -> Iterator[tuple[str, bytes]]:
+    info = "sshcluster_storage-1.dist-info"
+    yield "sshcluster_storage.py", source.text("storage_client.py").encode()
+    yield f"{info}/entry_points.txt", b"[fsspec.specs]\nsshcluster = sshcluster_storage:Storage\n"
+    yield f"{info}/METADATA", b"Metadata-Version: 2.1\nName: sshcluster-storage\nVersion: 1\n"
+    for file in (file for library in _libraries() for file in library.files or ()):
+        if file.suffix not in (".pyc", ".so") and not {"..", "test"}.intersection(file.parts):
+            yield f"libraries.d/{file}", file.read_binary()

@@ -87,7 +87,7 @@ class Host:
         self.folder = lab.folder / name
         self._init = self._sshd = self.before_power_off = None
         self._boots = 0
-        self._attached = []
+        self._at_boot = []
         self._write_etc()
         for user in USERS:
             self.write(user, ".ssh/authorized_keys", (lab.folder / "key.pub").read_text())
@@ -122,15 +122,19 @@ class Host:
         self.add_interface("eth0", f"{self.address}/24")
         # Ray finds its own address by a default route. Nothing is at the other end.
         self.sh("ip route add default via 10.9.0.1", user="root")
-        for command in self._attached:
+        for command in self._at_boot:
             self.sh(command, user="root")
         if self.name != "laptop":
             self.start_sshd()
 
     def attach(self, folder, place):
         """Shared storage, which is there again after a reboot."""
-        self._attached.append(f"mkdir -p {place} && mount --bind {folder} {place}")
-        self.sh(self._attached[-1], user="root")
+        self.at_boot(f"mkdir -p {place} && mount --bind {folder} {place}")
+
+    def at_boot(self, command):
+        """Run it now, and after each reboot."""
+        self._at_boot.append(command)
+        self.sh(command, user="root")
 
     def add_interface(self, name, address):
         port = f"{self.name}-{name[-1]}-{self._boots}"

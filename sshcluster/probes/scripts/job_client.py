@@ -24,9 +24,9 @@ def token() -> str:
     return os.environ.get("RAY_AUTH_TOKEN", "")
 
 
-def call(job: str = "", action: str = "") -> Any:
+def call(job: str = "", action: str = "", path: str = "/api/jobs/") -> Any:
     request = urllib.request.Request(
-        f"{URL}/api/jobs/{urllib.parse.quote(job, safe='')}{action}",
+        f"{URL}{path}{urllib.parse.quote(job, safe='')}{action}",
         data=b"" if action else None,
         headers={"Authorization": f"Bearer {token()}"} if token() else {},
     )
@@ -54,18 +54,32 @@ def brief(job: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def submit(job: str, folder: str, entrypoint: str, command: str, import_path: str) -> None:
+def submit(job: str, folder: str) -> None:
+    """Each attempt has the job's own id, so Ray has to forget the one before."""
     from ray.job_submission import JobSubmissionClient
 
-    JobSubmissionClient(URL).submit_job(
-        submission_id=job,
-        entrypoint=entrypoint,
-        runtime_env={
-            "working_dir": os.path.expanduser(folder),
-            "env_vars": {"PYTHONPATH": import_path} if import_path else {},
-        },
-        metadata={"command": command},
-    )
+    os.chdir(os.path.expanduser(folder))
+    with open(".sshcluster-request") as file:
+        request = json.load(file)
+    client = JobSubmissionClient(URL)
+    if status(job):
+        client.delete_job(job)
+    with open(".sshcluster-history", "a") as history:
+        history.write(f"\nsubmitted {int(time.time())}\n")
+    client.submit_job(submission_id=job, **request)
+
+
+def status(job: str) -> dict[str, Any] | None:
+    with contextlib.suppress(LookupError):
+        return brief(call(job))
+    return None
+
+
+def nodes() -> dict[str, str]:
+    """The id of each that is alive, by its address."""
+    query = "filter_keys=state&filter_predicates=%3D&filter_values=ALIVE&limit=10000"
+    listed = call(path=f"/api/v0/nodes?{query}")["data"]["result"]["result"]
+    return {node["node_ip"]: node["node_id"] for node in listed}
 
 
 def list_all() -> list[dict[str, Any]]:
@@ -101,7 +115,9 @@ def main() -> None:
     os.environ["no_proxy"] = "*"
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
-    handlers: dict[str, Any] = {each.__name__: each for each in (submit, list_all, stop, follow)}
+    handlers: dict[str, Any] = {
+        f.__name__: f for f in (submit, status, nodes, list_all, stop, follow)
+    }
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}
     except Exception as error:

@@ -13,7 +13,8 @@ mark_unchanged() {
 
 if [[ -n $folder && -d $folder/work ]]; then
     mark_unchanged "$folder/work"
-    begun=$(date -r "$folder/.sshcluster-begun" +%s.%N) ended=$(date -d tomorrow +%s)
+    begun=$(date -r "$folder/.sshcluster-request" +%s.%N || date -r "$folder/.sshcluster-begun" +%s.%N)
+    ended=$(date -d tomorrow +%s)
     if [[ -e $folder/.sshcluster-ended ]]; then
         ended=$(date -r "$folder/.sshcluster-ended" +%s.%N)
     elif ! kill -0 "$(<"$folder/.sshcluster-begun")"; then

@@ -1,0 +1,111 @@
+"""Where each submitted job stands: by its record on the head's disk, and else by Ray's word."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sshcluster import quoting
+from sshcluster.errors import HostError
+from sshcluster.observe.dashboard import Dashboard
+from sshcluster.probes.job_records import JobRecord, folder_of, read_records
+from sshcluster.remote.shell import Shell
+
+_SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    status: str  # one of Ray's, or LOST, or RETRYING
+    exit_code: int | None
+    command: str
+    started: float
+    message: str
+    attempts: int = 1
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in ("SUCCEEDED", "FAILED", "STOPPED", "LOST")
+
+    @property
+    def awaits_retry(self) -> bool:
+        return self.status == "RETRYING"
+
+    @property
+    def summary(self) -> str:
+        # Where the script ran, its own output has said why it failed.
+        cause = self.message if self.exit_code is None else f"exit {self.exit_code}"
+        return f"{'was lost' if self.status == 'LOST' else self.status.lower()}: {cause}"
+
+
+def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
+    """`in_ray` is None where Ray was seen not to know it, or need not be asked."""
+    status, message, rays = "LOST", "Ray on the head was stopped under it", in_ray and in_ray.status
+    if record.pid:
+        status, message = "RUNNING", ""
+    elif record.was_stopped or rays == "STOPPED":
+        status, message = "STOPPED", "it was stopped on request"
+    elif record.exit_code is not None:
+        status, message = "FAILED" if record.exit_code else "SUCCEEDED", f"exit {record.exit_code}"
+    elif in_ray and not in_ray.is_over:
+        status, message = in_ray.status, in_ray.message
+    elif record.refusal or (in_ray and not record.has_begun):
+        status, message = "FAILED", record.refusal or (in_ray.message if in_ray else "")
+    elif not (in_ray or record.has_begun) and record.age < _SUBMITTING_SECONDS:
+        status, message = "PENDING", "it is being submitted"
+    elif record.has_rebooted:
+        message = "the head rebooted under it"
+    is_worth_it = status == "LOST" or (status == "FAILED" and record.retries_failures)
+    if is_worth_it and record.is_keepers and 0 < record.attempts <= record.retries:
+        status = "RETRYING"
+    return Job(
+        record.id,
+        status,
+        record.exit_code,
+        record.command,
+        record.started,
+        message,
+        record.attempts,
+    )
+
+
+class JobBook:
+    def __init__(self, shell: Shell, dashboard: Callable[[], Dashboard], cluster: str, keeper: str):
+        self._shell, self._dashboard = shell, dashboard
+        self._cluster, self._keeper = cluster, keeper
+
+    def records(self, job: str = "") -> list[JobRecord]:
+        """Clusters may share a home."""
+        found = read_records(self._shell, self._keeper, job)
+        return [record for record in found if job or record.cluster == self._cluster]
+
+    def state_of(self, record: JobRecord) -> Job:
+        if record.pid or record.was_stopped or record.refusal or record.exit_code is not None:
+            return judge_job(record, None)
+        try:
+            answer = self._dashboard().ask("status", record.id)
+        except HostError as error:
+            if error.check != "not-running":
+                raise
+            answer = None
+        # It may have begun, or even ended, while Ray was asked.
+        [record] = self.records(record.id) or [record]
+        job = judge_job(record, answer and Job(**answer))
+        # Ray forgets these with its head.
+        if job.status == "STOPPED" and not record.was_stopped:
+            self.note(job.id, "stopped")
+        elif answer and answer["status"] == "FAILED" and not (record.has_begun or record.pid):
+            self.note(job.id, "refused", json.dumps(answer["message"]))
+        return replace(job, message=job.message.strip())
+
+    def submit(self, job: str) -> None:
+        self._dashboard().ask("submit", job, folder_of(job))
+
+    def note(self, job: str, event: str, rest: str = "") -> None:
+        history = quoting.quote_path(f"{folder_of(job)}/.sshcluster-history")
+        line = f'{event} "$(date +%s)" {quoting.quote(rest)}'
+        if (
+            result := self._shell.ask(f"printf '%s %s %s\\n' {line} >>{history} && sync {history}")
+        ).status:
+            fix = "Make room in the head's home."
+            raise HostError("job", "the job's record cannot be written", fix, result.lines[-2:])
