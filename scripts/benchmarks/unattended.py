@@ -1,3 +1,4 @@
+# ruff: noqa: B023
 """Keepers under 50 random kills and reboots, with the operator's machine off; and at rest."""
 
 import os
