@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sshcluster import quoting
 from sshcluster.errors import HostError
 from sshcluster.observe.dashboard import Dashboard
-from sshcluster.probes.job_records import JobRecord, folder_of, read_records
+from sshcluster.probes.job_records import JOBS_FOLDER, JobRecord, folder_of, read_records
 from sshcluster.remote.shell import Shell
 
 _SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
@@ -104,8 +104,8 @@ class JobBook:
     def note(self, job: str, event: str, rest: str = "") -> None:
         history = quoting.quote_path(f"{folder_of(job)}/.sshcluster-history")
         line = f'{event} "$(date +%s)" {quoting.quote(rest)}'
-        if (
-            result := self._shell.ask(f"printf '%s %s %s\\n' {line} >>{history} && sync {history}")
-        ).status:
+        script = f"printf '%s %s %s\\n' {line} >>{history} && sync {history}"
+        # A keeper looks at the jobs only when the time on their folder changes.
+        if (result := self._shell.ask(f"{script} && touch ~/{JOBS_FOLDER}")).status:
             fix = "Make room in the head's home."
             raise HostError("job", "the job's record cannot be written", fix, result.lines[-2:])

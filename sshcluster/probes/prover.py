@@ -91,6 +91,10 @@ class Prover:
         answer = self._ask("about")
         return answer["version"], answer["checks_tokens"]
 
+    def versions(self) -> str:
+        """Of Ray and Python on the head."""
+        return str(self._ask("versions"))
+
     def nodes(self, with_use: bool = False) -> list[RayNode]:
         return [RayNode(**node) for node in self._ask("nodes", with_use)]
 

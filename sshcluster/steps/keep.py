@@ -65,10 +65,8 @@ def _orders(
 ) -> Orders:
     heads, claim, raylet = proofs[observer.head], observer.claim(node), proofs[node].raylets[0]
     address, port = heads.address or "", observer.port or 0
-    version = observer.prover().about()[0], *heads.storage.values(), heads.environment or ""
-    generation = digest(
-        *sorted(version), launch.environment.python_version if launch.environment else ""
-    )
+    storage = sorted(heads.storage.values())
+    generation = digest(observer.prover().versions(), heads.environment or "", *storage)
     own = {"SSHCLUSTER_GCS": join_address(address, port)}
     own |= {"SSHCLUSTER_GENERATION": generation} if node.is_head else {}
     python = quoting.quote(python_of(raylet))

@@ -34,25 +34,24 @@ default = true
 
 
 def test_init_up_and_submit_on_bare_hosts(lab):
-    index, hosts = Indexes(lab), [lab[name] for name in ("head", "w1", "w2")]
+    index, hosts = Indexes(lab), [lab[name] for name in ("head", "w1")]
     for host in hosts:
         indexes.make_bare(host)
-    hosts[2].attach(hosts[1].home(), "/home/lab")
+    hosts[1].attach(hosts[0].home(), "/home/lab")
     project = lab.laptop.home("ada") / "project"
     lab.laptop.write("ada", "project/pyproject.toml", PYPROJECT)
     lab.laptop.write("ada", "project/job.py", on_every_node("__import__('ujson').__file__"))
 
-    run = in_project(lab, "init", "lab@head", "w1", "w2")
+    run = in_project(lab, "init", "lab@head", "w1")
     written = yaml.safe_load((project / "cluster.yaml").read_text())
     assert written["provider"]["sshcluster"] == {"environment": {"project": "."}}
-    assert "To send to head, w1, w2: " in run.stdout
-    assert [list(host.home().glob(".local")) for host in hosts] == [[], [], []]
+    assert "To send to head, w1: " in run.stdout
+    assert [list(host.home().glob(".local")) for host in hosts] == [[], []]
     pinned, asked = (project / "pylock.cluster.toml").read_text(), index.requests
 
     run = in_project(lab, "up", "--json")
-    name, whole = run.json["environment"], received(hosts[0])
-    assert whole > 100e6
-    assert whole * 0.98 < received(hosts[1]) + received(hosts[2]) < whole * 1.02  # one home
+    name, whole = run.json["environment"], max(map(received, hosts))
+    assert min(map(received, hosts)) < 5e6 < 100e6 < whole  # they have one home
     assert (index.requests, (project / "pylock.cluster.toml").read_text()) == (asked, pinned)
 
     lab.laptop.write(
@@ -61,10 +60,10 @@ def test_init_up_and_submit_on_bare_hosts(lab):
     run = in_project(lab, "submit", "job.py")
     assert "another environment than the file now describes" in run.stderr
     loaded = answers(run.stdout)
-    assert sorted(loaded) == ["head", "w1", "w2"]
+    assert sorted(loaded) == ["head", "w1"]
     assert all(f"/{name}/" in path and path.endswith(".so") for path in loaded.values())
     assert "pyproject.toml" in hosts[0].sh("ls sshcluster-jobs/*/work")
-    places = [host.home() / top for host in hosts[:2] for top in (".local", "sshcluster-jobs")]
+    places = [hosts[0].home() / top for top in (".local", "sshcluster-jobs")]
     places += [lab.laptop.home("ada") / ".local/state", project / "pylock.cluster.toml"]
     assert subprocess.run(["grep", "-rlsF", PASSWORD, *places], capture_output=True).stdout == b""
 

@@ -21,7 +21,9 @@ def with_cron(host):
     host.sh(f"chgrp crontab {spool} && chmod 1730 {spool}", "root")
     host.attach(spool, "/var/spool/cron/crontabs")
     # Debian's own rules set a login id, which a test host may not do.
-    host.at_boot("printf '%s required pam_permit.so\\n' auth account session > /etc/pam.d/cron && cron")
+    host.at_boot(
+        "printf '%s required pam_permit.so\\n' auth account session > /etc/pam.d/cron && cron"
+    )
 
 
 def with_systemd(host):

@@ -176,8 +176,9 @@ def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):
     watch.wait_for_event("watching")
     w2.reboot()
     poll(lambda: (own / "restarts").exists(), "w2")
+    assert ("repairing", "w2") not in watch.events()
     cluster.run("restart", "w1")
-    assert not [event for event in watch.events() if event[0] == "repairing"]
+    assert "keep-alive" not in cluster.run("status").findings("warning")
     assert cluster.raylets()["head"] == raylets["head"]
     watch.signal(2)
 

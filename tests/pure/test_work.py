@@ -1,5 +1,6 @@
 """What is shipped, what is blanked, and how a command's streams are kept whole."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -7,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sshcluster
+from sshcluster.checks.training import Link, slow_links
 from sshcluster.commands.fetched import keeping_edits
 from sshcluster.commands.logs import without_secrets
 from sshcluster.commands.project import MAX_BYTES, find_project
+from sshcluster.observe.jobs import Job, judge_job
+from sshcluster.probes.job_records import parse_record
 from sshcluster.remote.command import Unmarker
 
 
@@ -130,3 +134,41 @@ def test_the_python_names_and_a_bad_file(tmp_path):
     assert all(getattr(sshcluster, name) for name in sshcluster.__all__)
     with pytest.raises(sshcluster.ConfigError, match="cannot be read"):
         sshcluster.load(tmp_path / "absent.yaml")
+
+
+MADE = 'made 100 {"cluster":"c","command":"x","keeper":"k","retries":%d,"retries_failures":%s}'
+RAN = "\nsubmitted 101\nbegun 102 this-boot"
+
+
+@pytest.mark.parametrize(
+    ("history", "rays", "expected"),
+    [
+        (MADE % (1, "false") + RAN + "\nended 103 0", None, "SUCCEEDED"),
+        (MADE % (1, "false") + RAN + "\nended 103 7", None, "FAILED"),
+        (MADE % (1, "true") + RAN + "\nended 103 7", None, "RETRYING"),
+        (MADE % (0, "false") + RAN, None, "LOST"),
+        (MADE % (1, "false") + RAN, None, "RETRYING"),
+        (MADE % (1, "false") + RAN + "\nend\x01\x01", None, "RETRYING"),
+        (MADE % (1, "false") + RAN + RAN, None, "LOST"),
+        (MADE.replace('"k"', '"before up"') % (1, "false") + RAN, None, "LOST"),
+        (MADE % (1, "true") + RAN + "\nstopped 103 ", None, "STOPPED"),
+        (MADE % (1, "true") + RAN, "STOPPED", "STOPPED"),
+        (MADE % (1, "false") + RAN, "RUNNING", "RUNNING"),
+        (MADE % (1, "false") + "\nsubmitted 101", "FAILED", "FAILED"),
+        (MADE % (1, "false") + RAN + "\nsubmitted 990", None, "PENDING"),
+    ],
+)
+def test_only_a_job_that_was_lost_is_run_again(history, rays, expected):
+    record = parse_record(f"job \n{history}", "k", "this-boot", now=1000)
+    assert judge_job(record, rays and Job("job", rays, None, "x", 0, "")).status == expected
+
+
+def test_a_slow_host_is_named_once_and_an_even_network_not_at_all():
+    def links(rate):
+        return [Link(a, b, rate(a + b), 0) for a, b in itertools.permutations("abc", 2)]
+
+    assert not list(slow_links(links(lambda ends: 90 + ord(ends[0]) % 3 * 10)))
+    assert [f.hosts for f in slow_links(links(lambda ends: 10 if "c" in ends else 100))] == [("c",)]
+    assert [f.hosts for f in slow_links(links(lambda ends: 10 if ends == "ba" else 100))] == [
+        ("b", "a")
+    ]

@@ -55,6 +55,10 @@ def about() -> dict[str, Any]:
     return {"version": ray.__version__, "checks_tokens": is_token_auth_enabled()}
 
 
+def versions() -> str:
+    return f"{ray.__version__} {sys.version.split()[0]}"
+
+
 def nodes(with_use: bool) -> list[dict[str, Any]]:
     state = ray._private.state.state
     free_now = (
@@ -200,7 +204,9 @@ def jobs() -> list[dict[str, Any]]:
 
 
 def serve(request: dict[str, Any]) -> None:
-    handlers: dict[str, Any] = {f.__name__: f for f in (about, nodes, drain, task, exchange, jobs)}
+    handlers: dict[str, Any] = {
+        f.__name__: f for f in (about, versions, nodes, drain, task, exchange, jobs)
+    }
     try:
         reply = {"value": handlers[request["what"]](*request["arguments"])}
     except Exception as error:
