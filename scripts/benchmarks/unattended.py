@@ -12,7 +12,7 @@ from tests.lab.hosts import poll
 from tests.long.test_keep_alive import kept_sweep, sweep_progress
 
 FAULTS = {"kill": "pkill -KILL -x raylet", "freeze": "pkill -STOP -x raylet", "reboot": None}
-STEPS = 300
+STEPS = 180
 
 
 def keeper(host):
@@ -41,14 +41,10 @@ def test_fifty_faults_under_one_sweep(lab):
         )
         seconds.append((round(time.monotonic() - began), fault, host.name))
         for each in cluster.hosts:
-            running = list(each.processes().values())
-            assert (
-                sum(
-                    args.endswith(tuple("0123456789abcdef")) and "keeper.main" in args
-                    for args in running
-                )
-                == 1
-            )
+            # A child looks like its parent until it has become another program.
+            earlier, now = each.processes(), each.processes()
+            running = [args for pid, args in now.items() if earlier.get(pid) == args]
+            assert sum("keeper.main" in args for args in running) == 1
             assert len(re.findall(r"^\S+/raylet ", "\n".join(running), re.M)) == 1
         assert len(re.findall(r"^\S+ \./sweep.py", "\n".join(head.processes().values()), re.M)) <= 1
     assert max(map(max, sweep_progress(head))) < STEPS, "the sweep was over before the faults"

@@ -12,7 +12,7 @@ from sshcluster.model import Finding, NodeSpec
 
 OLDEST_RAY = (2, 9)
 _OR_SHIP = (
-    "Or have sshcluster put one Python and one Ray on every node: set provider.sshcluster."
+    "# Or have sshcluster send every node one Python and one Ray: set provider.sshcluster."
     "environment to {packages: [ray]}, and take the activation out of the start commands."
 )
 

@@ -126,7 +126,7 @@ def main() -> None:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
-            return  # cron starts one every minute
+            return  # another was started at the same moment
         lock.truncate(0)
         os.write(lock.fileno(), b"%d" % os.getpid())
         Keeper(Orders(**json.loads(folder.read("orders")))).run()

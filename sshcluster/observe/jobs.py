@@ -104,7 +104,7 @@ class JobBook:
     def note(self, job: str, event: str, rest: str = "") -> None:
         history = quoting.quote_path(f"{folder_of(job)}/.sshcluster-history")
         line = f'{event} "$(date +%s)" {quoting.quote(rest)}'
-        script = f"printf '%s %s %s\\n' {line} >>{history} && sync {history}"
+        script = f"printf '%s %s %s\\n' {line} >>{history} && {{ sync {history} || :; }}"
         # A keeper looks at the jobs only when the time on their folder changes.
         if (result := self._shell.ask(f"{script} && touch ~/{JOBS_FOLDER}")).status:
             fix = "Make room in the head's home."

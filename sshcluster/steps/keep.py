@@ -22,6 +22,7 @@ from sshcluster.steps.unpack import unpack
 
 _START = """\
 cd "${{0%/*}}" && exec >>log 2>&1 || exit
+! grep -qzsxF {name} "/proc/$(cat pid 2>/dev/null)/cmdline" || exit 0 # cron comes every minute
 {exports}exec {python} -IS -c 'import os, sys; sys.path.insert(0, os.path.realpath("code"))
 from sshcluster.keeper.main import main; main()' {name}
 """
