@@ -8,7 +8,6 @@ import subprocess
 import sys
 import urllib.request
 import zipfile
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -87,8 +86,8 @@ def write_page(project):
 
 
 def main():
-    done = TOP / f"done-{zlib.crc32(repr(WANTED).encode())}"
-    if done.exists():
+    done = TOP / "done"
+    if done.exists() and all(repr(each) in done.read_text() for each in WANTED):
         return
     with ThreadPoolExecutor() as pool:
         files = dict(
@@ -112,7 +111,7 @@ def main():
     for subdir, listing in listings.items():
         text = json.dumps({"info": {"subdir": subdir}, **listing})
         (TOP / "conda-forge" / subdir / "repodata.json").write_text(text)
-    done.touch()
+    done.write_text(repr(WANTED))
 
 
 main()

@@ -178,6 +178,7 @@ def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):
     poll(lambda: (own / "restarts").exists(), "w2")
     assert ("repairing", "w2") not in watch.events()
     cluster.run("restart", "w1")
+    poll(lambda: not cluster.start("status").process.wait(), "Ray to unlist w2's old raylet")
     assert "keep-alive" not in cluster.run("status").findings("warning")
     assert cluster.raylets()["head"] == raylets["head"]
     watch.signal(2)
