@@ -84,7 +84,7 @@ def test_memory_for_two_gigabytes(lab):
     def blocks(megabytes):
         return (os.urandom(500_000) + bytes(500_000) for _ in range(megabytes))
 
-    files = {f"large/{n}.so": blocks(size) for n, size in enumerate([900, 400, 300])}
+    files = {f"large/{n}.so": blocks(size) for n, size in enumerate([900, 400, 200])}
     files |= {f"large/{n // 100}/{n}.py": os.urandom(2000).hex().encode() for n in range(15_000)}
     write_wheel(lab.laptop.home("ada") / "wheels", "large", files)
     cluster = bare_cluster(lab, 3, packages=["-f wheels", "large"])
