@@ -24,6 +24,7 @@ def hide_workers_behind_the_head(cluster):
     cluster.config["provider"] |= {"head_ip": "10.8.0.10", "external_head_ip": "head"}
 
 
+@pytest.mark.long
 def test_up_work_a_change_and_down(lab, image_archive):
     """An `up` is costly, so this one also takes the longest route, with both kinds of SSH."""
     cluster = containers.cluster_in_containers(lab, image_archive, "docker", NEW_RAY, True)

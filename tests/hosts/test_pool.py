@@ -50,6 +50,7 @@ def test_two_slurm_jobs_start_together_on_one_host_and_a_third_waits(lab):
     poll(lambda: not lab["w1"].processes(), "w1 to be clean", 20)
 
 
+@pytest.mark.long
 def test_a_grid_engine_job_that_fails_is_reported_and_the_next_takes_only_its_share(lab):
     scheduler = GridEngine(lab, OLD_RAY)
     cluster = scheduler.pool(workers=1)

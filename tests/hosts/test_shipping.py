@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 import yaml
 
 from sshcluster.environment.bundle import cached_bundle
@@ -73,6 +74,7 @@ def test_init_up_and_submit_on_bare_hosts(lab):
     assert environments(hosts[0]) == [name]
 
 
+@pytest.mark.long
 def test_bad_input_gets_one_error_and_changes_no_host(lab, monkeypatch):
     Indexes(lab)
     cluster, home = bare_cluster(lab, 1), lab.laptop.home("ada")
