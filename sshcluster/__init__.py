@@ -3,16 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 from sshcluster.errors import ClusterError, ConfigError
-from sshcluster.model import Finding, NodeReport, Outcome, Report, State
+from sshcluster.model import ExecResult, Finding, NodeReport, Outcome, Report, State
 
 if TYPE_CHECKING:
-    from sshcluster.api import Cluster, load
+    from sshcluster.api import Cluster, Job, load
 
 __all__ = [
     "Cluster",
     "ClusterError",
     "ConfigError",
+    "ExecResult",
     "Finding",
+    "Job",
     "NodeReport",
     "Outcome",
     "Report",

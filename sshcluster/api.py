@@ -1,18 +1,40 @@
 """The Python interface. Its methods return the reports that the commands print."""
 
+import codecs
 import contextlib
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
 
+from sshcluster import quoting
+from sshcluster.commands import jobs, ray_client, submit
 from sshcluster.commands.context import Command, Run
 from sshcluster.commands.down import DownOptions, down
+from sshcluster.commands.execute import Gathered, Placement, execute
 from sshcluster.commands.status import status
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.commands.verify import verify
 from sshcluster.config import cluster_file
-from sshcluster.errors import ClusterError
+from sshcluster.config.nodes import named_nodes
+from sshcluster.engine.parallel import ONCE, on_one
+from sshcluster.errors import AbortError, ClusterError, bad_input
 from sshcluster.events import Event, Operator, Progress
-from sshcluster.model import ClusterSpec, Outcome, Report, State
+from sshcluster.model import ClusterSpec, ExecResult, Outcome, Report, State
+from sshcluster.observe.jobs import Job as JobState
+from sshcluster.probes.job_records import JOBS_FOLDER
+from sshcluster.project.request import Settings, make_request
+from sshcluster.project.runtime_env import read_runtime_env
+from sshcluster.project.variables import read_variables
+from sshcluster.threads import Deadline
+
+T = TypeVar("T")
+_Path = str | os.PathLike[str]
+_Variables = Mapping[str, str | None] | None  # a value of None takes this process's own
 
 
 def load(
@@ -35,7 +57,7 @@ def load(
 
 
 class Cluster:
-    """Made by `load`. It holds no connection, and never prints or asks."""
+    """Made by `load`. It holds no connection between calls, and never asks."""
 
     def __init__(self, spec: ClusterSpec, operator: Operator) -> None:
         self._spec = spec
@@ -77,8 +99,179 @@ class Cluster:
         if any(node.name in joined and node.state is not State.STOPPED for node in stopped.nodes):
             raise ClusterError(stopped)
 
+    def submit(
+        self,
+        command: _Path | Sequence[object],
+        args: Sequence[object] = (),
+        *,
+        working_dir: _Path | None = None,
+        env: _Variables = None,
+        env_file: _Path | None = None,
+        runtime_env: _Path | Mapping[str, Any] | None = None,
+        entrypoint_num_cpus: float = 0,
+        entrypoint_num_gpus: float = 0,
+        entrypoint_memory: int = 0,
+        entrypoint_resources: Mapping[str, float] | None = None,
+        retries: int = 0,
+        retry_failed: bool = False,
+    ) -> "Job":
+        """Ship a project and start a job. `command` is a script's path, or a list of words."""
+        entrypoint = {
+            "num_cpus": entrypoint_num_cpus,
+            "num_gpus": entrypoint_num_gpus,
+            "memory": entrypoint_memory,
+            "resources": dict(entrypoint_resources or {}),
+        }
+        given = os.fspath(runtime_env) if isinstance(runtime_env, os.PathLike) else runtime_env
+        asked = {name: value for name, value in entrypoint.items() if value}
+        settings = Settings(
+            _variables(env, env_file), read_runtime_env(given), asked, retries, retry_failed
+        )
+        script, words = (
+            (os.fspath(command), []) if isinstance(command, str | os.PathLike) else (None, command)
+        )
+        folder = os.fspath(working_dir) if working_dir else None
+        args = [args] if isinstance(args, str) else args
+        request = make_request(script, [*map(str, words), *map(str, args)], folder, settings)
+        job = submit.new_id(request)
+
+        def work(run: Run) -> None:
+            submit.prepare(run, job, request, run.head.say)
+            submit.start(run, job, request)
+
+        self._work(work)
+        return Job(self, job)
+
+    def job(self, id: str = jobs.LAST) -> "Job":
+        """One that was submitted earlier, perhaps from another machine."""
+        jobs.check_id(id)
+        return Job(self, self._work(lambda run: jobs.resolve(run, id)))
+
+    def exec(
+        self,
+        command: str | Sequence[object],
+        *,
+        hosts: str | Iterable[str] = (),
+        all_nodes: bool = False,
+        env: _Variables = None,
+        env_file: _Path | None = None,
+    ) -> dict[str, ExecResult]:
+        """Run a line of shell, or a list of words, on the head or on these hosts.
+
+        On a host where it was not seen to end, `exit_code` is None and `stderr` ends with why.
+        """
+        spec, streams, codes = self._spec, Gathered(), dict[str, int]()
+        try:
+            names = named_nodes(spec, [hosts] if isinstance(hosts, str) else hosts)
+            quoting.quote(text := command if isinstance(command, str) else quoting.join(command))
+        except ValueError as error:
+            raise bad_input("usage", str(error), "Correct it.") from error
+        if names and all_nodes:
+            raise bad_input("usage", "both hosts and all_nodes are given", "Choose one.")
+        names = tuple(node.name for node in spec.nodes) if all_nodes else names or (spec.head.name,)
+        place = Placement(variables=_variables(env, env_file))
+
+        def work(run: Run) -> Outcome:
+            codes.update(execute(run, names, text, place, streams))
+            return Outcome.OK
+
+        errors = [each for each in self._run(work).findings if each.severity == "error"]
+        results = {name: streams.result(name, codes.get(name)) for name in names}
+        for name, error_ in ((name, each) for each in errors for name in each.hosts):
+            why = f"sshcluster: {error_.message}. {error_.fix}\n"
+            results[name] = replace(results[name], stderr=results[name].stderr + why)
+        return results
+
+    @contextlib.contextmanager
+    def connect(self, **options: Any) -> Iterator[Any]:
+        """`ray.init(**options)` against the running cluster, through SSH, for one block.
+
+        This Python needs the cluster's Ray, and its Python up to the patch level.
+        """
+        run = Run(self._spec, self._operator)
+        with run.cleanup:
+            try:
+                access = on_one(run.head, "connect", lambda: ray_client.open_access(run), ONCE)
+            except AbortError:
+                raise ClusterError(run.reporter.report(Outcome.FAILED)) from None
+            with ray_client.connected(access, options) as context:
+                yield context
+
     def _run(self, command: Command) -> Report:
         report = Run(self._spec, self._operator).conclude(command)
         if report.outcome is Outcome.INTERRUPTED:
             raise KeyboardInterrupt
         return report
+
+    def _work(self, work: Callable[[Run], T]) -> T:
+        results: list[T] = []
+
+        def command(run: Run) -> Outcome:
+            results.append(work(run))
+            return run.reporter.outcome
+
+        if not (report := self._run(command)).ok:
+            raise ClusterError(report)
+        return results[0]
+
+
+class Job:
+    """Made by `Cluster.submit` and `Cluster.job`. The job runs on without this process."""
+
+    def __init__(self, cluster: Cluster, id: str) -> None:
+        self._work = cluster._work
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    def status(self) -> str:
+        """PENDING, RUNNING, RETRYING, SUCCEEDED, FAILED, STOPPED or LOST."""
+        return self._work(lambda run: jobs.state(run, self.id).status)
+
+    def wait(self, timeout: float = math.inf) -> int:
+        """Its exit code, once it has ended. Raises TimeoutError, and leaves the job running."""
+        deadline = Deadline(timeout)
+
+        def work(run: Run) -> int | None:
+            if timeout == math.inf:  # this also waits out a head that reboots
+                return self._conclude(run, jobs.follow(run, self.id, len, run.head.say))
+            while not (now := jobs.state(run, self.id)).is_over and not deadline.passed:
+                time.sleep(min(1, deadline.left))
+            return self._conclude(run, now) if now.is_over else None
+
+        if (code := self._work(work)) is None:
+            raise TimeoutError(f"{self.id} is still running after {timeout:g} s")
+        return code
+
+    def follow(self, file: TextIO | None = None) -> int:
+        """Write its output, from the start, to stdout or this file. Returns its exit code."""
+        target, decoder = file or sys.stdout, codecs.getincrementaldecoder("utf-8")("replace")
+
+        def write(data: bytes) -> None:
+            target.write(decoder.decode(data))
+            target.flush()
+
+        return self._work(
+            lambda run: self._conclude(run, jobs.follow(run, self.id, write, run.head.say))
+        )
+
+    def stop(self) -> None:
+        self._work(lambda run: jobs.stop(run, self.id))
+
+    def fetch(self, to: _Path = JOBS_FOLDER) -> Path:
+        """Bring its outputs to a folder under `to`, and return that."""
+        target = Path(to, self.id).absolute()
+        self._work(lambda run: jobs.fetch(run, self.id, target))
+        return target
+
+    def _conclude(self, run: Run, ended: JobState) -> int:
+        run.head.say(f"Job {self.id} {ended.summary}")
+        return jobs.exit_code(run, ended)
+
+
+def _variables(env: _Variables, file: _Path | None) -> dict[str, str]:
+    settings = (
+        (name, None if value is None else str(value)) for name, value in (env or {}).items()
+    )
+    return read_variables(settings, [os.fspath(file)] if file else [])

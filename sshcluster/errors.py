@@ -88,15 +88,19 @@ def as_host_error() -> Iterator[None]:
 
 
 class ConfigError(Exception):
-    """The cluster file cannot be used; carries everything that is wrong with it."""
+    """The cluster file or a job's settings cannot be used; carries all that is wrong."""
 
     def __init__(self, findings: Sequence[Finding]) -> None:
         super().__init__("; ".join(finding.message for finding in findings))
         self.findings = tuple(findings)
 
 
+def bad_input(check: str, message: str, fix: str) -> ConfigError:
+    return ConfigError([Finding(check, "error", (), message, fix)])
+
+
 class ClusterError(Exception):
-    """`Cluster.running` could not start or stop the cluster; carries the report."""
+    """A method of `Cluster` or `Job` has failed; carries the report."""
 
     def __init__(self, report: Report) -> None:
         errors = (finding for finding in report.findings if finding.severity == "error")

@@ -272,6 +272,14 @@ class NodeReport:
 
 
 @dataclass(frozen=True)
+class ExecResult:
+    host: str
+    exit_code: int | None  # None where the command was not seen to end
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
 class Report:
     outcome: Outcome
     cluster: str | None = None

@@ -13,11 +13,10 @@ from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.render import tell
 from sshcluster.cli.streams import MOST_STREAMED, HostStreams
 from sshcluster.commands.context import Run
-from sshcluster.commands.execute import Placement, run_on_each, terminal_command, user_command
-from sshcluster.engine.node import Node
+from sshcluster.commands.execute import Placement, execute, terminal_command
 from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.model import ClusterSpec
-from sshcluster.remote.command import StreamedCommand
+from sshcluster.project.variables import as_setting, read_variables
 
 
 def _placement(
@@ -32,7 +31,7 @@ def _placement(
 
 def stream_from_nodes(
     call: Invocation,
-    make: Callable[[Run, Node], StreamedCommand],
+    run_them: Callable[[Run], dict[str, int]],
     streams: HostStreams,
     hint_on_success: str = "",
 ) -> int:
@@ -41,7 +40,7 @@ def stream_from_nodes(
     def work(run: Run) -> int:
         codes: dict[str, int] = {}
         try:
-            codes = run_on_each(run.source.only(streams.hosts), partial(make, run), streams)
+            codes = run_them(run)
             if hint_on_success and 0 in codes.values():
                 tell(hint_on_success)
         finally:
@@ -54,8 +53,16 @@ def stream_from_nodes(
     return call.run_work(work)
 
 
-def run_command(call: Invocation, text: str, fold: bool | None, **placing: Any) -> int:
+def run_command(
+    call: Invocation,
+    text: str,
+    fold: bool | None,
+    env: Sequence[str],
+    env_file: Sequence[str],
+    **placing: Any,
+) -> int:
     place, names = _placement(call.spec, **placing), call.chosen_nodes()
+    place = replace(place, variables=read_variables(map(as_setting, env), env_file))
     if call.stop and place.multiplexer:
         raise click.UsageError(f"--stop would end the command that --{place.multiplexer} starts.")
     if place.ports and (len(names) > 1 or place.multiplexer):
@@ -63,7 +70,9 @@ def run_command(call: Invocation, text: str, fold: bool | None, **placing: Any) 
     folds = len(names) > MOST_STREAMED if fold is None else fold
     streams = HostStreams(names, call.all_nodes or len(names) > 1, folds or call.as_json)
     hint = f"`sshcluster attach --{place.multiplexer}` shows it." if place.multiplexer else ""
-    return stream_from_nodes(call, partial(user_command, text=text, place=place), streams, hint)
+    return stream_from_nodes(
+        call, lambda run: execute(run, names, text, place, streams), streams, hint
+    )
 
 
 def open_terminal(call: Invocation, new: bool, **placing: Any) -> int:

@@ -15,9 +15,8 @@ import click
 
 from sshcluster.cli import render
 from sshcluster.cli.progress import Display
-from sshcluster.cli.tables import host_list
 from sshcluster.config.cluster_file import Overrides, load
-from sshcluster.config.hosts import expand_list
+from sshcluster.config.nodes import named_nodes
 from sshcluster.errors import ConfigError
 from sshcluster.events import Operator
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
@@ -90,21 +89,10 @@ class Invocation:
         return names
 
     def _named_nodes(self) -> tuple[str, ...]:
-        spec, found = self.spec, []
         try:
-            names = [name for entry in self.hosts for name in expand_list(entry)]
+            return named_nodes(self.spec, self.hosts)
         except ValueError as error:
             raise click.UsageError(f"{error}.") from error
-        for name in names:
-            meant = [n.name for n in spec.nodes if name in (n.name, n.login.host, str(n.login))]
-            if not meant and name != spec.head_name:
-                known = host_list([node.name for node in spec.nodes])
-                message = f"{name!r} is not a host in the file (those are: {known})."
-                if spec.pool:
-                    message += " The workers from the queue cannot be named."
-                raise click.UsageError(message)
-            found += meant or [spec.head.name]
-        return tuple(dict.fromkeys(found))
 
     def run(
         self, command: Command, name: str = "", spec: ClusterSpec | None = None, quiet: bool = False

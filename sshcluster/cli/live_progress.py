@@ -8,7 +8,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from sshcluster.cli.tables import group_hosts, host_list
+from sshcluster.cli.tables import group_hosts
+from sshcluster.config.hosts import host_list
 
 _SPINNER = "|/-\\"
 _AT_REST = {"joined": "green", "ready": "green", "stopped": "green", "failed": "red"}

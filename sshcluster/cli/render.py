@@ -10,7 +10,8 @@ import click
 
 from sshcluster import quoting
 from sshcluster.amounts import counted, size
-from sshcluster.cli.tables import group_hosts, host_list, node_table
+from sshcluster.cli.tables import group_hosts, node_table
+from sshcluster.config.hosts import host_list
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 _SHOWN_RESTARTS = 5
@@ -103,7 +104,7 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
         head = f"{proof} Ray {report.ray_version} is at {report.address}."
         if command == "status":
             return head
-        hint = 'Run a script that calls ray.init(address="auto") with:'
+        hint = "Run your project with `sshcluster submit SCRIPT`, or a script on the head with:"
         return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"
     if report.outcome is Outcome.OK and command == "verify":
         if any(node.bytes_to_send for node in report.nodes):

@@ -4,19 +4,18 @@ import contextlib
 import os
 import tempfile
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import IO
 
 import click
 
 from sshcluster.amounts import size
 from sshcluster.cli.output import StreamError, write_all
-from sshcluster.cli.tables import host_list
-from sshcluster.errors import HostError
+from sshcluster.commands.execute import Gathered
+from sshcluster.config.hosts import host_list
 
 MOST_STREAMED = 8
-MAX_GATHERED = 50_000_000  # from all hosts together; as JSON it takes five times that
 MAX_LINE = 1_000_000
 MAX_SHARED_INPUT = 2_000_000_000
 _CHUNK = 1 << 16
@@ -70,8 +69,8 @@ class HostStreams:
         self._is_named = is_named
         self._gathers = gathers
         self._width = max(map(len, hosts))
-        self._held: dict[tuple[str, bool], bytearray] = defaultdict(bytearray)
-        self._gathered = 0
+        self._gathered = Gathered()
+        self._held = self._gathered.held
         self._input = _SharedInput()
         self._writing = threading.Lock()
 
@@ -84,10 +83,7 @@ class HostStreams:
         with self._writing:
             held = self._held[host, is_error]
             if self._gathers:
-                self._gathered += len(data)
-                if self._gathered > MAX_GATHERED:
-                    raise _too_much_output()
-                held += data
+                self._gathered.write(host, is_error, data)
             elif self._is_named:
                 *lines, held[:] = (held + data).split(b"\n")
                 if len(held) >= MAX_LINE:
@@ -101,15 +97,7 @@ class HostStreams:
     def results(self, codes: Mapping[str, int]) -> list[dict[str, object]]:
         """What was gathered, for --json."""
         self._check_input()
-        return [
-            {
-                "host": host,
-                "exit_code": codes.get(host),
-                "stdout": self._held[host, False].decode(errors="replace"),
-                "stderr": self._held[host, True].decode(errors="replace"),
-            }
-            for host in self.hosts
-        ]
+        return [asdict(self._gathered.result(host, codes.get(host))) for host in self.hosts]
 
     def finish(self, codes: Mapping[str, int]) -> None:
         """Show what is still held, and where the command failed."""
@@ -133,12 +121,6 @@ class HostStreams:
         if self._input.failure:
             fix = "Copy it with `sshcluster rsync-up`, or stream it to one host at a time."
             raise StreamError(f"the input was cut short: {self._input.failure}", fix)
-
-
-def _too_much_output() -> HostError:
-    message = f"the command was cut off: --json and --fold hold {size(MAX_GATHERED)} of output"
-    fix = "Leave those out to stream it. On many hosts, `exec` also needs --stream."
-    return HostError("output", message, fix)
 
 
 def _read() -> bytes:

@@ -1,11 +1,11 @@
 """The table of nodes, and lists of hosts."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar
 
 import click
 
+from sshcluster.config.hosts import host_list
 from sshcluster.model import NodeReport, Outcome, Report, State, Usage
 
 T = TypeVar("T")
@@ -28,28 +28,6 @@ def group_hosts(pairs: Iterable[tuple[str, T]]) -> list[tuple[list[str], T]]:
     for host, value in pairs:
         groups.setdefault(repr(value), ([], value))[0].append(host)
     return list(groups.values())
-
-
-def host_list(hosts: Sequence[str], most: int = 12) -> str:
-    """Many hosts become ranges, as a cluster file or --hosts takes them."""
-    if len(hosts) <= most:
-        return ", ".join(hosts)
-    runs: list[tuple[str, str, str, str]] = []  # the text before, two numbers, the text after
-    for host in hosts:
-        match = re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", host)
-        before, number, after = match.groups() if match else (host, "", "")
-        same, first, last, end = runs[-1] if runs else ("", "", "", "")
-        if last and (same, str(int(last) + 1).zfill(len(first)), end) == (before, number, after):
-            runs[-1] = (before, first, number, after)
-        else:
-            runs.append((before, number, number, after))
-    names = [
-        f"{a}{first}{z}" if first == last else f"{a}[{first}-{last}]{z}"
-        for a, first, last, z in runs
-    ]
-    rest = sum(int(last or 0) - int(first or 0) + 1 for _, first, last, _ in runs[most:])
-    shown = ", ".join(names[:most])
-    return f"{shown} and {rest} more" if rest else shown
 
 
 def node_table(report: Report) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,29 @@ _choosing = options.combined(
     flag("-A", "--all-nodes", help="On every host in the file."),
     options.hosts(help="On these: names or ranges, with commas."),
 )
+_variables = options.combined(
+    click.option(
+        "-e",
+        "--env",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set this variable; with no VALUE, to the one that it has here. May be repeated.",
+    ),
+    click.option(
+        "--env-file", multiple=True, metavar="FILE", help="Set the NAME=VALUE lines of this file."
+    ),
+)
+_amount = partial(click.option, type=click.FloatRange(0), metavar="N")
+_json = partial(click.option, type=json.loads, metavar="JSON")
+_ray_job = options.combined(
+    click.option("--runtime-env", metavar="FILE", help="Ray's runtime environment, as YAML."),
+    _json("--runtime-env-json", help="The same, as JSON."),
+    _amount("--entrypoint-num-cpus", help="Reserve CPUs for the command itself, on any node."),
+    _amount("--entrypoint-num-gpus", help="The same for GPUs."),
+    options.number("--entrypoint-memory", metavar="BYTES", help="The same for memory."),
+    _json("--entrypoint-resources", help="The same for other resources, by name."),
+    _json("--entrypoint-label-selector", help="Run the command on a node with these labels."),
+)
 _fetch_to = click.option(
     "--to", default="sshcluster-jobs", show_default=True, metavar="DIR", help="Fetch into DIR/JOB."
 )
@@ -81,6 +105,7 @@ def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words
     default=None,
     help="Gather identical output, or show each line at once. More than 8 hosts are folded.",
 )
+@_variables
 @_placing
 @_start_stop
 def exec_(call: Invocation, words: Words, arguments: Words, **rest: Any) -> int:
@@ -116,12 +141,12 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 @commands.command(
     cls=WithArguments, epilog="Example: sshcluster submit lab.yaml sweep.py --fetch -- --epochs 3"
 )
-@_words("[FILE] SCRIPT [-- ARGS]")
+@_words("[FILE] SCRIPT [-- ARGS] | [FILE] -- COMMAND...")
 @click.option(
     "--working-dir",
     metavar="DIR",
     type=click.Path(exists=True, file_okay=False),
-    help="Ship this folder, in place of the script's project.",
+    help="Ship this folder, in place of the project.",
 )
 @flag(
     "-d", "--detach", "--no-wait", "--tmux", "--screen", help="Print the job's id, and do not wait."
@@ -132,19 +157,21 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
     "--retries", default=0, help="Run it again this often, if the cluster is lost under it."
 )
 @flag("--retry-failed", help="With --retries, do so when the script itself fails, too.")
+@_variables
+@_ray_job
 @_forwarding
 @_start_stop
 @click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
 @options.ray_screen
 def submit(call: Invocation, words: Words, arguments: Words, args: str | None, **rest: Any) -> int:
-    """Ship a script's project, run it as a Ray job, and exit with its code."""
-    from sshcluster.cli.jobs import submit_job
+    """Ship a project, run a script or a command in it as a Ray job, and exit with its code."""
+    from sshcluster.cli.submit import is_cluster_file, submit_job
 
-    if not words:
-        raise click.UsageError("Name the SCRIPT to run.")
-    if len(words) > 1 and not words[0].endswith(".py"):
+    if words and is_cluster_file(words[0], is_alone=len(words) == 1):
         call.file, words = words[0], words[1:]
-    script, *more = words
+    if not (words or arguments):
+        raise click.UsageError("Name the SCRIPT to run, or put a COMMAND after `--`.")
+    script, more = next(iter(words), None), list(words[1:])
     if args and (more or arguments):
         raise click.UsageError("Give the script's arguments after `--` or in --args, not both.")
     try:
@@ -178,9 +205,16 @@ def run(call: Invocation, arguments: Words, start_flags: str) -> int:
 @click.option("--stop", "cancel", metavar="JOB", help="Stop this job.")
 @click.option("--follow", metavar="JOB", help="Show its output, and exit with its code.")
 @click.option("--fetch", metavar="JOB", help="Fetch its outputs; Ray need not be running.")
+@click.option(
+    "--rm",
+    "removed",
+    metavar="JOB",
+    multiple=True,
+    help="Remove its folder from the head; may be repeated.",
+)
 @_fetch_to
 def jobs(**arguments: Any) -> int:
-    """List the submitted jobs, or follow, stop or fetch one. JOB is an id, or `last`."""
+    """List the submitted jobs, or follow, stop, fetch or remove one. JOB is an id, or `last`."""
     from sshcluster.cli.jobs import manage_jobs
 
     return manage_jobs(**arguments)
@@ -193,9 +227,19 @@ def jobs(**arguments: Any) -> int:
 @options.ray_caching
 def dashboard(**arguments: Any) -> int:
     """Keep a tunnel to Ray's dashboard open, until Ctrl-C."""
-    from sshcluster.cli.jobs import keep_dashboard_open
+    from sshcluster.cli.tunnels import keep_dashboard_open
 
     return keep_dashboard_open(**arguments)
+
+
+@commands.command(epilog="Example: sshcluster notebook lab.yaml -p 9000")
+@cluster_file
+@options.port("-p", "--port", help="The port here. Default: 8888, or any that is free.")
+def notebook(**arguments: Any) -> int:
+    """Start or rejoin JupyterLab on the head, and keep a tunnel to it open, until Ctrl-C."""
+    from sshcluster.cli.tunnels import keep_notebook_open
+
+    return keep_notebook_open(**arguments)
 
 
 @commands.command(epilog="Example: sshcluster logs lab.yaml --hosts pc05 --follow")
@@ -219,6 +263,7 @@ def logs(call: Invocation, patterns: Words, lines: int, follow: bool, archive: s
     """Show a node's Ray logs, or archive those of all."""
     from sshcluster.cli.execute import stream_from_nodes
     from sshcluster.cli.streams import HostStreams
+    from sshcluster.commands.execute import run_on_each
     from sshcluster.commands.logs import tail
 
     if archive and (call.hosts or patterns or follow):
@@ -228,7 +273,11 @@ def logs(call: Invocation, patterns: Words, lines: int, follow: bool, archive: s
     names = call.chosen_nodes()
     streams = HostStreams(names, len(names) > 1, call.as_json, takes_input=False)
     command = partial(tail, patterns=patterns, lines=lines, follow=follow)
-    return stream_from_nodes(call, command, streams)
+    return stream_from_nodes(
+        call,
+        lambda run: run_on_each(run.source.only(names), partial(command, run), streams),
+        streams,
+    )
 
 
 def _archive_logs(call: Invocation, path: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sshcluster.amounts import counted, size
+from sshcluster.commands import jobs
 from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, connect, on_each
@@ -13,6 +14,7 @@ from sshcluster.environment.lock import pinned_name
 from sshcluster.model import EnvironmentSpec, Outcome
 from sshcluster.observe.observer import Observer
 from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
+from sshcluster.probes.job_records import JOBS_FOLDER
 from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
 from sshcluster.probes.stored_environments import remove_unused
 
@@ -51,6 +53,12 @@ def clean(run: Run, budget: int, dry_run: bool) -> Outcome:
                     f"{verb} {counted(len(names), 'old environment')} ({size(freed)})"
                 )
                 node.record(plan=tuple(done[node]))
+    held = on_each({run.head} & {*reached}, "clean", lambda _: jobs.folder_sizes(run), ONCE)
+    if sizes := held.get(run.head):
+        total = size(sum(sizes.values()))
+        hold = f"{counted(len(sizes), 'finished job')} left {total} in ~/{JOBS_FOLDER}"
+        how = f"`sshcluster jobs --rm {max(sizes, key=sizes.__getitem__)}` removes the largest"
+        run.head.record(plan=(*done[run.head], f"{hold}; {how}"))
     return run.reporter.outcome
 
 

@@ -1,4 +1,4 @@
-"""`dashboard`: a tunnel to the head's."""
+"""`dashboard`, and the tunnels to the head that it shares with `notebook` and `connect`."""
 
 import contextlib
 import http.client
@@ -20,21 +20,29 @@ def open_dashboard(
     run: Run, port: int | None, remote_port: int | None
 ) -> tuple[Tunnel, str | None]:
     """A tunnel through which the dashboard has answered, and the token if it wants one."""
-    dashboard, shell = find_dashboard(run), run.head.host
-    target = (dashboard.host, remote_port or dashboard.port)
+    dashboard = find_dashboard(run)
+    tunnel = open_tunnel(run, port, DEFAULT_PORT, (dashboard.host, remote_port or dashboard.port))
+    wants_token = http_status(run, tunnel, "/api/version") in (401, 403)
+    return tunnel, running_token(run.head, dashboard.raylet) if wants_token else None
+
+
+def open_tunnel(run: Run, port: int | None, usual_port: int, target: tuple[str, int]) -> Tunnel:
+    """From `port`; without one, from the usual port or else from any."""
     try:
-        tunnel = Tunnel(shell, port or DEFAULT_PORT, target)
+        tunnel = Tunnel(run.head.host, port or usual_port, target)
     except HostError:
         if port:
             raise
-        tunnel = Tunnel(shell, 0, target)
+        tunnel = Tunnel(run.head.host, 0, target)
     run.cleanup.callback(tunnel.close)
+    return tunnel
+
+
+def http_status(run: Run, tunnel: Tunnel, path: str) -> int:
     connection = http.client.HTTPConnection(LOOPBACK, tunnel.port, timeout=run.spec.timeouts.probe)
     try:
         with contextlib.closing(connection):
-            connection.request("GET", "/api/version")
-            wants_token = connection.getresponse().status in (401, 403)
+            connection.request("GET", path)
+            return connection.getresponse().status
     except (OSError, http.client.HTTPException) as error:
-        message = f"nothing answers on its port {target[1]} through the tunnel"
-        raise HostError("tunnel", message, "Its sshd needs AllowTcpForwarding yes.") from error
-    return tunnel, running_token(run.head, dashboard.raylet) if wants_token else None
+        raise tunnel.leads_nowhere() from error

@@ -2,27 +2,32 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
 from sshcluster import quoting, threads
+from sshcluster.amounts import size
 from sshcluster.commands.context import Run
+from sshcluster.commands.privacy import keep_private
 from sshcluster.config import commands
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE, ray_variables
 from sshcluster.config.rehearsal import rehearsal
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each
 from sshcluster.errors import HostError
-from sshcluster.model import State
+from sshcluster.model import ExecResult, State
 from sshcluster.observe.rehearse import likely_address
 from sshcluster.probes import source
+from sshcluster.project import variables
 from sshcluster.remote.command import NotBegunError, StreamedCommand
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Shell
 from sshcluster.remote.tunnel import Tunnel
 
+MAX_GATHERED = 50_000_000  # from all hosts together; as JSON it takes five times that
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
 _ATTACH = {
     "tmux": "tmux attach 2>/dev/null ||",
@@ -42,6 +47,32 @@ class Placement:
     on_host: bool = False
     multiplexer: str | None = None  # tmux or screen
     ports: Sequence[int] = ()  # to forward meanwhile
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class Gathered:
+    """Streams that keep all output, up to a limit, and give no input."""
+
+    def __init__(self) -> None:
+        self.held: dict[tuple[str, bool], bytearray] = defaultdict(bytearray)
+        self._length = 0
+
+    def stdin(self) -> Iterable[bytes]:
+        return ()
+
+    def write(self, host: str, is_error: bool, data: bytes) -> None:
+        self._length += len(data)
+        if self._length > MAX_GATHERED:
+            message = (
+                f"the command was cut off: --json and --fold hold {size(MAX_GATHERED)} of output"
+            )
+            fix = "Leave those out to stream it. On many hosts, `exec` also needs --stream."
+            raise HostError("output", message, fix)
+        self.held[host, is_error] += data
+
+    def result(self, host: str, exit_code: int | None) -> ExecResult:
+        out, err = (self.held[host, each].decode(errors="replace") for each in (False, True))
+        return ExecResult(host, exit_code, out, err)
 
 
 def activation(head: Node, node: Node, on_host: bool) -> tuple[Shell, str]:
@@ -51,12 +82,12 @@ def activation(head: Node, node: Node, on_host: bool) -> tuple[Shell, str]:
     """
     dump = source.text("dump_environment.sh")
     probe = quoting.armoured(dump + source.text("tell_environment.sh"))
-    variables = ray_variables(node.cluster, node.spec, likely_address(head))
+    rays = ray_variables(node.cluster, node.spec, likely_address(head))
     tries = [probe]
     if not on_host:
         tries = [*filter(None, [rehearsal(node.spec.start, probe)]), probe]
         tries = [commands.activated(node.spec, each) for each in tries]
-    logins = [in_login_shell(each, variables | dict(node.spec.env)) for each in tries]
+    logins = [in_login_shell(each, rays | dict(node.spec.env)) for each in tries]
     marker = "" if on_host else f"{CLUSTER_VARIABLE}={node.cluster.identity}"
     enter = quoting.join(["enter", node.timeouts.probe, marker or "-", *logins])
     script = "".join([dump, source.text("terminal.sh"), source.text("enter.sh"), enter])
@@ -68,8 +99,26 @@ def _not_activated(output: list[str]) -> HostError:
     return HostError("environment", "the environment does not activate", fix, output[-6:])
 
 
-def user_command(run: Run, node: Node, text: str, place: Placement) -> StreamedCommand:
+def _with_variables(values: Mapping[str, str]) -> str:
+    """Shell that sets them, for the command and for the tasks of any driver that it starts."""
+    files = variables.module_files(values)
+    for_tasks = source.bash("exec_variables.sh", *(w for pair in files.items() for w in pair))
+    return for_tasks + quoting.exports(values)
+
+
+def execute(
+    run: Run, names: Sequence[str], text: str, place: Placement, streams: Streams
+) -> dict[str, int]:
+    if place.variables:
+        on_each([run.head], "exec", lambda _: keep_private(run), optional=[run.head])
+    command = partial(_user_command, run, text=text, place=place)
+    return run_on_each(run.source.only(names), command, streams)
+
+
+def _user_command(run: Run, node: Node, text: str, place: Placement) -> StreamedCommand:
     script = f"exec bash -c {quoting.quote(text)}"
+    if place.variables:
+        script = _with_variables(place.variables) + script
     if name := place.multiplexer:
         inner = quoting.quote(f"({script}); interactive")
         script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'

@@ -1,162 +1,96 @@
-"""`submit` and `jobs`. A job's driver works in a folder on the head that outlives Ray."""
+"""`jobs`. A job's driver works in a folder on the head that outlives Ray."""
 
 import contextlib
-import json
+import os
 import re
-import secrets
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import wait
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from posixpath import basename
 
-from sshcluster import quoting, threads
+from sshcluster import quoting
+from sshcluster.amounts import counted
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import find_dashboard
 from sshcluster.commands.fetched import keeping_edits
-from sshcluster.commands.project import Project
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import ONCE, on_each, on_one
-from sshcluster.environment.inputs import read_inputs
-from sshcluster.errors import HostError, LinkLostError
+from sshcluster.errors import HostError, LinkLostError, bad_input
 from sshcluster.model import Finding
 from sshcluster.notes.record import Record
 from sshcluster.observe import ownership
 from sshcluster.observe.jobs import Job, JobBook
 from sshcluster.observe.rehearse import find_temp_dir
 from sshcluster.probes import source
-from sshcluster.probes.job_records import BOOT, JOBS_FOLDER, JobRecord, folder_of
-from sshcluster.probes.keeper import keeper_folder, keeper_name
-from sshcluster.probes.prover import python_of
-from sshcluster.probes.session_files import UNPACKED, privacy_script
+from sshcluster.probes.job_records import JOBS_FOLDER, JobRecord, folder_of
+from sshcluster.probes.keeper import keeper_name
 from sshcluster.remote.command import Sink, StreamedCommand
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
-from sshcluster.steps.ship import moved_on
 
 LAST = "last"
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
-_TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
-_SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
 
 
-@dataclass(frozen=True)
-class Retries:
-    count: int = 0
-    of_failures: bool = False  # of the script's own, and not only of the cluster
-
-
-def _keeper(run: Run) -> str:
+def keeper_of(run: Run) -> str:
     return keeper_name(run.head.facts.place, run.spec.identity)
 
 
-def _book(run: Run) -> JobBook:
+def job_book(run: Run) -> JobBook:
     return JobBook(
-        run.head.ray_shell(), partial(find_dashboard, run), run.spec.identity, _keeper(run)
+        run.head.ray_shell(), partial(find_dashboard, run), run.spec.identity, keeper_of(run)
     )
 
 
-def _last_job(run: Run) -> Record:
+def last_job(run: Run) -> Record:
     return Record(run.head.host, "job", run.spec.identity)
+
+
+def check_id(job: str) -> None:
+    """It is about to become part of a path."""
+    if not re.fullmatch(r"\w[\w.-]*", job):
+        message = f"{job!r} is not the id of a job that `submit` made"
+        raise bad_input("usage", message, "`sshcluster jobs` lists them.")
 
 
 def resolve(run: Run, job: str) -> str:
     def read_last() -> str:
-        if noted := _last_job(run).read():
+        if noted := last_job(run).read():
             return noted[0]
-        raise HostError("job", "no job has been submitted", "`sshcluster submit` starts one.")
+        message = "no job has been submitted, or the last was removed"
+        raise HostError("job", message, "`sshcluster jobs` lists those that there are.")
 
     return on_one(run.head, "jobs", lambda: read_last() if job == LAST else job, ONCE)
 
 
-def ship(run: Run, project: Project) -> str:
-    """Returns the new job's id."""
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", project.script.stem).strip("-")[:30] or "job"
-    job = f"{stem}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    head = run.head
-    shell, folder = find_dashboard(run).shell, quoting.quote_path(folder_of(job))
-    logins = []
-    if environment := run.spec.environment:
-        head.check(moved_on(head, run.observer.processes(head).environment))
-        with contextlib.suppress(HostError):  # that warning has told of it
-            logins = read_inputs(environment).logins
-    shell.ask(f"mkdir -p {folder} && chmod 700 {folder}")
-    transfer = Transfer(shell, FileFilter(), head.timeouts.setup, head.log)
-    with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
-        project.copy_to(Path(copy), f".sshcluster-{job}", logins)
-        transfer.send(copy, f"{folder_of(job)}/work")
-    return job
+def state(run: Run, job: str) -> Job:
+    return on_one(run.head, "jobs", lambda: _state(run, job))
 
 
-def keep_private(run: Run) -> None:
-    """`up` closes the folder that Ray unpacks a job in. A Ray started otherwise has it open."""
-
-    def close(node: Node) -> None:
-        folders = ownership.sessions(run.observer.processes(node).raylets)
-        if folders and (result := node.ray_shell().ask(privacy_script(folders))).status:
-            fix = "Check that Ray's temp dir is this user's."
-            raise HostError("project", "others may read the job's files", fix, result.lines[-2:])
-
-    dashboard = find_dashboard(run)
-    folder = quoting.quote(f"{min(ownership.sessions([dashboard.raylet]), default='')}/{UNPACKED}")
-    if dashboard.shell.ask(f"stat -c %a {folder}").lines != ["700"]:
-        on_each(run.source.listed, "ship", close, optional=run.source.listed)
+def _state(run: Run, job: str) -> Job:
+    book = job_book(run)
+    for record in book.records(job):
+        return book.state_of(record)
+    if found := find_dashboard(run).ask("status", job):
+        return Job(**found)
+    raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
 
 
-def hosts_without_its_folder(run: Run, job: str) -> list[str]:
-    """The workers that do not share the head's home. One that is slow to answer is left out."""
-
-    def lacks(node: Node) -> bool:
-        test = f"test -d {quoting.quote_path(folder_of(job))}"
-        return bool(node.ray_shell().run(test).status)
-
-    asked = {n.name: threads.background(partial(lacks, n)) for n in run.source.workers[:8]}
-    wait(asked.values(), 3)
-    return [name for name, it in asked.items() if it.done() and not it.exception() and it.result()]
-
-
-def require_keeper(run: Run) -> None:
-    if not run.observer.processes(run.head).has_keeper(_keeper(run)):
-        fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
-        raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
-
-
-def start(run: Run, job: str, project: Project, arguments: Sequence[str], retries: Retries) -> None:
-    dashboard, folder = find_dashboard(run), quoting.quote_path(folder_of(job))
-    command = quoting.join([python_of(dashboard.raylet), f"./{project.script}", *arguments])
-    script = f"{BOOT}set -- {folder}/ {command}\n{source.text('job.sh')}"
-    as_typed = quoting.join([project.script, *arguments])
-    # Python makes this absolute as each worker starts, in its own copy of the folder.
-    variables = {"PYTHONPATH": str(project.script.parent)} if project.script.parent.parts else {}
-    request = {
-        "entrypoint": quoting.join(["bash", "-c", script]),
-        "runtime_env": {"working_dir": _SENT if retries.count else "work", "env_vars": variables},
-        "metadata": {"command": as_typed},
-    }
-    steps = [f"cd {folder}", f"printf %s {quoting.quote(json.dumps(request))} >.sshcluster-request"]
-    steps += [f"cp -a work {_SENT}", "sync -f ."] if retries.count else []
-    since = quoting.quote_path(f"{keeper_folder(_keeper(run))}/since")
-    made = dashboard.shell.run(" && ".join([*steps, _TELL_KEEPER.format(since)]))
-    if made.status:
-        raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
-    about = {"cluster": run.spec.identity, "command": as_typed, **dict(source.records(made.output))}
-    about_retries = {"retries": retries.count, "retries_failures": retries.of_failures}
-    book = _book(run)
-    book.note(job, "made", json.dumps(about | about_retries))
+def exit_code(run: Run, ended: Job) -> int:
+    if ended.status != "SUCCEEDED":
+        return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
     with run.head.tolerating():
-        _last_job(run).write([job])
-    try:
-        book.submit(job)
-    except HostError as error:
-        if not error.is_unknown:
-            book.note(job, "refused", json.dumps(error.message))
-        raise
+        if errored := _errored_trials(run, ended.id):
+            message = (
+                f"the job exited with 0, but {counted(errored, 'Tune trial')} ended in an error"
+            )
+            run.head.warn("trials", message, "Its output has each error, above Tune's last table.")
+    return 0
 
 
-def errored_trials(run: Run, job: str) -> int:
+def _errored_trials(run: Run, job: str) -> int:
     """Tune logs them at its end, and lets the script go on."""
     log = quoting.quote_path(f"{folder_of(job)}/output.log")
     found = run.head.ray_shell().ask(f"grep -aso 'Trials did not complete: \\[.*]' {log}")
@@ -167,7 +101,7 @@ def recorded(run: Run) -> list[Job]:
     """Those of `submit`, whether or not Ray still knows them."""
     if not run.head.runtime.current():
         return []
-    book = _book(run)
+    book = job_book(run)
     return [book.state_of(record) for record in book.records()]
 
 
@@ -181,9 +115,50 @@ def folders_on_head(run: Run) -> list[str]:
     return shell.ask(f"ls -t ~/{JOBS_FOLDER} 2>/dev/null").lines if shell else []
 
 
+def folder_sizes(run: Run) -> dict[str, int]:
+    """Of the jobs that are not running, by id."""
+    if not (shell := run.head.runtime.current()):
+        return {}
+    script = f"cd ~/{JOBS_FOLDER} && du -0sB1 -- */ 2>/dev/null"
+    rows = re.findall(
+        r"(\d+)\t([^\0]*)/\0", os.fsdecode(shell.run(script, run.spec.timeouts.setup).output)
+    )
+    running = {record.id for record in job_book(run).records() if record.pid}
+    return {name: int(length) for length, name in rows if name not in running}
+
+
+def remove(run: Run, job: str) -> int:
+    """A finished job's folder, and Ray's note of it. Returns the bytes that it held."""
+    shell, folder, book = run.head.ray_shell(), quoting.quote_path(folder_of(job)), job_book(run)
+    measured = shell.run(f"test -d {folder} && du -sB1 {folder}", run.spec.timeouts.setup)
+    if not (length := re.search(rb"^(\d+)\t", measured.output, re.M)):
+        raise HostError("job", f"there is no {folder_of(job)}", "`sshcluster jobs` lists them.")
+    records = book.records(job)
+    # The head of a cluster that shares this home may be running it.
+    if any(each.cluster not in ("", run.spec.identity) for each in records):
+        message = f"{job} belongs to the cluster {records[0].cluster}"
+        raise HostError("job", message, "Remove it with that cluster's file.")
+    dashboard = None
+    with contextlib.suppress(HostError):
+        dashboard = find_dashboard(run)
+    in_ray = dashboard and dashboard.ask("status", job)
+    known = [*map(book.state_of, records), *([Job(**in_ray)] if in_ray and not records else [])]
+    if not all(each.is_over for each in known):
+        raise HostError("job", f"{job} has not ended", f"`sshcluster jobs --stop {job}` ends it.")
+    if dashboard and in_ray:
+        dashboard.ask("forget", job)
+    script = f"chmod -R u+w {folder} 2>/dev/null; rm -rf {folder}"
+    if (result := shell.run(script, run.spec.timeouts.setup)).status:
+        fix = "Check the permissions of what is left."
+        raise HostError("job", f"{folder_of(job)} cannot be removed", fix, result.lines[-3:])
+    if last_job(run).read() == [job]:
+        last_job(run).write([])
+    return int(length[1])
+
+
 def stop(run: Run, job: str) -> Job:
     def work() -> Job:
-        book = _book(run)
+        book = job_book(run)
         for record in book.records(job):
             if (before := book.state_of(record)).is_over:
                 return before
@@ -234,7 +209,7 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
 
     def attempt() -> Job | None:
         try:
-            book = _book(run)
+            book = job_book(run)
             records = book.records(job)
             return follow_record(book, records[0]) if records else follow_in_ray()
         except HostError as error:

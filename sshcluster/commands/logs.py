@@ -3,23 +3,27 @@
 import contextlib
 import fnmatch
 import io
+import json
 import pprint
 import re
 import tarfile
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import BinaryIO
 
 from sshcluster import quoting
 from sshcluster.commands.context import Run
+from sshcluster.commands.submit import is_worth_hiding
 from sshcluster.commands.verify import verify
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import AbortError, HostError
 from sshcluster.observe.rehearse import find_temp_dir, likely_address, read_environment
 from sshcluster.probes import source
+from sshcluster.probes.job_records import JOBS_FOLDER
+from sshcluster.project.request import VARIABLES
 from sshcluster.remote.command import StreamedCommand
 
 DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
@@ -38,7 +42,7 @@ _SECRETS = [
 
 
 def without_secrets(text: str, known: Iterable[str]) -> str:
-    for secret in known:
+    for secret in sorted(known, key=len, reverse=True):
         text = text.replace(secret, "***")
     for pattern in _SECRETS:
         text = re.sub(pattern, r"\1***", text, flags=re.I)
@@ -66,6 +70,19 @@ def tail(
     return StreamedCommand(shell, f"cd {quoting.quote(folder)} && exec {quoting.join(words)}")
 
 
+def _jobs_variables(run: Run) -> Iterator[str]:
+    """A job may have printed what it was given."""
+    files = f"~/{JOBS_FOLDER}/*/{VARIABLES}/values.json"
+    script = (
+        f"""for file in {files}; do [ ! -s "$file" ] || printf '\\0job:%s\\0' "$(<"$file")"; done"""
+    )
+    shell = run.head.runtime.current()
+    for _, text in source.records(shell.ask(script).output) if shell else ():
+        with contextlib.suppress(ValueError):  # it is being written
+            for value in filter(is_worth_hiding, json.loads(text).values()):
+                yield from (value, json.dumps(value)[1:-1], repr(value)[1:-1])
+
+
 def write_archive(run: Run, file: BinaryIO) -> None:
     """A host that fails `verify` is what the archive is for, so that only warns."""
     with contextlib.suppress(AbortError):
@@ -75,6 +92,9 @@ def write_archive(run: Run, file: BinaryIO) -> None:
     known = set(run.reporter.secrets)
     for node in run.spec.nodes:
         known |= {v for k, v in node.env.items() if re.search(_SECRET_NAME, k, re.I) and len(v) > 3}
+    if run.head.is_reached:
+        with run.head.tolerating():
+            known.update(_jobs_variables(run))
     writing = threading.Lock()
 
     def add(name: str, text: str) -> None:

@@ -3,6 +3,7 @@
 import ipaddress
 import itertools
 import re
+from collections.abc import Sequence
 
 from sshcluster.model import Login
 
@@ -84,3 +85,25 @@ def split_address(address: str) -> tuple[str, int | None]:
 
 def join_address(host: str, port: int | None) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def host_list(hosts: Sequence[str], most: int = 12) -> str:
+    """Many hosts become ranges, as a cluster file or --hosts takes them."""
+    if len(hosts) <= most:
+        return ", ".join(hosts)
+    runs: list[tuple[str, str, str, str]] = []  # the text before, two numbers, the text after
+    for host in hosts:
+        match = re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", host)
+        before, number, after = match.groups() if match else (host, "", "")
+        same, first, last, end = runs[-1] if runs else ("", "", "", "")
+        if last and (same, str(int(last) + 1).zfill(len(first)), end) == (before, number, after):
+            runs[-1] = (before, first, number, after)
+        else:
+            runs.append((before, number, number, after))
+    names = [
+        f"{a}{first}{z}" if first == last else f"{a}[{first}-{last}]{z}"
+        for a, first, last, z in runs
+    ]
+    rest = sum(int(last or 0) - int(first or 0) + 1 for _, first, last, _ in runs[most:])
+    shown = ", ".join(names[:most])
+    return f"{shown} and {rest} more" if rest else shown

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from sshcluster.config import hosts
 from sshcluster.config.document import VARIABLE, VARIABLE_FIX, Document, Key
-from sshcluster.model import Container, Login, NodeSpec, Role
+from sshcluster.model import ClusterSpec, Container, Login, NodeSpec, Role
 
 T = TypeVar("T")
 Section = dict[str, Any]
@@ -146,6 +146,10 @@ def _settings_by_host(document: Document, names: list[str]) -> dict[str, Section
 
 def _check_settings(document: Document, key: Key, section: Section) -> None:
     _check_account(document, key, section, "user", "key")
+    for name, value in section.get("env", {}).items():
+        if re.search(r"\$\{\w+[}:]|(^|:)\$[A-Z_]+($|[:/])", value):
+            fix = f"To hand a job a variable of yours, use `sshcluster submit --env {name}`."
+            document.warn((*key, "env", name), "is passed as it is written: no $ is expanded", fix)
     if "jump" in section:
         for hop in section["jump"].split(","):
             read_login(document, (*key, "jump"), hop)
@@ -208,3 +212,19 @@ def _container(document: Document, role: str) -> Container | None:
         detect_gpus=not docker.get("disable_automatic_runtime_detection"),
         size_shm=not docker.get("disable_shm_size_detection"),
     )
+
+
+def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
+    """The nodes that these names, ranges and comma lists mean. Raises ValueError."""
+    spellings, found = defaultdict[str, list[str]](list), []
+    for node in spec.nodes:
+        for spelling in {node.name, node.login.host, str(node.login)}:
+            spellings[spelling].append(node.name)
+    spellings.setdefault(spec.head_name, [spec.head.name])
+    for name in (name for entry in entries for name in hosts.expand_list(entry)):
+        if name not in spellings:
+            known = hosts.host_list([node.name for node in spec.nodes])
+            queued = ". The workers from the queue cannot be named" if spec.pool else ""
+            raise ValueError(f"{name!r} is not a host in the file (those are: {known}){queued}")
+        found += spellings[name]
+    return tuple(dict.fromkeys(found))

@@ -6,18 +6,18 @@ from typing import Any, NoReturn
 
 import yaml
 
-from sshcluster.errors import ConfigError
-from sshcluster.model import Finding
+from sshcluster.errors import bad_input
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded
 
+_CLUSTER = "a cluster file"
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def read_tree(path: str) -> tuple[yaml.MappingNode, str]:
-    text = _read_text(path)
+def read_tree(path: str, kind: str = _CLUSTER) -> tuple[yaml.MappingNode, str]:
+    text = _read_text(path, kind)
     try:
         _check_limits(path, text)
         documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
@@ -27,28 +27,31 @@ def read_tree(path: str) -> tuple[yaml.MappingNode, str]:
         character = chr(error.character) if isinstance(error.character, int) else error.character
         line = text.count("\n", 0, text.find(character)) + 1
         _refuse(f"{path}:{line}", f"holds the control character {character!r}", "Remove it.")
+    is_cluster = kind == _CLUSTER
     if not documents:
-        _refuse(path, "the file is empty", "`sshcluster init HEAD WORKER...` writes one.")
+        fix = "`sshcluster init HEAD WORKER...` writes one." if is_cluster else "Fill it in."
+        _refuse(path, "the file is empty", fix)
     if len(documents) > 1:
         where = f"{path}:{documents[1].start_mark.line + 1}"
-        _refuse(where, "a second YAML document starts here", "Keep one cluster in a file.")
+        _refuse(where, "a second YAML document starts here", "Keep one in a file.")
     if not isinstance(documents[0], yaml.MappingNode):
-        _refuse(path, "this is not a cluster file", "It should hold keys such as `provider:`.")
+        key = "provider" if is_cluster else "pip"
+        _refuse(path, f"this is not {kind}", f"It should hold keys such as `{key}:`.")
     return documents[0], text
 
 
 def _refuse(where: str, message: str, fix: str) -> NoReturn:
-    raise ConfigError([Finding("config", "error", (), f"{where}: {message}", fix)])
+    raise bad_input("config", f"{where}: {message}", fix)
 
 
-def _read_text(path: str) -> str:
+def _read_text(path: str, kind: str) -> str:
     try:
         with open(path, "rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        _refuse(path, f"cannot be read: {error.strerror}", "Give the path of a cluster file.")
+        _refuse(path, f"cannot be read: {error.strerror}", f"Give the path of {kind}.")
     if len(raw) > MAX_BYTES:
-        _refuse(path, f"is larger than {MAX_BYTES} bytes", "Give the path of a cluster file.")
+        _refuse(path, f"is larger than {MAX_BYTES} bytes", f"Give the path of {kind}.")
     try:
         # YAML 1.2 tells its encodings apart as JSON does; PyYAML knows fewer of them.
         return re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw)))

@@ -87,6 +87,12 @@ def read_inputs(spec: EnvironmentSpec) -> Inputs:
     )
 
 
+def requirement_lines(file: Path) -> list[str]:
+    """Those of the files that it includes too, but no constraints."""
+    lines = [line for line in read_text(file).splitlines() if not re.match("-c|--constraint", line)]
+    return [line for line, _ in _expanded(lines, file.parent, {file})]
+
+
 def _expanded(lines: Sequence[str], folder: Path, seen: set[Path]) -> Iterator[tuple[str, Path]]:
     """The lines that mean something, those of included files too, each with its file's folder."""
     for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):

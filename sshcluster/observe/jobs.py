@@ -1,6 +1,8 @@
 """Where each submitted job stands: by its record on the head's disk, and else by Ray's word."""
 
+import itertools
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,6 +12,7 @@ from sshcluster.observe.dashboard import Dashboard
 from sshcluster.probes.job_records import JOBS_FOLDER, JobRecord, folder_of, read_records
 from sshcluster.remote.shell import Shell
 
+_ABOUT_THE_CALL = re.compile(r"Run cmd\[\d+] failed|^Command '\[|^Last \d+ lines of")
 _SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
 
 
@@ -34,13 +37,24 @@ class Job:
     @property
     def summary(self) -> str:
         # Where the script ran, its own output has said why it failed.
-        cause = self.message if self.exit_code is None else f"exit {self.exit_code}"
+        cause = _briefly(self.message) if self.exit_code is None else f"exit {self.exit_code}"
         return f"{'was lost' if self.status == 'LOST' else self.status.lower()}: {cause}"
+
+
+def _briefly(message: str) -> str:
+    """Ray tells of a runtime environment that has failed with a traceback. The cause ends it."""
+    first, *others = message.split("\n")
+    if "Traceback (" not in message:
+        return message
+    frames = [n for n, line in enumerate(others) if line.startswith('  File "')]
+    after = itertools.dropwhile(lambda line: line.startswith(" "), others[max(frames, default=0) :])
+    said = [line.strip() for line in after if line.strip() and not _ABOUT_THE_CALL.search(line)]
+    return "\n  | ".join([first, *(line[-300:] for line in said[-12:])])
 
 
 def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
     """`in_ray` is None where Ray was seen not to know it, or need not be asked."""
-    status, message, rays = "LOST", "Ray on the head was stopped under it", in_ray and in_ray.status
+    status, message, rays = "LOST", "Ray was stopped under it", in_ray and in_ray.status
     if record.pid:
         status, message = "RUNNING", ""
     elif record.was_stopped or rays == "STOPPED":

@@ -10,12 +10,13 @@ from posixpath import basename
 
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE, HOST_VARIABLE
-from sshcluster.probes.processes import STORAGE_NAME, Process, Snapshot
+from sshcluster.probes.processes import NOTEBOOK_NAME, STORAGE_NAME, Process, Snapshot
 from sshcluster.probes.prover import PROCESS_NAME
 
 START_TAG = "sshcluster-start"  # in a running start command, so later releases must know it
 
 DAEMONS = ("gcs_server", "raylet")
+_OUR_PROGRAMS = {PROCESS_NAME, STORAGE_NAME, NOTEBOOK_NAME}
 _RAY_SCRIPT = re.compile(
     r".*/ray/(_private|dashboard|autoscaler|util)/.*\.py|ray\.(_private|util|dashboard)\..*"
 )
@@ -73,7 +74,7 @@ def _is_machinery(process: Process) -> bool:
     return (
         title.startswith(("ray-dashboard", "ray::IDLE", "ray::sshcluster_proof"))
         or title.endswith("Agent")
-        or not {PROCESS_NAME, STORAGE_NAME}.isdisjoint(process.argv)
+        or not _OUR_PROGRAMS.isdisjoint(process.argv)
     )
 
 
@@ -122,7 +123,7 @@ def _is_ray(process: Process) -> bool:
         or _has_ray_title(process)
         or "RAY_RAYLET_PID" in process.env
         or _start_tag(process) is not None
-        or (_is_python(process) and process.argv[3:4] in [(PROCESS_NAME,), (STORAGE_NAME,)])
+        or (_is_python(process) and "".join(process.argv[3:4]) in _OUR_PROGRAMS)
     )
 
 

@@ -13,6 +13,7 @@ from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
 
 AGENT_NAME = "sshcluster-agent"
+NOTEBOOK_NAME = "sshcluster-notebook"
 STORAGE_NAME = "sshcluster-storage"
 _SOCKET = re.compile(r"socket:\[(\d+)\]")
 _ZOMBIE = re.compile(r"\d+ \((.*)\) Z (\d+)")

@@ -8,7 +8,7 @@ from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell, clean_lines
 
-UNPACKED = "runtime_resources/working_dir_files"
+UNPACKED = ("runtime_resources/working_dir_files", "runtime_resources/py_modules_files")
 MARK = "sshcluster"  # a file in the session's folder that names its cluster
 
 
@@ -35,7 +35,7 @@ def mark_script(folders: Iterable[str], identity: str) -> str:
 
 def privacy_script(folders: Iterable[str]) -> str:
     """Ray unpacks a job's files for all to read, and keeps reopening the folders above this."""
-    unpacked = (quoting.quote(f"{folder}/{UNPACKED}") for folder in folders)
+    unpacked = (quoting.quote(f"{folder}/{name}") for folder in folders for name in UNPACKED)
     return "".join(f"mkdir -p {folder} && chmod 700 {folder} || exit\n" for folder in unpacked)
 
 

@@ -33,6 +33,10 @@ class Tunnel:
             self._server.shutdown(socket.SHUT_RDWR)
         self._server.close()
 
+    def leads_nowhere(self) -> HostError:
+        message = f"nothing answers on its port {self._target[1]} through the tunnel"
+        return HostError("tunnel", message, "Its sshd needs AllowTcpForwarding yes.")
+
     def keep_open(self, tell: Callable[[str], None]) -> NoReturn:
         """The heartbeat finds a dead link, and the shell then makes a new one."""
         is_lost = False

@@ -8,6 +8,7 @@ import pytest
 
 from tests.lab.cluster import ACTIVATE, NEW_RAY, Cluster
 from tests.lab.hosts import poll
+from tests.lab.project import assert_ran_everywhere, python_with, write_project
 
 WAIT = """
 import signal, sys, time
@@ -30,6 +31,24 @@ def a_job_outlives_ctrl_c_and_is_stopped(cluster):
     poll(lambda: "wait.py" not in str(cluster.head.processes(cluster.user)), "the job to go")
     followed = cluster.start("jobs", "--follow", "last").finish(1)
     assert followed.stdout == f"waiting {words}\nsaved\n"
+
+
+def a_project_runs_from_python(cluster):
+    write_project(cluster.lab)
+    program = """
+import ray, sshcluster
+cluster = sshcluster.load("../cluster.yaml")
+with cluster.connect():
+    assert len(ray.nodes()) == 2
+job = cluster.submit("run.sh", ["a b"], env_file=".env")
+assert job.wait() == 0
+print(job.fetch().name)
+"""
+    job = python_with(cluster.lab, NEW_RAY, program).split()[-1]
+    result = cluster.lab.laptop.home("ada") / "project/sshcluster-jobs" / job / "work/result.json"
+    assert_ran_everywhere(cluster, result, ["a b"])
+    cluster.run("jobs", "--rm", job)
+    assert not (cluster.head.home(cluster.user) / "sshcluster-jobs" / job).exists()
 
 
 def the_dashboard_comes_through_a_tunnel(cluster, token):
@@ -102,6 +121,7 @@ def test_a_labs_file_unedited_with_the_dashboard(lab):
     assert cluster.run("status").json["findings"] == []
     assert cluster.start("get-worker-ips").finish(0).stdout == "10.9.0.11\n"
     a_job_outlives_ctrl_c_and_is_stopped(cluster)
+    a_project_runs_from_python(cluster)
 
     # The dashboard's own drivers are not jobs, but a submitted one is, even without ray.init.
     assert cluster.run("down", "--dry-run").json["jobs"] == []

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import paramiko
 import pytest
 
-from sshcluster.commands.project import find_project
 from sshcluster.errors import HostError
+from sshcluster.project.files import find_project
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.process import LocalLink, ProcessPipe
 from sshcluster.remote.shell import Shell

@@ -11,13 +11,13 @@ import pytest
 
 from tests.hosts.test_jobs import WAIT
 from tests.lab.cluster import (
-    BARE_RAY,
     NEW_RAY,
     OLD_FULL_RAY,
     WITH_DASHBOARD,
     Cluster,
 )
 from tests.lab.hosts import PATH, poll
+from tests.lab.project import python_with
 
 pytestmark = pytest.mark.ray_defaults
 
@@ -84,11 +84,8 @@ def test_the_guide(lab):
     assert "==> raylet.out <==" in said[4]
     cluster.assert_nothing_runs()
 
-    for host in cluster.hosts:
-        cluster.install(host, BARE_RAY)
     [program] = re.findall(r"```python\n(.*?)```", page, re.S)
-    printed = lab.laptop.sh(["env", "-C", "project", "python", "-c", program], "ada", env)
-    assert printed.endswith("10.9.0.10:6379 ['joined', 'joined', 'joined']\n")
+    assert re.search(r"^(head|w1|w2)\n0 12\n", python_with(lab, OLD_FULL_RAY, program), re.M)
     cluster.assert_nothing_runs()
 
 

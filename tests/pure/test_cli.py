@@ -10,8 +10,8 @@ import pytest
 
 from sshcluster.cli import main, streams
 from sshcluster.cli.main import sshcluster as group
-from sshcluster.cli.tables import host_list
 from sshcluster.config import hosts
+from sshcluster.config.hosts import host_list
 from sshcluster.errors import HostError
 
 FILE = """
@@ -166,7 +166,7 @@ def test_a_flag_of_rays_that_has_no_effect_says_so(sshcluster, words):
 
 def test_args_are_split_as_a_shell_would(sshcluster, monkeypatch):
     calls = []
-    monkeypatch.setattr("sshcluster.cli.jobs.submit_job", lambda *a, **_: calls.append(a) or 0)
+    monkeypatch.setattr("sshcluster.cli.submit.submit_job", lambda *a, **_: calls.append(a) or 0)
     sshcluster("submit", "c.yaml", "job.py", "--args", "--name 'a b'")
     assert [(call.file, *rest) for call, *rest in calls] == [
         ("c.yaml", "job.py", ["--name", "a b"])

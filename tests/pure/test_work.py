@@ -11,9 +11,9 @@ import sshcluster
 from sshcluster.checks.training import Link, slow_links
 from sshcluster.commands.fetched import keeping_edits
 from sshcluster.commands.logs import without_secrets
-from sshcluster.commands.project import MAX_BYTES, find_project
 from sshcluster.observe.jobs import Job, judge_job
 from sshcluster.probes.job_records import parse_record
+from sshcluster.project.files import MAX_BYTES, find_project
 from sshcluster.remote.command import Unmarker
 
 

@@ -8,7 +8,6 @@ flock -w 30 9 || (($? > 1)) || exit # another attempt still runs; some disks hav
 grep -q '^stopped' ../.sshcluster-history && exit 1
 SSHCLUSTER_ATTEMPT=$(grep -c '^submitted' ../.sshcluster-history)
 export SSHCLUSTER_ATTEMPT
-[[ -z ${SSHCLUSTER_STORAGE-} ]] || export RAY_STORAGE=${RAY_STORAGE:-$SSHCLUSTER_STORAGE}
 trap 'was_signalled=yes' TERM
 rm -f ../.sshcluster-ended
 echo $$ >../.sshcluster-begun && echo "begun $(date +%s) $(boot)" >&9 && : >>../output.log || exit

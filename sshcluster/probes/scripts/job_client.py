@@ -24,11 +24,14 @@ def token() -> str:
     return os.environ.get("RAY_AUTH_TOKEN", "")
 
 
-def call(job: str = "", action: str = "", path: str = "/api/jobs/") -> Any:
+def call(
+    job: str = "", action: str = "", path: str = "/api/jobs/", method: str | None = None
+) -> Any:
     request = urllib.request.Request(
         f"{URL}{path}{urllib.parse.quote(job, safe='')}{action}",
         data=b"" if action else None,
         headers={"Authorization": f"Bearer {token()}"} if token() else {},
+        method=method,
     )
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
@@ -75,15 +78,28 @@ def status(job: str) -> dict[str, Any] | None:
     return None
 
 
+def forget(job: str) -> None:
+    for each in filter(status, [job, f"{job}-driver"]):
+        call(each, method="DELETE")
+
+
+def living_nodes() -> Any:
+    query = "filter_keys=state&filter_predicates=%3D&filter_values=ALIVE&limit=10000"
+    return call(path=f"/api/v0/nodes?{query}")["data"]["result"]["result"]
+
+
 def nodes() -> dict[str, str]:
     """The id of each that is alive, by its address."""
-    query = "filter_keys=state&filter_predicates=%3D&filter_values=ALIVE&limit=10000"
-    listed = call(path=f"/api/v0/nodes?{query}")["data"]["result"]["result"]
-    return {node["node_ip"]: node["node_id"] for node in listed}
+    return {node["node_ip"]: node["node_id"] for node in living_nodes()}
+
+
+def resources() -> list[dict[str, float]]:
+    return [node["resources_total"] for node in living_nodes()]
 
 
 def list_all() -> list[dict[str, Any]]:
-    return [brief(job) for job in call() if job["submission_id"]]
+    submitted = (job for job in call() if job["submission_id"])
+    return [brief(job) for job in submitted if "relayed" not in (job.get("metadata") or {})]
 
 
 def stop(job: str) -> dict[str, Any]:
@@ -116,7 +132,7 @@ def main() -> None:
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
     handlers: dict[str, Any] = {
-        f.__name__: f for f in (submit, status, nodes, list_all, stop, follow)
+        f.__name__: f for f in (submit, status, forget, nodes, resources, list_all, stop, follow)
     }
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}

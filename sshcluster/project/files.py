@@ -1,5 +1,6 @@
-"""The folder that a script belongs to, and the part of it that is shipped."""
+"""The folder that a job belongs to, and the part of it that is shipped."""
 
+import codecs
 import contextlib
 import hashlib
 import itertools
@@ -7,25 +8,26 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from sshcluster.amounts import size
-from sshcluster.errors import ConfigError, HostError
-from sshcluster.model import Finding
+from sshcluster.environment.files import read_text
+from sshcluster.errors import ConfigError, HostError, bad_input
 from sshcluster.probes.job_records import JOBS_FOLDER
 from sshcluster.quoting import without_passwords
 
 MAX_BYTES = 100_000_000  # what Ray 2.9 takes as a working folder
 MAX_FILES = 20_000
+LARGE_BYTES = 1_000_000  # of something ignored, to be worth a word
 _TOP_MARKS = (".git", "pyproject.toml", "setup.py")
 _IGNORE_FILES = (".gitignore", ".rayignore")
 _NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *_IGNORE_FILES}
+_MADE_BY_TOOLS = re.compile(r"\..*|build|dist|node_modules|htmlcov|.*\.egg-info")
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
-_TUNE_OR_TRAIN = re.compile(rb"\bray\.(tune|train|rllib)\b|from ray import[ (\w,]*\b(tune|train)\b")
 
 _SECRETS = re.compile(
     r".*\.env(rc|\.(?!example|sample|template).*)?|\.(netrc|pypirc|npmrc|pgpass)|kaggle\.json"
@@ -39,21 +41,38 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 @dataclass(frozen=True)
 class Project:
     folder: Path
-    script: Path  # this and the files are relative to the folder
+    script: Path | None  # None for a command; the paths from here on are relative to the folder
+    start: Path  # where it runs
     files: tuple[Path, ...]
     size: int
     folders: tuple[Path, ...]  # a script may count on an empty one
+    ignored: tuple[Path, ...]
 
     @property
     def secrets(self) -> list[str]:
         return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
 
-    @property
-    def uses_tune_or_train(self) -> bool:
+    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
+        """Whether any of its Python does."""
         with contextlib.suppress(OSError):
             sources = (self.folder / file for file in self.files if file.suffix == ".py")
-            return any(_TUNE_OR_TRAIN.search(file.read_bytes()) for file in sources)
+            return any(pattern.search(file.read_bytes()) for file in sources)
         return False
+
+    def large_ignored(self) -> list[tuple[Path, int]]:
+        """The largest first. Ignored files count with their folder, and counting ends early."""
+        sizes: Counter[Path] = Counter()
+        for path in self.ignored:
+            place = self.folder / path
+            if _MADE_BY_TOOLS.fullmatch(path.name) or _is_environment(place):
+                continue
+            key = path if place.is_dir() or len(path.parts) == 1 else path.parent
+            for file in itertools.islice(itertools.chain([place], place.rglob("*")), MAX_FILES):
+                if sizes[key] > MAX_BYTES:
+                    break
+                with contextlib.suppress(OSError):
+                    sizes[key] += file.stat().st_size if file.is_file() else 0
+        return [(path, length) for path, length in sizes.most_common() if length >= LARGE_BYTES]
 
     def copy_to(self, target: Path, manifest: str, logins: Collection[str] = ()) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent.
@@ -67,7 +86,7 @@ class Project:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             try:
                 shutil.copy2(self.folder / name, target / name)
-                _remove_passwords(target / name, logins)
+                _make_fit(target / name, logins)
             except OSError as error:
                 # The files were listed before `up`, and an editor's swap file does not last.
                 if isinstance(error, FileNotFoundError) and name != self.script:
@@ -80,8 +99,12 @@ class Project:
         (target / manifest).write_bytes(os.fsencode("".join(sums)))
 
 
-def _remove_passwords(file: Path, logins: Collection[str]) -> None:
-    data = before = file.read_bytes() if logins else b""
+def _make_fit(file: Path, logins: Collection[str]) -> None:
+    """A shell takes the byte order mark and the line ends of Windows for parts of commands."""
+    data = before = file.read_bytes()
+    is_script = file.suffix in (".sh", ".bash") or (file.suffix != ".py" and shebang(file))
+    if is_script and b"\0" not in data:
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     for url, encoding in itertools.product(logins, ("utf-8", "utf-16-le")):
         data = data.replace(url.encode(encoding), without_passwords(url).encode(encoding))
     if data != before:
@@ -89,25 +112,40 @@ def _remove_passwords(file: Path, logins: Collection[str]) -> None:
         file.write_bytes(data)
 
 
-def find_project(script: str, working_dir: str | None) -> Project:
-    path = Path(os.path.realpath(os.path.dirname(script) or ".")) / os.path.basename(script)
-    if not path.is_file():
-        raise _refusal(f"the script {script} is not a file on this machine", "Check its path.")
+def find_project(
+    script: str | None,
+    working_dir: str | None,
+    words: Sequence[str] = (),
+    excludes: Sequence[str] = (),
+) -> Project:
+    """The one that a script is in; for a command, which is `words`, the one that we are in."""
+    here = Path(os.path.realpath(os.path.dirname(script or "") or "."))
+    path = here / os.path.basename(script) if script else None
+    if path and not path.is_file():
+        fix = "Check its path. A command that is not a script goes after `--`."
+        raise _refusal(f"the script {script} is not a file on this machine", fix)
+    if working_dir and not os.path.isdir(working_dir):
+        raise _refusal(f"{working_dir} is not a folder on this machine", "Correct --working-dir.")
     home = Path.home().resolve()
     marked = (
         each
-        for each in path.parents
+        for each in (here, *here.parents)
         if not home.is_relative_to(each) and any((each / mark).exists() for mark in _TOP_MARKS)
     )
-    folder = Path(working_dir).resolve() if working_dir else next(marked, path.parent)
-    if not path.is_relative_to(folder):
+    folder = Path(working_dir).resolve() if working_dir else next(marked, here)
+    if path and not path.is_relative_to(folder):
         raise _refusal(f"{script} is not inside {folder}", "Correct --working-dir.")
-    # A home is no project: a script that lies in it takes only the modules beside it.
-    loose = home.is_relative_to(folder) and not working_dir
-    sizes = {path: path.stat().st_size}
-    total, folders = sizes[path], []
+    start = Path() if path or working_dir else here.relative_to(folder)
+    sizes = {path: path.stat().st_size} if path else {}
+    total, folders, ignored = sum(sizes.values()), [start], list[Path]()
+    found = _walk(folder, [(folder, _rules(excludes))], (), ignored)
+    # A home is no project: it gives only its modules, and the files that a command names.
+    if home.is_relative_to(folder) and not working_dir:
+        named = (folder / os.path.normpath(word) for word in words if not path)
+        in_it = (each for each in named if each.parent == folder and os.path.isfile(each))
+        found = itertools.chain(folder.glob("*.py"), in_it)
     try:
-        for file in folder.glob("*.py") if loose else _walk(folder, [], ()):
+        for file in found:
             if file.is_dir():
                 folders.append(file.relative_to(folder))
             elif file not in sizes and file.is_file():
@@ -120,31 +158,56 @@ def find_project(script: str, working_dir: str | None) -> Project:
     except OSError as error:
         message = f"{error.filename} cannot be read: {error.strerror}"
         raise _refusal(message, "Make it readable, or list it in .rayignore.") from error
-    names = tuple(file.relative_to(folder) for file in sizes)
-    return Project(folder, names[0], names, total, tuple(folders))
+    names, left = (tuple(p.relative_to(folder) for p in paths) for paths in (sizes, ignored))
+    return Project(folder, names[0] if path else None, start, names, total, tuple(folders), left)
 
 
-def _walk(folder: Path, rules: Rules, above: tuple[Path, ...]) -> Iterator[Path]:
+def shebang(file: Path) -> list[str]:
+    """The program that its first line names, with its one argument, as Linux reads them."""
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        line = opened.readline(256).decode("utf-8-sig", "replace").replace("\0", "")
+        return line[2:].strip().split(None, 1) if line.startswith("#!") else []
+    return []
+
+
+def read_users_file(path: Path, check: str) -> str:
+    try:
+        return read_text(path)
+    except HostError as error:
+        raise bad_input(check, error.message, "Correct the file, or its path.") from error
+
+
+def _walk(
+    folder: Path, rules: Rules, above: tuple[Path, ...], ignored: list[Path]
+) -> Iterator[Path]:
     """Links are followed, since their targets are not on the nodes."""
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    if folder.resolve() in above or (is_environment and above):
+    if folder.resolve() in above or (above and _is_environment(folder)):
         return
     yield folder
     for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
         lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-        rules = [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))), *rules]
+        rules = [(folder, _rules(lines)), *rules]
     try:
         paths = sorted(folder.iterdir())
     except FileNotFoundError:
         return
-    for path in paths:
+    for path in (path for path in paths if path.name not in _NEVER):
         slash = "/" if path.is_dir() else ""
         verdicts = (
             spec.check_file(f"{path.relative_to(top)}{slash}").include for top, spec in rules
         )
-        if path.name in _NEVER or next((each for each in verdicts if each is not None), False):
-            continue
-        yield from _walk(path, rules, (*above, folder.resolve())) if slash else [path]
+        if next((each for each in verdicts if each is not None), False):
+            ignored.append(path)
+        else:
+            yield from _walk(path, rules, (*above, folder.resolve()), ignored) if slash else [path]
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
+
+
+def _rules(lines: Sequence[str]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
 
 
 def _is_pattern(line: str) -> bool:
@@ -174,4 +237,4 @@ def _too_large(folder: Path, sizes: dict[Path, int]) -> ConfigError:
 
 
 def _refusal(message: str, fix: str) -> ConfigError:
-    return ConfigError([Finding("project", "error", (), message, fix)])
+    return bad_input("project", message, fix)

@@ -1,0 +1,97 @@
+"""`submit`."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sshcluster.cli.invocation import Invocation
+from sshcluster.cli.jobs import fetch_job, follow_job
+from sshcluster.cli.render import printable, tell
+from sshcluster.commands import submit
+from sshcluster.commands.context import Run
+from sshcluster.commands.execute import forward
+from sshcluster.engine.parallel import ONCE, on_one
+from sshcluster.probes.job_records import folder_of
+from sshcluster.project.files import shebang
+from sshcluster.project.request import Settings, make_request
+from sshcluster.project.runtime_env import read_runtime_env
+from sshcluster.project.variables import as_setting, read_variables
+
+
+def is_cluster_file(word: str, is_alone: bool) -> bool:
+    """Of the first word, since FILE may be left out."""
+    name, path = word.lower(), Path(word)
+    if name.endswith((".yaml", ".yml")) or not path.is_file():
+        return name.endswith((".yaml", ".yml")) or not (is_alone or name.endswith((".py", ".sh")))
+    if name.endswith((".py", ".sh", ".bash")) or shebang(path):
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return not is_alone or bool(re.search(rb"""\bhead_ip["']?\s*:""", file.read(1 << 20)))
+    return not is_alone
+
+
+def submit_job(
+    call: Invocation,
+    script: str | None,
+    words: Sequence[str],
+    working_dir: str | None,
+    detach: bool,
+    fetch: bool,
+    to: str,
+    ports: Sequence[int],
+    **settings: Any,
+) -> int:
+    if detach and (call.stop or fetch):
+        flag = "--stop" if call.stop else "--fetch"
+        raise click.UsageError(f"{flag} has to wait for the job to end.")
+    if detach and ports:
+        raise click.UsageError("-p lasts only as long as this command does.")
+    container = call.spec.head.container
+    request = make_request(script, words, working_dir, _settings(**settings))
+
+    def work(run: Run) -> int:
+        job = submit.new_id(request)
+        submit.prepare(run, job, request, lambda line: tell(printable(line)))
+        on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
+        call.json_fields["job"], call.may_stop = {"id": job}, False
+        submit.start(run, job, request)
+        tell(f"Job {job} works in {run.head.name}:{folder_of(job)}.")
+        if detach:
+            tell(f"`sshcluster jobs --follow {job}` shows its output.")
+            if not call.as_json:
+                click.echo(job)
+            return 0
+        code = follow_job(call, run, job)
+        # `down` removes a container, and all that is in it.
+        call.may_stop = not container
+        if fetch or (call.stop and container):
+            call.may_stop |= fetch_job(call, run, job, to)
+        else:
+            tell(f"`sshcluster jobs --fetch {job}` brings its outputs here.")
+        return code
+
+    return call.run_work(work)
+
+
+def _settings(
+    env: Sequence[str],
+    env_file: Sequence[str],
+    runtime_env: str | None,
+    runtime_env_json: Any,
+    retries: int,
+    retry_failed: bool,
+    **entrypoint: Any,
+) -> Settings:
+    if runtime_env_json is not None and (runtime_env or not isinstance(runtime_env_json, dict)):
+        raise click.UsageError("Give --runtime-env a file, or else --runtime-env-json an object.")
+    return Settings(
+        read_variables(map(as_setting, env), env_file),
+        read_runtime_env(runtime_env or runtime_env_json),
+        {name.removeprefix("entrypoint_"): value for name, value in entrypoint.items() if value},
+        retries,
+        retry_failed,
+    )

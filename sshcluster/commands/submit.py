@@ -1,0 +1,109 @@
+"""`submit`: ship a project, say what will matter, and hand the job to Ray."""
+
+import contextlib
+import json
+import secrets
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sshcluster import quoting
+from sshcluster.amounts import counted, size
+from sshcluster.commands.advice import advice
+from sshcluster.commands.context import Run
+from sshcluster.commands.dashboard import find_dashboard
+from sshcluster.commands.jobs import job_book, keeper_of, last_job
+from sshcluster.commands.privacy import keep_private
+from sshcluster.engine.parallel import ONCE, on_one
+from sshcluster.environment.inputs import read_inputs
+from sshcluster.errors import HostError
+from sshcluster.observe.dashboard import Dashboard
+from sshcluster.probes import source
+from sshcluster.probes.job_records import folder_of
+from sshcluster.probes.keeper import keeper_folder
+from sshcluster.probes.prover import python_of
+from sshcluster.project.request import SENT, Request
+from sshcluster.remote.file_filter import FileFilter
+from sshcluster.remote.transfer import Transfer
+from sshcluster.steps.ship import moved_on
+
+_TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
+
+
+def new_id(request: Request) -> str:
+    return f"{request.name}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object]) -> None:
+    """All but the start."""
+    head, project = run.head, request.project
+    run.reporter.secrets.update(filter(is_worth_hiding, request.settings.variables.values()))
+    dashboard = on_one(head, "submit", lambda: _check(run, request), ONCE)
+    on_one(head, "ship", lambda: _ship(run, dashboard, job, request), ONCE)
+    files = counted(len(project.files), "file")
+    tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
+    on_one(head, "ship", lambda: keep_private(run), ONCE)
+    for line in advice(run, job, request):
+        tell(line)
+
+
+def start(run: Run, job: str, request: Request) -> None:
+    on_one(run.head, "submit", lambda: _start(run, job, request), ONCE)
+
+
+def is_worth_hiding(value: str) -> bool:
+    """Blanking each `1` or `true` would leave no log to read."""
+    return len(value) > 5
+
+
+def _check(run: Run, request: Request) -> Dashboard:
+    settings = request.settings
+    if settings.retries and not run.observer.processes(run.head).has_keeper(keeper_of(run)):
+        fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
+        raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
+    dashboard, wanted = find_dashboard(run), settings.resources
+    if wanted and not run.spec.pool:  # Ray would wait a quarter of an hour for such a node
+        offers = dashboard.ask("resources")
+        if not any(all(offer.get(k, 0) >= v for k, v in wanted.items()) for offer in offers):
+            asked = ", ".join(f"{name}: {amount:g}" for name, amount in wanted.items())
+            most = ", ".join(f"{k}: {max(o.get(k, 0) for o in offers):g}" for k in wanted)
+            message = f"no node has what the entry point asks for ({asked})"
+            raise HostError("resources", message, f"Ask for less. The most on one node is {most}.")
+    return dashboard
+
+
+def _ship(run: Run, dashboard: Dashboard, job: str, request: Request) -> None:
+    head, folder, logins = run.head, quoting.quote_path(folder_of(job)), []
+    if environment := run.spec.environment:
+        head.check(moved_on(head, run.observer.processes(head).environment))
+        with contextlib.suppress(HostError):  # that warning has told of it
+            logins = read_inputs(environment).logins
+    transfer = Transfer(dashboard.shell, FileFilter(), head.timeouts.setup, head.log)
+    with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
+        request.pack(Path(copy), job, python_of(dashboard.raylet), logins)
+        dashboard.shell.ask(f"mkdir -p {folder} && chmod 700 {folder}")
+        transfer.send(copy, folder_of(job))
+
+
+def _start(run: Run, job: str, request: Request) -> None:
+    settings = request.settings
+    # The request's time is where --fetch takes the job to begin, by the head's clock.
+    steps = [f"cd {quoting.quote_path(folder_of(job))}", "touch .sshcluster-request"]
+    steps += [f"cp -a work {SENT}", "sync -f ."] if settings.retries else []
+    since = quoting.quote_path(f"{keeper_folder(keeper_of(run))}/since")
+    made = run.head.ray_shell().run(" && ".join([*steps, _TELL_KEEPER.format(since)]))
+    if made.status:
+        raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
+    about = {"cluster": run.spec.identity, "command": request.as_typed, "retries": settings.retries}
+    about |= {"retries_failures": settings.retry_failed, **dict(source.records(made.output))}
+    book = job_book(run)
+    book.note(job, "made", json.dumps(about))
+    with run.head.tolerating():
+        last_job(run).write([job])
+    try:
+        book.submit(job)
+    except HostError as error:
+        if not error.is_unknown:
+            book.note(job, "refused", json.dumps(error.message))
+        raise

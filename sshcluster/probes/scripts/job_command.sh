@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# job_command.sh PYTHON IMPORTS FOLDER COMMAND...
+# Runs a job's command in FOLDER. It starts at the top of the project, as the paths in IMPORTS do.
+SSHCLUSTER_PYTHON=$(type -P "$1" || type -P python || type -P python3)
+[[ $(type -P "${SSHCLUSTER_PYTHON##*/}") == "$SSHCLUSTER_PYTHON" ]] || PATH=${SSHCLUSTER_PYTHON%/*}:$PATH
+chmod +x .sshcluster-package/bin/* 2>/dev/null && PATH=$PWD/.sshcluster-package/bin:$PATH
+[[ -z $2 ]] || export PYTHONPATH="$PWD/${2//:/":$PWD/"}${PYTHONPATH:+:$PYTHONPATH}"
+[[ -z ${SSHCLUSTER_STORAGE-} ]] || export RAY_STORAGE=${RAY_STORAGE:-$SSHCLUSTER_STORAGE}
+# Otherwise Ray refuses a script that passes a `working_dir` of its own to ray.init.
+export SSHCLUSTER_PYTHON RAY_OVERRIDE_JOB_RUNTIME_ENV=${RAY_OVERRIDE_JOB_RUNTIME_ENV:-1}
+cd "./$3" || exit
+shift 3
+[[ $1 != python ]] || set -- "$SSHCLUSTER_PYTHON" "${@:2}"
+exec -- "$@"

@@ -1,0 +1,1 @@
+"""What `submit` makes of a folder and a command line. It touches no host."""

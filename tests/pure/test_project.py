@@ -1,0 +1,225 @@
+"""What `submit` makes of a project, its command and its settings, before any host is asked."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.requirements import Requirement
+
+from sshcluster import ConfigError
+from sshcluster.cli.submit import is_cluster_file
+from sshcluster.commands.advice import left_behind
+from sshcluster.observe.jobs import Job
+from sshcluster.project.files import find_project
+from sshcluster.project.package import lacking, read_package
+from sshcluster.project.request import Settings, make_request
+from sshcluster.project.runtime_env import read_runtime_env
+from sshcluster.project.variables import read_variables
+from tests.pure.test_work import make
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    make(tmp_path, {"p/pyproject.toml": ""})
+    monkeypatch.chdir(tmp_path / "p")
+    return tmp_path / "p"
+
+
+def run_here(folder, script, *words):
+    """The job's real entry point, as Ray would start it."""
+    home = folder.parent / "home"
+    job = home / "sshcluster-jobs/job"
+    make_request(script, words, None, Settings()).pack(job, "job", sys.executable, ())
+    (job / ".sshcluster-history").write_text("submitted 1\n")
+    entry = json.loads((job / ".sshcluster-request").read_text())["entrypoint"]
+    subprocess.run(
+        entry, shell=True, env={"HOME": str(home), "PATH": "/usr/bin:/bin"}, capture_output=True
+    )
+    return (job / "output.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", "#!/bin/sh\nimport sys; print(sys.argv[1], sys.executable)"),
+        ("a", "import sys; print(sys.argv[1], sys.executable)"),
+        ("a", "#!/home/ada/.venv/bin/python3.9\r\nimport sys; print(sys.argv[1], sys.executable)"),
+        ("a.sh", 'echo "$1" $(type -P python)'),
+        ("a b", '\ufeff#! /usr/bin/env bash\r\n[[ 1 ]] && echo "$1" $(type -P python)\r\n'),
+    ],
+)
+def test_a_script_runs_by_its_first_line_and_with_the_clusters_python(project, name, text):
+    make(project, {name: text})
+    assert run_here(project, name, "$x `y`") == f"$x `y` {sys.executable}\n"
+
+
+def test_a_command_runs_where_it_was_typed_and_finds_the_projects_programs(project, monkeypatch):
+    about = '[project]\nname = "My.Lib"\nversion = "3"\nscripts = {go = "lib.a : b.main [x]"}'
+    program = """
+import os, sys
+from importlib.metadata import version
+class b:
+    def main(): print(sys.argv, os.path.basename(os.getcwd()), version("my-lib"))
+"""
+    make(project, {"pyproject.toml": about, "src/lib/a.py": program, "runs/x": ""})
+    monkeypatch.chdir("runs")
+    assert run_here(project, None, "go", "-1") == "['go', '-1'] runs 3\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "imports"),
+    [
+        ({"src/lib/a.py": ""}, ["src"]),
+        ({"src/__init__.py": "", "src/types.py": ""}, []),
+        ({"src/types.py": "", "a.py": "from src.types import x"}, []),
+        (
+            {"lib/a.py": "", "pyproject.toml": '[tool.setuptools]\npackage-dir = {"" = "lib"}'},
+            ["lib"],
+        ),
+        ({"src/a.py": "", "pyproject.toml": "[project"}, ["src"]),
+        ({"pyproject.toml": "project = 3\ntool.setuptools.packages.find.where = ['..', 4]"}, []),
+    ],
+)
+def test_which_folders_import(project, files, imports):
+    make(project, files)
+    assert read_package(find_project(None, None)).imports == imports
+
+
+def test_what_the_project_declares_and_a_node_lacks(project):
+    lines = "-r more.txt\r\n-c pins.txt\n-e .\nNumPy>=2 # new\nsix==1.0 \\\n --hash=sha256:0\n"
+    make(project, {"requirements.txt": lines, "more.txt": "a_b", "pins.txt": "pinned==1"})
+    make(project, {"pyproject.toml": """project.dependencies = ["c", "d; python_version<'3.9'"]"""})
+    needed = read_package(find_project(None, None)).requirements
+    assert lacking(needed, {"numpy": "1.26", "A.B": "1"}, "3.12.1") == [
+        "NumPy>=2 (it has 1.26)",
+        "six",
+        "c",
+    ]
+    assert lacking([Requirement("e; sys_platform=='darwin'")], {}, "3.12.1") == []
+
+
+def test_large_things_that_are_ignored_are_named_with_a_way_to_send_them(project):
+    make(
+        project,
+        {".gitignore": "data/\n*.npy\n.cache\nenv\nsmall", "env/pyvenv.cfg": "", "small": ""},
+    )
+    for name, length in {
+        "data/a/b": 2e8,
+        "sets/1.npy": 2e6,
+        "sets/2.npy": 2e6,
+        ".cache/x": 9e6,
+        "env/y": 9e6,
+    }.items():
+        make(project, {name: ""})
+        os.truncate(name, int(length))
+    large, small = left_behind(find_project(None, None))
+    assert large.startswith("data/ (over 100 MB) is ignored")
+    assert f"rsync-up --all-nodes {project}/data '~/'`" in large
+    assert small.endswith("`!/sets/` in .rayignore ships it.")
+    make(project, {".rayignore": "!/sets/"})
+    assert "sets/2.npy" in map(str, find_project(None, None).files)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_env_file_as_people_write_them(project, monkeypatch, encoding):
+    monkeypatch.setenv("OWN", "mine")
+    text = (
+        "# keys\r\n\r\nexport A = 'x ${OWN} #y'\r\nB=p$ss # why\r\nC=\"1\r\n2\"\r\nOWN\r\nD=\r\nE=1"
+    )
+    (project / ".env").write_text(text, encoding, newline="")
+    expected = {"A": "x ${OWN} #y", "B": "p$ss", "C": "1\n2", "OWN": "mine", "D": "", "E": "2"}
+    assert read_variables([("E", "2")], [".env"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("A=1\n\n\nB='hunter2", ".env:4 is not NAME=VALUE"),
+        ("hunter2", ".env:1 names a variable that is not set"),
+        ("my-hunter2=1", ".env:1 does not begin with the name"),
+        ("A=hunter2" * 20_000, "more than 100000 bytes"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_env_file_is_refused_without_its_values(project, text, message):
+    make(project, {".env": text})
+    with pytest.raises(ConfigError, match=message) as caught:
+        read_variables([], [".env"])
+    assert "hunter2" not in str(caught.value.findings)
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc", "Zl", "Zp"])))
+def test_any_value_in_double_quotes_reads_back(tmp_path_factory, value):
+    file = tmp_path_factory.getbasetemp() / "quoted.env"
+    file.write_text('KEY="{}"'.format(value.replace("\\", "\\\\").replace('"', '\\"')), "utf-8")
+    assert read_variables([], [str(file)]) == {"KEY": value}
+
+
+def test_no_value_is_in_what_ray_is_told(project):
+    settings = Settings({"KEY": "hunter2"}, entrypoint={"num_gpus": 1})
+    make_request(None, ["true"], None, settings).pack(
+        job := project.parent / "job", "j", "python", ()
+    )
+    holders = [
+        path.name for path in job.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
+    ]
+    assert holders == ["values.json"]
+
+
+def test_a_runtime_environments_files_are_read_here(project):
+    make(project, {"r.txt": "a\r\n\r\nb\r\n", "c.yml": "dependencies: [x]", "m/a.py": ""})
+    make(project, {"e.yaml": "pip: r.txt\nconda: c.yml\npy_modules: [m, 's3://b/m.zip']\nuv:"})
+    assert read_runtime_env("e.yaml").fields == {
+        "pip": ["a", "b"],
+        "conda": {"dependencies": ["x"]},
+        "py_modules": [".sshcluster-modules/0/m", "s3://b/m.zip"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env_vars: {A: 1}", "not a mapping of texts"),
+        ("working_dir: s3://b/a.zip", "no folder on this machine"),
+        ("pip: absent.txt", "absent.txt cannot be read"),
+        ("- pip", "is not a runtime environment"),
+        ("pip: [a", "not valid YAML"),
+        ("a: !!python/name:os.system", "cannot be read from e.yaml"),
+    ],
+)
+def test_a_bad_runtime_environment_is_refused(project, text, message):
+    make(project, {"e.yaml": text})
+    with pytest.raises(ConfigError, match=message):
+        read_runtime_env("e.yaml")
+
+
+def test_a_failed_runtime_environment_is_told_by_its_cause():
+    message = """runtime_env setup failed: no.
+Traceback (most recent call last):
+  File "a.py", line 1, in f
+    raise Error(
+Error: Run cmd[9] failed with the following details.
+Command '['python', '-m', 'pip']' returned non-zero exit status 1.
+Last 50 lines of stdout:
+    python: No module named pip"""
+    summary = Job("a", "FAILED", None, "", 0, message).summary
+    assert summary == "failed: runtime_env setup failed: no.\n  | python: No module named pip"
+
+
+def test_the_first_word_is_the_cluster_file_or_the_script(project):
+    make(project, {"lab": "provider: {head_ip: a}", "go": "#!/bin/sh", "plain": "print(1)"})
+    words = ["lab", "absent.yaml", "go", "a.py", "a.sh", "plain", "absent"]
+    assert [word for word in words if is_cluster_file(word, True)] == words[:2]
+    assert [word for word in words if not is_cluster_file(word, False)] == words[2:5]
+
+
+@pytest.mark.parametrize(("value", "warns"), [("${KEY}", 1), ("/a:$PATH", 1), ("pa$Sw0rd", 0)])
+def test_a_variable_in_the_files_env_gets_a_warning(read, value, warns):
+    hosts = {"*": {"env": {"KEY": value}}}
+    provider = {"type": "local", "head_ip": "a", "worker_ips": [], "sshcluster": {"hosts": hosts}}
+    warnings = read(f"provider: {json.dumps(provider)}").warnings
+    assert ["`sshcluster submit --env KEY`" in each.fix for each in warnings] == [True] * warns
