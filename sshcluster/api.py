@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import io
 import math
 import os
 import sys
@@ -53,7 +54,7 @@ def load(
             on_progress(event.host, event.text)
 
     overrides = cluster_file.Overrides(cluster_name, min_workers, max_workers, tuple(waive))
-    return Cluster(cluster_file.load(os.fspath(path), overrides), Operator(emit))
+    return Cluster(cluster_file.load(_path(path), overrides), Operator(emit))
 
 
 class Cluster:
@@ -122,15 +123,15 @@ class Cluster:
             "memory": entrypoint_memory,
             "resources": dict(entrypoint_resources or {}),
         }
-        given = os.fspath(runtime_env) if isinstance(runtime_env, os.PathLike) else runtime_env
+        given = _path(runtime_env) if isinstance(runtime_env, str | os.PathLike) else runtime_env
         asked = {name: value for name, value in entrypoint.items() if value}
         settings = Settings(
             _variables(env, env_file), read_runtime_env(given), asked, retries, retry_failed
         )
         script, words = (
-            (os.fspath(command), []) if isinstance(command, str | os.PathLike) else (None, command)
+            (_path(command), []) if isinstance(command, str | os.PathLike) else (None, command)
         )
-        folder = os.fspath(working_dir) if working_dir else None
+        folder = _path(working_dir) if working_dir else None
         args = [args] if isinstance(args, str) else args
         request = make_request(script, [*map(str, words), *map(str, args)], folder, settings)
         job = submit.new_id(request)
@@ -145,13 +146,13 @@ class Cluster:
     def job(self, id: str = jobs.LAST) -> "Job":
         """One that was submitted earlier, perhaps from another machine."""
         jobs.check_id(id)
-        return Job(self, self._work(lambda run: jobs.resolve(run, id)))
+        return Job(self, self._work(lambda run: jobs.state(run, jobs.resolve(run, id)).id))
 
     def exec(
         self,
         command: str | Sequence[object],
         *,
-        hosts: str | Iterable[str] = (),
+        hosts: str | Iterable[str] | None = None,
         all_nodes: bool = False,
         env: _Variables = None,
         env_file: _Path | None = None,
@@ -162,13 +163,14 @@ class Cluster:
         """
         spec, streams, codes = self._spec, Gathered(), dict[str, int]()
         try:
-            names = named_nodes(spec, [hosts] if isinstance(hosts, str) else hosts)
+            names = named_nodes(spec, [hosts] if isinstance(hosts, str) else hosts or ())
             quoting.quote(text := command if isinstance(command, str) else quoting.join(command))
         except ValueError as error:
             raise bad_input("usage", str(error), "Correct it.") from error
-        if names and all_nodes:
+        if hosts is not None and all_nodes:
             raise bad_input("usage", "both hosts and all_nodes are given", "Choose one.")
-        names = tuple(node.name for node in spec.nodes) if all_nodes else names or (spec.head.name,)
+        if hosts is None:
+            names = tuple(node.name for node in (spec.nodes if all_nodes else [spec.head]))
         place = Placement(variables=_variables(env, env_file))
 
         def work(run: Run) -> Outcome:
@@ -245,7 +247,9 @@ class Job:
         return code
 
     def follow(self, file: TextIO | None = None) -> int:
-        """Write its output, from the start, to stdout or this file. Returns its exit code."""
+        """Write its output, from the start, to stdout or an open text file. Returns its code."""
+        if isinstance(file, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
+            raise TypeError("follow takes a file that is open for text, as from open(path, 'w')")
         target, decoder = file or sys.stdout, codecs.getincrementaldecoder("utf-8")("replace")
 
         def write(data: bytes) -> None:
@@ -261,7 +265,7 @@ class Job:
 
     def fetch(self, to: _Path = JOBS_FOLDER) -> Path:
         """Bring its outputs to a folder under `to`, and return that."""
-        target = Path(to, self.id).absolute()
+        target = Path(_path(to), self.id).absolute()
         self._work(lambda run: jobs.fetch(run, self.id, target))
         return target
 
@@ -270,8 +274,15 @@ class Job:
         return jobs.exit_code(run, ended)
 
 
+def _path(path: _Path) -> str:
+    """No shell has expanded its ~."""
+    return os.path.expanduser(path)
+
+
 def _variables(env: _Variables, file: _Path | None) -> dict[str, str]:
+    if not isinstance(env or {}, Mapping):
+        raise TypeError("env is a mapping from names to values")
     settings = (
         (name, None if value is None else str(value)) for name, value in (env or {}).items()
     )
-    return read_variables(settings, [os.fspath(file)] if file else [])
+    return read_variables(settings, [_path(file)] if file else [])

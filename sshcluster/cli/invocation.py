@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -55,6 +56,9 @@ class Invocation:
     def path(self) -> str:
         if found := self.file or default_file():
             return found
+        for folder in Path.cwd().parents:
+            if os.path.isfile(above := os.path.relpath(folder / "cluster.yaml")):
+                raise click.UsageError(f"Give FILE, such as {above}, or set SSHCLUSTER_CONFIG.")
         raise click.UsageError(
             "Give FILE, set SSHCLUSTER_CONFIG, or write ./cluster.yaml with `sshcluster init`."
         )

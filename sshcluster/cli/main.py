@@ -1,6 +1,7 @@
 """The entry point: every way of ending becomes an exit code."""
 
 import contextlib
+import gc
 import itertools
 import os
 import re
@@ -42,6 +43,7 @@ def sshcluster() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make hardly any garbage, and are a third of a short command
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The system's ssh takes six descriptors for each host, and macOS starts us with 256.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

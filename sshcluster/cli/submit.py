@@ -86,8 +86,8 @@ def _settings(
     retry_failed: bool,
     **entrypoint: Any,
 ) -> Settings:
-    if runtime_env_json is not None and (runtime_env or not isinstance(runtime_env_json, dict)):
-        raise click.UsageError("Give --runtime-env a file, or else --runtime-env-json an object.")
+    if runtime_env and runtime_env_json:
+        raise click.UsageError("Choose one of --runtime-env and --runtime-env-json.")
     return Settings(
         read_variables(map(as_setting, env), env_file),
         read_runtime_env(runtime_env or runtime_env_json),

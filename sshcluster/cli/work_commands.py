@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shutil
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -65,14 +67,29 @@ _variables = options.combined(
         "--env-file", multiple=True, metavar="FILE", help="Set the NAME=VALUE lines of this file."
     ),
 )
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    raise ValueError("""it is not a JSON object, such as '{"name": 1}'.""")
+
+
+def _bytes(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("it is not a number of bytes, such as 4000000000.")
+    return int(text)
+
+
 _amount = partial(click.option, type=click.FloatRange(0), metavar="N")
-_json = partial(click.option, type=json.loads, metavar="JSON")
+_json = partial(click.option, type=_json_object, metavar="JSON")
 _ray_job = options.combined(
     click.option("--runtime-env", metavar="FILE", help="Ray's runtime environment, as YAML."),
     _json("--runtime-env-json", help="The same, as JSON."),
     _amount("--entrypoint-num-cpus", help="Reserve CPUs for the command itself, on any node."),
     _amount("--entrypoint-num-gpus", help="The same for GPUs."),
-    options.number("--entrypoint-memory", metavar="BYTES", help="The same for memory."),
+    click.option("--entrypoint-memory", type=_bytes, metavar="BYTES", help="The same for memory."),
     _json("--entrypoint-resources", help="The same for other resources, by name."),
     _json("--entrypoint-label-selector", help="Run the command on a node with these labels."),
 )
@@ -167,6 +184,8 @@ def submit(call: Invocation, words: Words, arguments: Words, args: str | None, *
     """Ship a project, run a script or a command in it as a Ray job, and exit with its code."""
     from sshcluster.cli.submit import is_cluster_file, submit_job
 
+    if len(words) > 1 and not os.path.exists(words[0]) and shutil.which(words[0]):
+        raise click.UsageError(f"A command goes after `--`: submit -- {quoting.join(words)}")
     if words and is_cluster_file(words[0], is_alone=len(words) == 1):
         call.file, words = words[0], words[1:]
     if not (words or arguments):

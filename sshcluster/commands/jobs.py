@@ -258,6 +258,11 @@ def fetch(run: Run, job: str, target: Path) -> bool:
                     with contextlib.suppress(OSError):  # unless a task did write something
                         places[kind].rmdir()
 
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"{target.parent} cannot be made on this machine: {error.strerror}"
+        raise HostError("job", message, "Fetch into another folder.") from error
     with keeping_edits(target, run.reporter.note):
         on_one(run.head, "fetch", lambda: collect(run.head))
         passed = on_each(run.source.workers, "fetch", collect, optional=run.source.workers)

@@ -62,14 +62,14 @@ def _check(run: Run, request: Request) -> Dashboard:
     if settings.retries and not run.observer.processes(run.head).has_keeper(keeper_of(run)):
         fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
         raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
-    dashboard, wanted = find_dashboard(run), settings.resources
-    if wanted and not run.spec.pool:  # Ray would wait a quarter of an hour for such a node
-        offers = dashboard.ask("resources")
-        if not any(all(offer.get(k, 0) >= v for k, v in wanted.items()) for offer in offers):
-            asked = ", ".join(f"{name}: {amount:g}" for name, amount in wanted.items())
-            most = ", ".join(f"{k}: {max(o.get(k, 0) for o in offers):g}" for k in wanted)
-            message = f"no node has what the entry point asks for ({asked})"
-            raise HostError("resources", message, f"Ask for less. The most on one node is {most}.")
+    dashboard = find_dashboard(run)
+    if settings.entrypoint and not run.spec.pool:  # Ray would wait a quarter of an hour for one
+        offers = dashboard.ask("offers")
+        if not any(settings.fits(*offer) for offer in offers):
+            asked = settings.resources | settings.entrypoint.get("label_selector", {})
+            said = ", ".join(f"{name}: {value}".removesuffix(".0") for name, value in asked.items())
+            fix = "Ask for less. A host's `resources` and `labels` are set in the cluster file."
+            raise HostError("resources", f"no node has what the entry point asks for ({said})", fix)
     return dashboard
 
 

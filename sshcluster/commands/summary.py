@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sshcluster import threads
 from sshcluster.checks import auth
 from sshcluster.commands.context import Run
 from sshcluster.config.hosts import split_address
@@ -26,13 +27,14 @@ def summarize(run: Run, proofs: Proofs) -> tuple[Outcome, Proofs]:
 def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
     """The proofs that Ray's list still bears out."""
     head, prover = run.head, run.observer.prover()
+    about = threads.background(prover.about)
     for node, error in prove_paths(run.observer, proofs).items():
         node.begin("prove")
         node.fail(error)
         proofs = {other: proof for other, proof in proofs.items() if other is not node}
     if head not in proofs:
         return proofs
-    listing, (version, checks_tokens) = prover.nodes(), prover.about()
+    listing, (version, checks_tokens) = prover.nodes(), about.result()
     proofs = {
         node: replace(proof, listing=listing, allows_strays=True) for node, proof in proofs.items()
     }

@@ -10,7 +10,7 @@ from sshcluster.commands.context import Run
 from sshcluster.commands.running_jobs import confirm_losing_jobs
 from sshcluster.commands.summary import summarize
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import connect, on_each
+from sshcluster.engine.parallel import on_each
 from sshcluster.errors import AbortError, HostError
 from sshcluster.model import Outcome
 from sshcluster.notes import taken_down
@@ -47,7 +47,11 @@ class UpOptions:
 def up(run: Run, options: UpOptions) -> Outcome:
     if missing := missing_sources(run.spec):
         raise AbortError(*missing)
-    reached = connect(run.source.listed, optional=run.source.workers[run.spec.max_workers :])
+    # For probes, the rehearsal, the listener and the start; on the head, the lock and driver too.
+    spares, shells = run.source.workers[run.spec.max_workers :], {True: 7, False: 4}
+    reached = list(
+        on_each(run.source.listed, "connect", lambda n: n.connect(shells[n.is_head]), None, spares)
+    )
     _require_enough(run, reached)
     lock = run.lock("watch" if options.unattended else "up", options.dry_run)
     allowed = taken_down.still_wanted(reached) if options.unattended else reached
@@ -69,7 +73,8 @@ def up(run: Run, options: UpOptions) -> Outcome:
     if options.dry_run:
         return _show(plan, launches, options)
 
-    on_each(() if options.unattended else launches, "stop", taken_down.clear)
+    noted = [node for node in launches if taken_down.may_be_noted(node, plan.seen[node].snapshot)]
+    on_each(() if options.unattended else noted, "stop", taken_down.clear)
     stopping = Stopping(plan.actions[run.head] is Action.KEEP, options.all_ray)
     proofs = converge(run.observer, lock, plan, launches, stopping)
     proofs = keep(run.observer, proofs, launches)

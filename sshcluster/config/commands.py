@@ -98,6 +98,15 @@ def start_call(entries: Sequence[str]) -> RayCall | None:
     return next((call for entry in entries for call in start_calls(entry)), None)
 
 
+def ends_with_start(entries: Sequence[str]) -> bool:
+    script, calls = read(entries[-1])
+    outer = [command for command in script.commands if not command.context.depth][-1:]
+    return any(
+        call.verb == "start" and call.command in outer and not call.command.background
+        for call in calls
+    )
+
+
 def hides_a_stop(entry: str) -> bool:
     """A `ray stop` in a string, as for `bash -c` or `tmux`, is out of our reach."""
     return any(

@@ -17,6 +17,8 @@ from sshcluster.remote.link import Link
 from sshcluster.remote.runtime import Runtime
 from sshcluster.remote.shell import Result, Shell
 
+_FEW_HOSTS = 32
+
 
 class Node:
     def __init__(
@@ -36,9 +38,13 @@ class Node:
         self._facts: HostFacts | None = None
         self._step = ""
 
-    def connect(self) -> HostFacts:
+    def connect(self, shells: int = 0) -> HostFacts:
+        """`shells` is how many the command is going to need here."""
         if self._facts is None:
             self.say("connecting")
+            # Among many hosts, waiting for one is no loss. A container's shells need the sessions.
+            if len(self.cluster.workers) < _FEW_HOSTS and not self.spec.container:
+                self.host.open_ahead(shells)
             facts = read_host(self.host, self.cluster.head_name)
             if facts.system != "Linux":
                 raise HostError("system", f"it runs {facts.system}", "Nodes have to run Linux.")

@@ -23,11 +23,12 @@ def on_each(
     retry: RetryPolicy | None = None,
     optional: Collection[Node] = (),
     undo: Callable[[Node], object] = id,
+    turn: Callable[[Node], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> dict[Node, T]:
     """The results of the nodes that passed, in their order. The others' failures are reported.
 
     The cluster does not need the `optional` ones: each gets one try, and a failure only warns.
-    `undo` is called for a node that was seen to fail for good.
+    `undo` is called for a node that was seen to fail for good. Its tries share one `turn`.
     """
     nodes, results = list(nodes), {}
 
@@ -35,7 +36,8 @@ def on_each(
         node.begin(step)
         policy = ONCE if node in optional else retry or node.cluster.retry
         try:
-            results[node] = with_retries(policy, lambda: work(node), node.retry)
+            with turn(node):
+                results[node] = with_retries(policy, lambda: work(node), node.retry)
         except HostError as error:
             if not error.is_unknown:
                 with contextlib.suppress(HostError), as_host_error():

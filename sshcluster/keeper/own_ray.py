@@ -46,8 +46,7 @@ class OwnRay:
         return self.look()
 
     def stop(self, head_stays: bool = False) -> None:
-        snapshots = iter(lambda: take_snapshot(self.shell), None)
-        end_ray(snapshots, lambda: self.shell, self._claim, head_stays)
+        end_ray(take_snapshot(self.shell), lambda: self.shell, self._claim, head_stays)
         self._seen = Observation()
 
     def start(self, is_in_vain: Callable[[], bool]) -> None:

@@ -10,6 +10,7 @@ from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import AbortError
 from sshcluster.notes.record import Record
+from sshcluster.probes.processes import Snapshot
 
 UNLISTED = "(queue)"  # stands for all the workers that the file does not name
 
@@ -42,6 +43,11 @@ def still_wanted(nodes: Sequence[Node]) -> list[Node]:
     if nodes[0] not in noted or any(each.cluster for each in noted.values()):
         raise AbortError
     return [node for node in noted if not any(node.name in each.workers for each in noted.values())]
+
+
+def may_be_noted(node: Node, snapshot: Snapshot) -> bool:
+    """A container's snapshot does not show its host's home."""
+    return bool(node.spec.container) or any(name.startswith("intent-") for name in snapshot.notes)
 
 
 def clear(node: Node) -> None:

@@ -58,6 +58,10 @@ class Observer:
             if seen[node].health is Health.UNKNOWN:
                 raise seen[node].error
 
+        if depth is Depth.PROCESSES:  # no worker's look has to wait for the head's
+            on_each(nodes, "status", look, retry, optional)
+            is_down = seen[self.head].health.needs_start
+            return {n: replace(seen[n], head_is_down=is_down and not n.is_head) for n in nodes}
         for is_head in (True, False):
             on_each([n for n in nodes if n.is_head is is_head], "status", look, retry, optional)
         return {node: seen[node] for node in nodes}
@@ -93,7 +97,8 @@ class Observer:
             return replace(seen, listing=HostError("ray", message, "Mend the head first."))
         if head and depth is Depth.LISTING:
             return replace(seen, listing=head.listing)  # one question to Ray serves all workers
-        seen = replace(seen, listing=_answer(lambda: self.prover().nodes()))
+        raylet = seen.raylets[0] if node.is_head else None
+        seen = replace(seen, listing=_answer(lambda: self.prover(raylet).nodes()))
         return self._run_task(node, seen) if depth is Depth.TASK else seen
 
     def _run_task(self, node: Node, seen: Observation) -> Observation:
@@ -145,11 +150,11 @@ class Observer:
             return found | {"127.0.0.1", "127.0.1.1", "localhost"}
         return {a for a in found if a and a not in here.addresses and not is_loopback(a)}
 
-    def prover(self) -> Prover:
-        """Our one driver on the head, started on first use."""
+    def prover(self, raylet: Process | None = None) -> Prover:
+        """Our one driver on the head, started on first use. A `raylet` just seen saves a look."""
         with self._starting_prover:
             if self._prover is None or self._prover.ended:
-                if (raylet := self.askable_raylet()) is None:
+                if (raylet := raylet or self.askable_raylet()) is None:
                     message = "Ray on the head is not running, or is frozen"
                     raise UnknownError("ray", message, "`sshcluster up` restarts the cluster.")
                 shell, patience = self.head.ray_shell(), self.head.timeouts.join

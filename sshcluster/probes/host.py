@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from sshcluster import quoting
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell
 
@@ -93,6 +94,14 @@ def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[T
         if outcomes[target] == _SILENT:
             outcomes[target] = outcome
     return outcomes
+
+
+def is_listening_within(shell: Shell, address: str, port: int, seconds: int) -> bool:
+    """The address is the host's own."""
+    loop = 'until (: <>"/dev/tcp/$0/$1"); do sleep 0.1; done'
+    return not shell.ask(
+        quoting.join(["timeout", seconds, "bash", "-c", loop, address, port])
+    ).status
 
 
 def _connect(

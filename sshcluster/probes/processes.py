@@ -65,7 +65,7 @@ class Snapshot:
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
     zombies: tuple[tuple[str, int], ...] = ()  # each one's name and parent
-    keepers: tuple[str, ...] = ()  # that are installed in this home
+    notes: tuple[str, ...] = ()  # in this home: its keepers, and those of what was taken down
 
     @cached_property
     def agents(self) -> dict[int, int]:
@@ -88,8 +88,9 @@ class Snapshot:
         return [listener for listener in self.listeners if listener.inode in sockets]
 
 
-def take_snapshot(shell: Shell) -> Snapshot:
-    result = shell.ask(source.bash("processes.sh"))
+def take_snapshot(shell: Shell, first: str = "") -> Snapshot:
+    """`first` is shell to run ahead of it, in the same round trip."""
+    result = shell.ask(first + source.bash("processes.sh"))
     snapshot = parse_snapshot(result.output)
     # We are in the table ourselves, so a table without us is broken rather than empty.
     if snapshot is None or not any(p.pid == snapshot.own_pid for p in snapshot.processes):
@@ -118,7 +119,7 @@ def parse_snapshot(output: bytes) -> Snapshot | None:
         now=now,
         uptime=float(other.get("/proc/uptime", "0").split()[0]),
         last_address=other["last-address"],
-        keepers=tuple(name for name in other.get("keepers", "").split() if "*" not in name),
+        notes=tuple(name for name in other.get("notes", "").split() if "*" not in name),
         last_session=other["last-session"],
         zombies=tuple((match[1], int(match[2])) for match in map(_ZOMBIE.match, stats) if match),
     )
@@ -165,5 +166,9 @@ def user_names(shell: Shell, uids: set[int]) -> dict[int, str]:
 
 
 def send_signal(shell: Shell, signal: str, processes: Iterable[Process], wait: float) -> None:
+    shell.ask(signal_script(signal, processes, wait), 2 * wait + shell.silence)
+
+
+def signal_script(signal: str, processes: Iterable[Process], wait: float) -> str:
     targets = [f"{process.pid}:{process.started}" for process in processes]
-    shell.ask(source.bash("kill.sh", signal, int(wait * 20), *targets), 2 * wait + shell.silence)
+    return f"({source.bash('kill.sh', signal, int(wait * 20), *targets)})\n"

@@ -22,6 +22,7 @@ from sshcluster.project.runtime_env import RuntimeEnv
 
 SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
 VARIABLES = f".sshcluster-variables/{variables.MODULE}"
+_COMMAND = ".sshcluster-command"
 _AMOUNTS = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
 
 
@@ -32,6 +33,14 @@ class Settings:
     entrypoint: Mapping[str, Any] = field(default_factory=dict)  # Ray's, less `entrypoint_`
     retries: int = 0
     retry_failed: bool = False  # when the script fails, and not only the cluster
+
+    def fits(self, resources: Mapping[str, float], labels: Mapping[str, str]) -> bool:
+        """Whether a node with these could run the driver. A selector is `[!]x` or `[!]in(x,y)`."""
+        for name, selector in self.entrypoint.get("label_selector", {}).items():
+            listed = re.sub(r"^in\((.*)\)$", r"\1", selector.removeprefix("!")).split(",")
+            if (labels.get(name) in [each.strip() for each in listed]) == selector.startswith("!"):
+                return False
+        return all(resources.get(name, 0) >= amount for name, amount in self.resources.items())
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -68,6 +77,7 @@ class Request:
         settings = self.settings
         self.project.copy_to(folder / "work", f".sshcluster-{job}", logins)
         files = {f"work/{name}": text for name, text in self.package.files.items()}
+        files[f"work/{_COMMAND}"] = source.text("job_command.sh")
         if settings.variables:
             module = variables.module_files(settings.variables)
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
@@ -113,11 +123,13 @@ class Request:
             )
         python = "python" if self.settings.runtime_env.brings_python else python
         places = [":".join(self._imports), str(project.start)]
-        return ["bash", "-c", source.text("job_command.sh"), "sshcluster", python, *places, *words]
+        return ["bash", _COMMAND, python, *places, *words]
 
     def _runtime_env(self) -> dict[str, Any]:
         fields = dict(self.settings.runtime_env.fields)
-        env = dict(fields.get("env_vars", {}))
+        env = {
+            k: v for k, v in fields.get("env_vars", {}).items() if k not in self.settings.variables
+        }
         # Python makes these absolute as each worker starts, in its own copy of the folder.
         if paths := [*self._imports, *filter(None, [env.get("PYTHONPATH")])]:
             env["PYTHONPATH"] = ":".join(paths)
@@ -129,21 +141,52 @@ class Request:
 def make_request(
     script: str | None, words: Sequence[str], working_dir: str | None, settings: Settings
 ) -> Request:
-    if not (script or "".join(words[:1])) or any("\0" in word for word in words):
-        raise bad_input("usage", "there is no command to run", "Name a script or a command.")
-    if settings.retry_failed and not settings.retries:
-        raise bad_input("usage", "--retry-failed needs --retries", "Say how often with that.")
-    entrypoint = settings.entrypoint
-    mappings = (entrypoint.get(name, {}) for name in ("resources", "label_selector"))
-    if not all(isinstance(each, dict) for each in mappings) or not all(
-        isinstance(amount, int | float) and 0 < amount < math.inf
-        for amount in settings.resources.values()
-    ):
-        fix = """Give numbers above 0, as in --entrypoint-resources '{"name": 1}'."""
-        raise bad_input("usage", "the entry point's resources cannot be read", fix)
+    _check_command(script, words)
+    _check_settings(settings)
     runtime_env = settings.runtime_env
     folder = working_dir or runtime_env.working_dir
     return Request(find_project(script, folder, words, runtime_env.excludes), words, settings)
+
+
+def _check_command(script: str | None, words: Sequence[str]) -> None:
+    first, problem, fix = script or "".join(words[:1]), "", ""
+    if not first or any("\0" in word for word in words):
+        problem, fix = "there is no command to run", "Name a script or a command."
+    elif first.lower().endswith(".ipynb"):
+        problem = f"{first} is a notebook, and not a script"
+        fix = "Open it with `sshcluster notebook`, or write `submit -- jupyter execute NOTEBOOK`."
+    elif not script and re.match(r"\w+=", first):
+        problem, fix = "the command begins with a variable", "Set it with --env, ahead of `--`."
+    elif not script and " " in first and not Path(first).is_file():
+        problem = "the command is all one word"
+        fix = "Leave out its quotes. For a line of shell, write `-- bash -c '...'`."
+    elif (
+        not script and "/" not in first and first.endswith((".py", ".sh")) and Path(first).is_file()
+    ):
+        problem, fix = f"{first} is a script, and not a command", "Put it ahead of `--`."
+    if problem:
+        raise bad_input("usage", problem, fix)
+
+
+def _check_settings(settings: Settings) -> None:
+    if settings.retries < 0 or (settings.retry_failed and not settings.retries):
+        problem = (
+            "--retry-failed needs --retries" if settings.retry_failed else "retries is below 0"
+        )
+        raise bad_input("usage", problem, "Say how often the job may run again.")
+    named, labels = (settings.entrypoint.get(name, {}) for name in ("resources", "label_selector"))
+    if not (isinstance(labels, dict) and all(isinstance(each, str) for each in labels.values())):
+        fix = """Write it as --entrypoint-label-selector '{"zone": "a"}'."""
+        raise bad_input("usage", "the entry point's labels are not a mapping of texts", fix)
+    if not isinstance(named, dict) or not all(
+        isinstance(amount, int | float) and 0 < amount < math.inf
+        for amount in settings.resources.values()
+    ):
+        fix = """Give numbers above 0, as in --entrypoint-resources '{"camera": 1}'."""
+        raise bad_input("usage", "the entry point's resources cannot be read", fix)
+    for ours in (ours for ours, rays in _AMOUNTS.items() if rays in named):
+        fix = f"Use --entrypoint-{ours.replace('_', '-')}."
+        raise bad_input("usage", f"{_AMOUNTS[ours]} is not for --entrypoint-resources", fix)
 
 
 def _interpreter(script: Path) -> list[str]:

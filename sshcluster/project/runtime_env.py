@@ -1,5 +1,6 @@
 """`ray job submit`'s --runtime-env, with its references to this machine's files resolved."""
 
+import difflib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -36,6 +37,10 @@ def read_runtime_env(given: str | Mapping[str, Any] | None) -> RuntimeEnv:
     except (TypeError, ValueError) as error:
         raise _refusal("holds something other than text, numbers, lists and mappings") from error
     fields = {name: value for name, value in fields.items() if value is not None}
+    known = sorted({*_KINDS, *_BRINGS_PYTHON})
+    for name in fields.keys() - known:  # Ray takes any other key for a plugin's, without a word
+        for meant in difflib.get_close_matches(name.lower(), known, 1, 0.8):
+            raise _refusal(f"has the unknown key `{name}`", f"Did you mean `{meant}`?")
     for name, kind in _KINDS.items():
         value = fields.get(name, kind())
         items = value.values() if isinstance(value, dict) else value

@@ -23,16 +23,24 @@ Setting = tuple[str, str | None]  # without a value, it takes the one that we ha
 def read_variables(settings: Iterable[Setting], files: Iterable[str]) -> dict[str, str]:
     """A later file overrules an earlier one, and the settings overrule the files."""
     found = {}
-    given = ((f"--env number {n}", *setting) for n, setting in enumerate(settings, 1))
+    # A slip can put a secret where a name belongs, and few secrets are all capitals.
+    given = (
+        (name if re.fullmatch("[A-Z_]+", name) else f"--env number {number}", name, value)
+        for number, (name, value) in enumerate(settings, 1)
+    )
     for where, name, value in (*(each for file in files for each in _in_file(file)), *given):
         if not _NAME.fullmatch(name) or name.startswith("SSHCLUSTER_"):
             fix = "Write NAME=VALUE. A name has letters, digits and _, and SSHCLUSTER_... are ours."
+            fix = "For a file, use --env-file." if os.path.isfile(name) else fix
             raise _refusal(f"{where} does not begin with the name of a variable", fix)
         if (value := os.environ.get(name) if value is None else value) is None:
             fix = "Export it first, or write NAME=VALUE."
             raise _refusal(f"{where} names a variable that is not set on this machine", fix)
         if "\0" in value or re.search("[\ud800-\udfff]", value):
             raise _refusal(f"the value of {name} is not text", "Encode it, as with base64.")
+        if name == "PATH" and not {"/bin", "/usr/bin"}.intersection(value.split(":")):
+            fix = "No $ is expanded, so write it in full. Or set it in a script that you submit."
+            raise _refusal("that PATH lacks /usr/bin, so no job could start", fix)
         found[name] = value
     if len(json.dumps(found)) > MAX_BYTES:
         fix = "Put large values in a file of the project."
@@ -55,7 +63,7 @@ def _in_file(file: str) -> Iterator[tuple[str, str, str | None]]:
         text = entry.original.string  # with the blank lines before it
         line = entry.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
         if entry.error:
-            raise _refusal(f"{file}:{line} is not NAME=VALUE", "Check its quotes.")
+            raise _refusal(f"{file}:{line} is not NAME=VALUE", "Check its = and its quotes.")
         if entry.key is not None:
             yield f"{file}:{line}", entry.key, entry.value
 

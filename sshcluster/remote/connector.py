@@ -1,7 +1,9 @@
 """Login -> Link: which route to take, and which SSH implementation to take it with."""
 
+import contextlib
 import os
 import pwd
+import resource
 import socket
 import subprocess
 import tempfile
@@ -36,6 +38,8 @@ _MAX_HOPS = 8
 _PAUSES = (30, 660, 1320, 3600)
 # A proxy command may log in to one jump host each time; sshd's MaxStartups drops from 10 on.
 _PROXY_LOGINS_AT_ONCE = 8
+_SSH_QUESTIONS_AT_ONCE = 12  # each takes eight descriptors as it starts
+_SPARE_DESCRIPTORS = 2 * threads.MAX_PARALLEL + 10 * _SSH_QUESTIONS_AT_ONCE
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Connector:
         self._gateway_locks: dict[tuple[Route, bool], threading.Lock] = defaultdict(threading.Lock)
         self._routes: dict[tuple[Login, int], Route] = {}
         self._route_locks: dict[tuple[Login, int], threading.Lock] = defaultdict(threading.Lock)
+        self._direct: set[Route] = set()
+        self._asking_ssh = threading.Semaphore(_SSH_QUESTIONS_AT_ONCE)
         self._proxy_logins = threading.Semaphore(_PROXY_LOGINS_AT_ONCE)
 
     def connect(self, login: Login, head: Login | None = None) -> Link:
@@ -74,6 +80,11 @@ class Connector:
             raise HostError("key-file", f"the key file {login.key} was not found", fix)
         if head is None:
             return self._open(route)
+        if not (route.via or self._has_descriptor_for(route)):
+            # A channel of the head's connection takes none.
+            with contextlib.suppress(UnreachableError, UnresolvedError):
+                if not self._is_local(gateway := self._route(head)):
+                    return self._open(Route(replace(route.settings, proxy_command=None), gateway))
         reached = threading.Event()
         direct = threads.background(lambda: self._open(route, reached=reached))
         direct.add_done_callback(lambda _: reached.set())
@@ -97,6 +108,12 @@ class Connector:
         for link in list(self._gateways.values()):
             link.close()
 
+    def _has_descriptor_for(self, route: Route) -> bool:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if len(self._direct) < limit - min(_SPARE_DESCRIPTORS, limit // 2) or limit < 0:
+            self._direct.add(route)
+        return route in self._direct or self._wants_openssh
+
     def _route(self, login: Login, depth: int = 0) -> Route:
         with self._route_locks[login, depth]:  # a jump host's is asked for by every host behind it
             if (login, depth) not in self._routes:
@@ -106,7 +123,8 @@ class Connector:
     def _find_route(self, login: Login, depth: int) -> Route:
         config = self._options.config_file
         if ssh_settings.has_openssh():
-            options = ssh_settings.ask_openssh(login, config)
+            with self._asking_ssh:
+                options = ssh_settings.ask_openssh(login, config)
         elif self._wants_openssh:
             raise _bad_config("there is no `ssh` on this machine", "Install OpenSSH's client.")
         else:

@@ -23,6 +23,7 @@ class Conversation:
         self._stream = shell.open(f"exec 2>&1\n{script}", silence)
         self._on_line = on_line
         self._writing = threading.Lock()
+        self._heard = threading.Condition()
         self._closing = False
         self.lost: LinkLostError | None = None
         self.ended = threading.Event()
@@ -35,9 +36,8 @@ class Conversation:
 
     def wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
         """Whether the condition came true before the script ended or the time was up."""
-        deadline = threads.Deadline(seconds)
-        while not (condition() or deadline.passed or self.ended.is_set()):
-            self.ended.wait(0.01)
+        with self._heard:
+            self._heard.wait_for(lambda: condition() or self.ended.is_set(), seconds)
         return bool(condition())
 
     def close(self) -> None:
@@ -51,11 +51,17 @@ class Conversation:
                 *lines, partial = (partial + data).split(b"\n")
                 for line in filter(None, map(clean_line, lines)):
                     self._on_line(line)
+                    self._tell_waiters()
         except LinkLostError as error:
             self.lost = error
         finally:
             self.ended.set()
+            self._tell_waiters()
             self._stream.close()
+
+    def _tell_waiters(self) -> None:
+        with self._heard:
+            self._heard.notify_all()
 
     def _beat(self) -> None:
         while not self.ended.wait(HEARTBEAT_SECONDS) and not self._closing:

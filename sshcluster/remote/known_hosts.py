@@ -5,8 +5,10 @@ import contextlib
 import hmac
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from sshcluster.remote import login_errors
 from sshcluster.remote.ssh_settings import SshSettings
@@ -25,23 +27,46 @@ class Entry:
 def entries_for(settings: SshSettings) -> list[Entry]:
     found = []
     for path in settings.user_known_hosts + settings.global_known_hosts:
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            for fields in map(str.split, file):
-                marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
-                if len(fields) >= 3 and matches(fields[0], settings.known_as):
-                    found.append(Entry(marker, fields[1], fields[2], path))
+        with contextlib.suppress(OSError):
+            about = os.stat(path)
+            found += _entries_in(path, (about.st_mtime_ns, about.st_size), settings.known_as)
     return found
 
 
-def matches(patterns: str, name: str) -> bool:
+@lru_cache(maxsize=1024)
+def _entries_in(path: str, version: tuple[int, int], name: str) -> list[Entry]:
+    """A login asks three times, and a thousand hosts have a thousand lines each."""
+    return [entry for names, entry in _read(path, version) if names(name)]
+
+
+@lru_cache(maxsize=8)
+def _read(path: str, version: tuple[int, int]) -> list[tuple[Callable[[str], bool], Entry]]:
+    found = []
+    with open(path, errors="replace") as file:
+        for fields in map(str.split, file):
+            marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
+            if len(fields) >= 3:
+                found.append((matcher(fields[0]), Entry(marker, fields[1], fields[2], path)))
+    return found
+
+
+@lru_cache(maxsize=1 << 15)
+def matcher(patterns: str) -> Callable[[str], bool]:
     if patterns.startswith("|1|"):
         try:
-            return patterns == _hashed(name, base64.b64decode(patterns.split("|")[2]))
+            salt, digest = map(base64.b64decode, patterns.split("|")[2:])
         except ValueError:
-            return False
+            return lambda name: False
+        return lambda name: hmac.digest(salt, name.encode(), "sha1") == digest
+    if not set("*?!").intersection(patterns):
+        return set(patterns.lower().split(",")).__contains__
     globs = patterns.lower().replace("[", "[[]").split(",")  # here a bracket is part of a name
-    hits = [glob for glob in globs if fnmatchcase(name, glob.lstrip("!"))]
-    return bool(hits) and not any(glob.startswith("!") for glob in hits)
+
+    def matches(name: str) -> bool:
+        hits = [glob for glob in globs if fnmatchcase(name, glob.lstrip("!"))]
+        return bool(hits) and not any(glob.startswith("!") for glob in hits)
+
+    return matches
 
 
 def check(settings: SshSettings, kind: str, key: str) -> None:

@@ -125,6 +125,8 @@ class ParamikoLink(Link):
         known_hosts.check(settings, host_key.get_name(), host_key.get_base64())
         _authenticate(transport, settings, secrets)
         transport.set_keepalive(30)
+        # Each transport's thread would wake ten times a second. `close` wakes it when it has to.
+        self._sock.settimeout(5)
 
     @property
     def alive(self) -> bool:
@@ -137,7 +139,15 @@ class ParamikoLink(Link):
         return False
 
     def spawn(self) -> Pipe:
-        return self._session(lambda channel: channel.exec_command(BOOTSTRAP_COMMAND))
+        return self._session(self._exec_without_waiting)
+
+    def _exec_without_waiting(self, channel: paramiko.Channel) -> None:
+        """So that the script goes in the same round trip. A refusal closes the channel."""
+        request = paramiko.Message()
+        request.add_byte(paramiko.common.cMSG_CHANNEL_REQUEST)
+        request.add_int(channel.remote_chanid)
+        request.add("exec", True, BOOTSTRAP_COMMAND)
+        self._transport._send_user_message(request)  # type: ignore[attr-defined]
 
     def spawn_sftp(self) -> Pipe:
         return self._session(lambda channel: channel.invoke_subsystem("sftp"))
@@ -170,14 +180,11 @@ class ParamikoLink(Link):
 
 
 def _authenticate(transport: paramiko.Transport, settings: SshSettings, secrets: Secrets) -> None:
-    try:
-        methods = transport.auth_none(settings.user)
-    except paramiko.BadAuthenticationType as answer:
-        methods = list(answer.allowed_types)
-    except paramiko.AuthenticationException:
-        methods = ["publickey"]
     with contextlib.closing(paramiko.Agent()) as agent:
-        for key in _keys(agent, settings, secrets) if "publickey" in methods else ():
+        keys = list(_keys(agent, settings, secrets))
+        # Asking first costs two round trips. Many keys could use up the tries before we had asked.
+        methods = _methods(transport, settings.user) if len(keys) > 2 else None
+        for key in keys if methods is None or "publickey" in methods else ():
             if transport.is_authenticated() or not transport.is_active():
                 break
             # A refused RSA key is a plain SSHException.
@@ -185,12 +192,23 @@ def _authenticate(transport: paramiko.Transport, settings: SshSettings, secrets:
                 if further := transport.auth_publickey(settings.user, key):
                     methods = further
                     break
+    if methods is None:
+        methods = [] if transport.is_authenticated() else _methods(transport, settings.user)
     if secrets.password and not transport.is_authenticated():
         with contextlib.suppress(paramiko.SSHException, EOFError):
             transport.auth_password(settings.user, secrets.password)
     if not transport.is_authenticated():
         locked = locked_keys(settings, secrets) if "publickey" in methods else []
         raise login_errors.RejectedError(settings.user, methods, locked)
+
+
+def _methods(transport: paramiko.Transport, user: str) -> list[str]:
+    try:
+        return transport.auth_none(user)
+    except paramiko.BadAuthenticationType as answer:
+        return list(answer.allowed_types)
+    except (paramiko.SSHException, EOFError):
+        return ["publickey"]
 
 
 def _keys(agent: paramiko.Agent, settings: SshSettings, secrets: Secrets) -> Iterator[Any]:

@@ -5,7 +5,9 @@ import re
 import secrets
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from sshcluster import quoting, threads
 from sshcluster.errors import CancelledError, LinkLostError, TransientError
@@ -121,6 +123,10 @@ class Stream:
         self.pipe.close()
 
 
+def _close_when_open(coming: Future[Pipe]) -> None:
+    coming.result().close()
+
+
 class Shell:
     """Connects on first use, and again after a lost link."""
 
@@ -134,6 +140,7 @@ class Shell:
         self._closed = False
         self._commands: set[str] = set()  # the marks of those that are in `run`
         self._idle: list[tuple[Link, Stream, Deadline]] = []
+        self._spare: list[tuple[Link, Future[Pipe]]] = []
 
     def link(self) -> Link:
         with self._connecting:
@@ -142,6 +149,13 @@ class Shell:
             if self._closed or self._link is None:
                 raise CancelledError
             return self._link
+
+    def open_ahead(self, count: int) -> None:
+        """Shells that will be needed. Opened together, they cost no round trips of their own."""
+        link = self.link()
+        self._spare += [
+            (link, threads.background(link.spawn)) for _ in range(count - len(self._spare))
+        ]
 
     def close(self) -> None:
         self._closed = True
@@ -159,6 +173,9 @@ class Shell:
         idle, self._idle = self._idle, []
         for _, stream, _ in idle:
             threads.background(stream.close)  # on a dead link, even that may block
+        spare, self._spare = self._spare, []
+        for _, coming in spare:
+            threads.background(partial(_close_when_open, coming))
 
     def open(
         self,
@@ -176,8 +193,10 @@ class Shell:
                 self.forget(link)
 
         try:
-            idle = self._idle_pipe(link)
-            pipe = idle or link.spawn()
+            # A command that keeps its shell would take the one that the probes come back to.
+            spare = None if is_probe and self._idle else self._spare_pipe(link)
+            idle = None if spare else self._idle_pipe(link)
+            pipe = spare or idle or link.spawn()
         except OSError as error:
             on_loss()
             raise LinkLostError(str(error) or "it had closed") from error
@@ -191,6 +210,14 @@ class Shell:
             stream.close()
             raise
         return stream
+
+    def _spare_pipe(self, link: Link) -> Pipe | None:
+        with contextlib.suppress(IndexError):
+            while True:
+                owner, coming = self._spare.pop(0)
+                if owner is link and not coming.exception():  # sshd may allow few sessions
+                    return coming.result()
+        return None
 
     def _idle_pipe(self, link: Link) -> Pipe | None:
         with contextlib.suppress(IndexError):

@@ -27,6 +27,7 @@ from sshcluster.steps.stop import Stopping, shut_down, stop_ray
 Proofs = dict[Node, Observation]
 
 _LOOK_SECONDS = 2
+_STARTS_PER_CORE = 2
 _AFTER_STOP = {Place.REMOVED: State.STOPPED, Place.SPARE: State.SPARE, Place.UNFIT: State.FAILED}
 
 
@@ -57,14 +58,21 @@ def converge(
         lock.hold()
         workers = _Workers(observer, launches, {})
 
-        def start_workers() -> None:
+        def start_early() -> None:
+            """Most of the head's start is its dashboard, and a worker needs only its GCS."""
+            workers.start(to_start, launches[head].address)
+
+        def on_started() -> None:
             # The head's commands may return before its raylet runs.
             if not workers.working and (address := observer.processes(head).address):
                 workers.start(to_start, address)
+            if workers.working:
+                workers.has_head.set()
 
         try:
             with as_host_error():  # their attempts must not outlast this one, however it ends
-                workers.proofs[head] = proof = starter.attempt(start_workers)
+                workers.proofs[head] = proof = starter.attempt(on_started, start_early)
+                workers.has_head.set()
                 if not workers.working:
                     workers.start(to_start, proof.address)
                 serve_storage(head.ray_shell(), proof)
@@ -94,14 +102,14 @@ def _stop(observer: Observer, plan: Plan[Node], how: Stopping) -> list[Node]:
         observer.close_prover()
         on_one(head, "stop", lambda: stop(head))
     workers = [node for node in plan.nodes(Action.START, Action.RESTART) if node is not head]
-    stopped = on_each(workers, "stop", stop)
+    stopping = threads.background(lambda: on_each(workers, "stop", stop))
     unwanted = plan.nodes(Action.STOP)
     retired = on_each(unwanted, "stop", retire, optional=unwanted)
     if plan.actions[head] is Action.KEEP:
         noted_workers.update(head, {node.name for node in retired})
     else:
         noted_workers.write(head, head.cluster.workers)  # no raylet outlives its head for long
-    return list(stopped)
+    return list(stopping.result())
 
 
 class _Workers:
@@ -113,6 +121,9 @@ class _Workers:
         self._launches = launches
         self._cancelled = threading.Event()
         self.working: Future[object] | None = None
+        self.has_head = threading.Event()  # whose raylet runs, so that they can be proven
+        if kept:
+            self.has_head.set()
 
     def start(self, nodes: Collection[Node], head_address: str | None) -> None:
         starters = {n: Starter(self._observer, n, self._launches[n], head_address) for n in nodes}
@@ -120,14 +131,28 @@ class _Workers:
         def attempt(node: Node) -> None:
             try:
                 if not self._cancelled.is_set():
-                    self.proofs[node] = starters[node].attempt()
+                    self.proofs[node] = starters[node].attempt(self._wait_for_head)
             except HostError:
                 if not self._cancelled.is_set():
                     raise
 
         # A half-joined node would be handed tasks that never finish, so one that fails is stopped.
         work = partial(on_each, nodes, "start", attempt, undo=lambda node: starters[node].stop())
-        self.working = threads.background(work)
+        self.working = threads.background(partial(work, turn=self._turns(nodes).__getitem__))
+
+    def _turns(self, nodes: Collection[Node]) -> dict[Node, threading.Semaphore]:
+        """A raylet gives its agents 15 s to load, which nodes on one crowded machine would miss."""
+        machines, turns = dict[str, threading.Semaphore](), {}
+        for node in nodes:
+            subject = self._launches[node].subject
+            room = threading.Semaphore(_STARTS_PER_CORE * subject.machine.cores if subject else 8)
+            turns[node] = machines.setdefault(node.facts.boot or node.name, room)
+        return turns
+
+    def _wait_for_head(self) -> None:
+        self.has_head.wait()
+        if self._cancelled.is_set():
+            raise TransientError("start", "the head was lost", "")
 
     def finish(self) -> Proofs:
         """Raises if the head is lost. A worker lost after its proof gets another attempt."""
@@ -158,6 +183,7 @@ class _Workers:
                 stop_ray(self._observer, node, Stopping(head_stays=False))
 
         self._cancelled.set()
+        self.has_head.set()
         # `ray start` would wait for the lost head for minutes.
         while self.working and not wait([self.working], 0.5).done:
             threads.each(nodes, stop)

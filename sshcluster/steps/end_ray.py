@@ -1,12 +1,12 @@
 """Kills a cluster's Ray on one host until a look finds none. A node's keeper runs this too."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from posixpath import dirname
 
 from sshcluster import quoting
 from sshcluster.errors import TransientError
 from sshcluster.observe import ownership
-from sshcluster.probes.processes import Listener, Process, Snapshot, send_signal
+from sshcluster.probes.processes import Listener, Process, Snapshot, signal_script, take_snapshot
 from sshcluster.probes.session_files import mark_script
 from sshcluster.remote.shell import Shell
 from sshcluster.threads import Deadline
@@ -16,7 +16,7 @@ _STOP_SECONDS = 20
 
 
 def end_ray(
-    snapshots: Iterator[Snapshot],
+    snapshot: Snapshot,
     rays_shell: Callable[[], Shell | None],
     claim: ownership.Claim,
     head_stays: bool,
@@ -26,11 +26,13 @@ def end_ray(
     """Returns the snapshot in which its processes were gone and their ports free."""
     sessions: set[str] = set()
     ports: set[Listener] = set()
-    deadline = Deadline(_STOP_SECONDS)
-    for snapshot in snapshots:
+    deadline, done = Deadline(_STOP_SECONDS), {""}
+    while True:
         ours = ownership.owned(snapshot, claim, sessions)
         processes = ownership.all_ray(snapshot) if all_ray else ours
         held = ports.intersection(snapshot.listeners)
+        sessions |= ownership.sessions(processes)
+        closing = _closing(claim, snapshot, processes, sessions, all_ray)
         if not (processes or held):
             break
         if deadline.passed:
@@ -38,28 +40,36 @@ def end_ray(
             fix = "What outlives SIGKILL is stuck in the kernel: check its disks, or reboot."
             raise TransientError("stop", "its Ray is still there after SIGKILL", fix, left[:8])
         if (shell := rays_shell()) is None:
-            continue
+            return Snapshot()  # its container has ended, and all that was in it
         tell(processes)
         raylets = [raylet for raylet in ownership.raylets(processes) if not raylet.frozen]
+        script = signal_script("KILL", processes, 5)
         if head_stays and raylets and not ports:
             # A raylet that says goodbye is unlisted at once; a killed one haunts the list.
-            send_signal(shell, "TERM", raylets, _GOODBYE_SECONDS)
-        sessions |= ownership.sessions(processes)
+            script = signal_script("TERM", raylets, _GOODBYE_SECONDS) + script
         ports.update(snapshot.listeners_of(processes))
-        send_signal(shell, "KILL", processes, 5)
-    if (script := _closing(claim, snapshot, sessions, all_ray)) and (shell := rays_shell()):
-        shell.ask(script)
+        snapshot = take_snapshot(shell, f"{script}(:\n{closing}) &>/dev/null\n")
+        done.add(closing)
+    if closing not in done and (shell := rays_shell()):
+        shell.ask(closing)
     return snapshot
 
 
-def _closing(claim: ownership.Claim, snapshot: Snapshot, sessions: set[str], all_ray: bool) -> str:
+def _closing(
+    claim: ownership.Claim,
+    snapshot: Snapshot,
+    doomed: Sequence[Process],
+    sessions: set[str],
+    all_ray: bool,
+) -> str:
     """Marks its sessions for `clean`, and drops the note that would make address="auto" hang."""
-    in_use = ownership.sessions(ownership.all_ray(snapshot))
-    marks = "" if all_ray else mark_script(sessions, claim.identity)
+    pids = {process.pid for process in doomed}
+    in_use = ownership.sessions(p for p in ownership.all_ray(snapshot) if p.pid not in pids)
+    marks = "" if all_ray else mark_script(sorted(sessions), claim.identity)
     if (all_ray or claim.is_head_address(snapshot.last_address)) and snapshot.last_address:
         sessions = sessions | {snapshot.last_session}
     return marks + "".join(
         f"cd {quoting.quote(dirname(folder))} && [ session_latest -ef {quoting.quote(folder)} ]"
         " && rm -f ray_current_cluster\n"
-        for folder in sessions - in_use
+        for folder in sorted(sessions - in_use)
     )

@@ -44,7 +44,7 @@ def keep(
             client = _clients_variables(node, proofs[node].raylets[0].pid)
             orders = _orders(observer, node, launches[node], proofs, client)
             _install(node, name, orders, python_of(proofs[node].raylets[0]), client)
-        elif name in proofs[node].snapshot.keepers:
+        elif name in proofs[node].snapshot.notes:
             remove_keepers(node, [name])
 
     passed = on_each(nodes, "keeper", work) if observer.head in proofs else nodes

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sshcluster import threads
 from sshcluster.checks import head_address, host, limits, ports, shipping
 from sshcluster.checks.subject import Subject
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE
@@ -23,6 +24,8 @@ def measure(
     node.say("checking")
     heads = running.address if running else likely_address(observer.head)
     environment, findings = None, list[Finding]()
+    # Whose a process is may depend on the port, which the rehearsal has yet to find.
+    looking = threads.background(lambda: observer.processes(node)) if observer.port else None
     if node not in shipped.lacking:
         environment, findings = read_environment(node, heads, setup_has_run, shipped.variables)
     if shipped.name and environment and environment.is_rays:
@@ -33,7 +36,10 @@ def measure(
         environment = replace(environment, token=running.token)
     if node.cluster.keep_alive and not node.spec.shares_host:
         findings += host.check_keeper(node.name, boot_service(node.host), environment)
-    seen, current = observer.processes(node), node.runtime.current()
+    seen, current = (
+        looking.result() if looking else observer.processes(node),
+        node.runtime.current(),
+    )
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
     is_replaced = current is not node.runtime.upcoming()
     findings += host.check_neighbours(node.name, others, node.cluster.name, is_replaced)
@@ -51,7 +57,7 @@ def measure(
     if environment:
         if not address and (written := environment.flags.get(ADDRESS_FLAG)) is not None:
             address = next(iter(environment.resolved.get(written, ())), written)
-        threads = sum(process.threads for process in seen.ours)
+        own_threads = sum(process.threads for process in seen.ours)
         subject = Subject(
             node.name,
             node.is_head,
@@ -59,8 +65,8 @@ def measure(
             environment,
             added,
             node.spec.resources,
-            ray_threads=threads,
-            other_threads=sum(process.threads for process in seen.snapshot.processes) - threads,
+            ray_threads=own_threads,
+            other_threads=sum(each.threads for each in seen.snapshot.processes) - own_threads,
             engine=node.spec.engine,
         )
         if environment.is_rays:

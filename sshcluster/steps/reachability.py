@@ -5,6 +5,7 @@ the others, and in a large one only its neighbour.
 """
 
 import contextlib
+import math
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping
@@ -23,6 +24,7 @@ from sshcluster.probes.ray_environment import listening
 from sshcluster.steps.launch import Head, Launch
 
 STEP = "pre-flight"
+_LISTENERS_AT_ONCE = 64  # each has a heartbeat to keep up
 _Findings = defaultdict[Node, list[Finding]]
 
 
@@ -115,10 +117,19 @@ def _try_once(
         findings[worker].append(head_address.unreachable_head(worker.name, chosen, port, outcome))
     stand_ins[head] = replace(stand_ins[head], address=chosen)
     connected = [worker for worker in to_head if worker not in cut_off]
-    stand_ins |= on_each(connected, STEP, lambda w: _listen(w, launches[w], 0, chosen), retry)
-    lost = _try_each_other(head, stand_ins, findings, retry)
-    # After Ctrl-C there is no need: the listeners end with their connections.
-    threads.each(stand_ins.values(), lambda stand_in: stand_in.open.close())
+    groups, lost = math.ceil(len(connected) / _LISTENERS_AT_ONCE), set[Node]()
+    for number in range(groups):
+        group = connected[
+            number * len(connected) // groups : (number + 1) * len(connected) // groups
+        ]
+        stand_ins |= (
+            own := on_each(group, STEP, lambda w: _listen(w, launches[w], 0, chosen), retry)
+        )
+        lost |= _try_each_other(head, {head: stand_ins[head], **own}, findings, retry)
+        # After Ctrl-C there is no need: the listeners end with their connections.
+        last = [stand_ins[head]] if number == groups - 1 else []
+        threads.each([*own.values(), *last], lambda stand_in: stand_in.open.close())
+    stand_ins[head].open.close()
     addresses |= {node: stand_in.address for node, stand_in in stand_ins.items()}
     answered = {*stand_ins, *cut_off} - lost
     return Paths({node: each for node, each in addresses.items() if node in answered}, findings)

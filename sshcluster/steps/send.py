@@ -1,7 +1,9 @@
 """Sends one node what it lacks of an environment, which then appears there all at once."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from os import fsencode
 
 import zstandard
@@ -28,16 +30,25 @@ printf %s {receiver} >"$draft/receive.py" || exit
 "$draft/seed/bin/zstd" -dcq |
     "$draft/seed/bin/python" -BIS -X utf8 "$draft/receive.py" "$draft/new" {arguments} || exit
 mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner} || exit
-sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }}
+sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }} && copy=
 """
 _NO_ROOM = re.compile("No space left|quota exceeded")
 _BLOCK = 4096
 _BYTECODE = 60_000_000  # that Python writes as Ray first starts
 
 
+@dataclass(frozen=True)
+class Stream:
+    """What a node was sent."""
+
+    length: int
+    sha256: str
+
+
 class Delivery:
     def __init__(self, bundle: Bundle, name: str, store: Store) -> None:
         self._bundle, self._name, self._store = bundle, name, store
+        self.folder, self.python = store.folder, f"{store.folder}/{name}/bin/python"
         self._missing = {key: 0 for key in bundle.blobs if key not in store.whole}
         self._seeds: list[
             tuple[str, str, bool]
@@ -66,46 +77,72 @@ class Delivery:
         sizes = [self._bundle.blobs[key].size + _BLOCK for key in (*self._missing, *own)]
         return sum(sizes) - sum(self._rest.values()) + _BYTECODE, len(sizes) + 5000
 
-    def send(self, node: Node, owner: str) -> int:
-        """Returns the number of bytes sent."""
-        store, total, sent = self._store, self.length, 0
-        script, seeds = self._seeding()
-        script += _ASSEMBLE.format(
-            receiver=quoting.quote(source.text("receive.py")),
-            arguments=quoting.join([f"{store.folder}/{self._name}", PREFIX, STAMP]),
-            owner=quoting.quote(owner),
-            name=quoting.quote(self._name),
-        )
+    @property
+    def kind(self) -> Hashable:
+        """Equal for two nodes that are sent the very same bytes."""
+        return tuple(self._missing), tuple(self._rest.items())
+
+    @property
+    def has_room_for_a_copy(self) -> bool:
+        limits = (self._store.free, self._store.quota)
+        return all(each is None or each > self.room[0] + 2 * self.length for each in limits)
+
+    def send(self, node: Node, owner: str, copy: str = "") -> Stream:
+        """Over SSH. What comes is also kept in the file `copy`, if it all does."""
+        total, sent, content, said = self.length, 0, hashlib.sha256(), bytearray()
 
         def chunks() -> Iterator[bytes]:
             nonlocal sent
             shown = -1
             try:
-                for chunk in (chunk for part in (*seeds, self._stream()) for chunk in part):
+                for chunk in (c for part in (*self._seeding()[1], self._stream()) for c in part):
                     if (tenths := min(10, 10 * sent // total)) != shown:
                         bar = ("#" * (shown := tenths)).ljust(10, "-")
                         node.say(f"sending the environment [{bar}] {10 * tenths}% of {size(total)}")
                     sent += len(chunk)
+                    content.update(chunk)
                     yield chunk
                 node.say("unpacking the environment")
             except (OSError, zstandard.ZstdError) as error:  # the node then sees the input end
                 said.extend(f"{self._bundle.pack} cannot be read: {error}\n".encode())
 
-        said, command = bytearray(), StreamedCommand(node.host, script)
+        reading = 'exec < <(umask 077; exec tee -- "$copy")\n' if copy else ""
+        self._run(node, copy, reading, owner, chunks(), said)
+        return Stream(sent, content.hexdigest())
+
+    def unpack(self, node: Node, owner: str, copy: str) -> None:
+        """From a copy of what another node was sent."""
+        node.say("unpacking the environment")
+        self._run(node, copy, 'exec <"$copy"\n', owner, (), bytearray())
+
+    def _run(
+        self,
+        node: Node,
+        copy: str,
+        reading: str,
+        owner: str,
+        chunks: Iterable[bytes],
+        said: bytearray,
+    ) -> None:
+        script = source.bash("environment_receive.sh", self.folder, STAMP, copy) + reading
+        script += self._seeding()[0] + _ASSEMBLE.format(
+            receiver=quoting.quote(source.text("receive.py")),
+            arguments=quoting.join([f"{self.folder}/{self._name}", PREFIX, STAMP]),
+            owner=quoting.quote(owner),
+            name=quoting.quote(self._name),
+        )
+        command, limit = StreamedCommand(node.host, script), node.timeouts.setup
         try:
-            limit = node.timeouts.setup
-            status = threads.within(limit, lambda: command.run(len, said.extend, chunks()))
+            status = threads.within(limit, lambda: command.run(len, said.extend, chunks))
         except TimeoutError:
             fix = "The next `up` goes on from there. Or raise provider.sshcluster.timeouts.setup."
             raise HostError("ship", f"sending the environment took over {limit:g} s", fix) from None
         if status:
-            raise _failure(
-                store.folder, [line for line in clean_lines(said) if "exec_prefix" not in line][-4:]
-            )
-        return sent
+            lines = [line for line in clean_lines(said) if "exec_prefix" not in line]
+            raise _failure(self.folder, lines[-4:])
 
     def _seeding(self) -> tuple[str, list[Iterable[bytes]]]:
-        script = source.bash("environment_receive.sh", self._store.folder, STAMP)
+        script = ""
         parts: dict[str, Iterable[bytes]] = {}
         for path, key, is_compressed in self._seeds:
             words, blob = ["seed", path, key], self._bundle.blobs[key]

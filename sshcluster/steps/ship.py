@@ -1,7 +1,9 @@
 """Puts the file's environment on nodes. Nothing that runs is disturbed by it."""
 
+import contextlib
 import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from sshcluster.model import EnvironmentSpec, Finding
 from sshcluster.probes import source
 from sshcluster.probes.stored_environments import Store, read_store
 from sshcluster.steps.launch import Head, Shipped
+from sshcluster.steps.relay import WORTH_RELAYING, Relay
 from sshcluster.steps.send import Delivery
 
 STEP = "environment"
@@ -110,18 +113,40 @@ def _deliver(
     def deliver(node: Node) -> None:
         store = fresh.pop(node, None) or _look(node, spec, name)
         if bundle and not store.is_present:
-            node.record(bytes_sent=Delivery(bundle, name, store).send(node, spec.owner))
+            delivery = Delivery(bundle, name, store)
+            if relay := relays.pop(node, None):  # a second try goes on from what has come
+                node.record(bytes_sent=relay.deliver(node, delivery, spec.owner))
+            else:
+                node.record(bytes_sent=delivery.send(node, spec.owner).length)
         node.record(bytes_to_send=0)
         if not store.is_ready:
             _adopt(node, spec, store, name)
 
     firsts, ready = on_each(stores, STEP, is_first), list[Node]()
-    for group in ([node for node in firsts if firsts[node] is turn] for turn in (True, False)):
-        if group:
-            # One try may take as long as that, and the next goes on where it ended.
-            retry = replace(group[0].cluster.retry, deadline=group[0].timeouts.setup)
-            ready += on_each(group, STEP, deliver, retry)
+    with contextlib.ExitStack() as cleanup:
+        lacking = {
+            n: store for n, store in stores.items() if firsts.get(n) and not store.is_present
+        }
+        relays = _relays(bundle, name, lacking, cleanup) if bundle else {}
+        for group in ([node for node in firsts if firsts[node] is turn] for turn in (True, False)):
+            if group:
+                # One try may take as long as that, and the next goes on where it ended.
+                retry = replace(group[0].cluster.retry, deadline=group[0].timeouts.setup)
+                ready += on_each(group, STEP, deliver, retry)
     return ready
+
+
+def _relays(
+    bundle: Bundle, name: str, stores: Mapping[Node, Store], cleanup: contextlib.ExitStack
+) -> dict[Node, Relay]:
+    alike, relays = defaultdict[Hashable, list[Node]](list), dict[Node, Relay]()
+    for node, store in stores.items():
+        delivery = Delivery(bundle, name, store)
+        if delivery.length >= WORTH_RELAYING and delivery.has_room_for_a_copy:
+            alike[delivery.kind].append(node)
+    for nodes in (nodes for nodes in alike.values() if len(nodes) > 1):
+        relays |= dict.fromkeys(nodes, Relay(len(nodes), cleanup))
+    return relays
 
 
 def moved_on(head: Node, running: str | None) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
 
 from sshcluster import threads
 from sshcluster.checks import host, signatures
@@ -15,12 +16,14 @@ from sshcluster.model import State
 from sshcluster.observe import ownership
 from sshcluster.observe.judge import SEE_LOGS, Observation
 from sshcluster.observe.observer import Depth, Observer
+from sshcluster.probes.host import is_listening_within
 from sshcluster.probes.session_files import mark_script, privacy_script, read_daemon_logs
 from sshcluster.steps.launch import Launch, start_scripts
 from sshcluster.steps.stop import Stopping, stop_ray
 
 _LOOK_SECONDS = 2.5
 _POLL_SECONDS = 0.5
+_EARLY_SECONDS = 6
 # Later raylets of one session get a number.
 _RAYLET_LOG = re.compile(r"raylet(\.\d+)?\.out")
 # The warnings of pre-flight that can explain a failed start, the likeliest first.
@@ -35,8 +38,10 @@ class Starter:
         self._head_address = head_address
         self._silent_deaths = 0
 
-    def attempt(self, on_started: Callable[[], object] = bool) -> Observation:
-        """Returns the node's proof."""
+    def attempt(
+        self, on_started: Callable[[], object], on_listening: Callable[[], object] | None = None
+    ) -> Observation:
+        """Returns the node's proof. `on_listening` may be called earlier, when its GCS is."""
         node, output = self._node, list[str]()
         if node.is_head:
             self._observer.close_prover()
@@ -44,7 +49,7 @@ class Starter:
         node.runtime.switch()
         try:
             node.say("starting Ray")
-            output = self._start({})
+            output = self._start({}, on_listening)
             on_started()
             call = commands.start_call(node.spec.start)
             seen = self._prove(may_be_starting=call is None or call.command.background)
@@ -64,12 +69,17 @@ class Starter:
         """Returns the time on the node."""
         return stop_ray(self._observer, self._node, Stopping(not self._node.is_head)).now
 
-    def _start(self, more: Mapping[str, str]) -> list[str]:
+    def _start(
+        self, more: Mapping[str, str], on_listening: Callable[[], object] | None = None
+    ) -> list[str]:
         """`ray start` waits for half a minute or more for a daemon that has died, so we look."""
         self._node.record(state=State.UNKNOWN)
         starting = threads.background(lambda: self._run_commands(more))
         trouble, known = None, set[str]()
-        while not wait([starting], _LOOK_SECONDS).done:
+        if on_listening and self._has_gcs_soon(starting):
+            on_listening()
+        # Most starts have ended before the first look.
+        while not wait([starting], _LOOK_SECONDS if trouble else 2 * _LOOK_SECONDS).done:
             if (seen := self._observer.observe(self._node, Depth.PROCESSES)).failure:
                 continue  # the start command's own end will say why
             pids = {process.pid for process in seen.ours}
@@ -83,6 +93,18 @@ class Starter:
                 message = f"its {trouble} died or froze as it started"
                 raise TransientError("start", message, SEE_LOGS, said)
         return starting.result()
+
+    def _has_gcs_soon(self, starting: Future[list[str]]) -> bool:
+        """False where workers may depend on something that follows the head's `ray start`."""
+        node, address, port = self._node, self._launch.address, self._observer.port
+        if not (address and port and commands.ends_with_start(node.spec.start)):
+            return False
+        waiting = threads.background(
+            lambda: is_listening_within(node.host, address, port, _EARLY_SECONDS)
+        )
+        either: list[Future[Any]] = [starting, waiting]
+        wait(either, return_when=FIRST_COMPLETED)
+        return not (starting.done() or waiting.exception()) and waiting.result()
 
     def _run_commands(self, more: Mapping[str, str]) -> list[str]:
         node, output = self._node, []

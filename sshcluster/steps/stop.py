@@ -1,7 +1,6 @@
 """Ending this cluster's Ray on one node, and seeing that it has ended."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,11 +44,8 @@ def stop_ray(
         node.record(state=State.UNKNOWN)
         node.log(f"ending {', '.join(map(str, processes))}")
 
-    snapshots = itertools.chain(
-        [seen.snapshot], iter(lambda: observer.processes(node).snapshot, None)
-    )
-    claim = observer.claim(node)
-    snapshot = end_ray(snapshots, node.runtime.current, claim, how.head_stays, how.all_ray, tell)
+    claim, shell = observer.claim(node), node.runtime.current
+    snapshot = end_ray(seen.snapshot, shell, claim, how.head_stays, how.all_ray, tell)
     node.record(state=State.STOPPED, node_id=None, address=None, cpus=None, gpus=None, memory=None)
     return snapshot
 
@@ -97,8 +93,8 @@ def _keepers(node: Node, seen: Observation, all_ray: bool) -> list[str]:
     """Those that would start again what we stop. A marker may spell the head in another way."""
     if all_ray:
         return [
-            name for name in seen.snapshot.keepers if name.startswith(keeper_name(node.facts.place))
+            name for name in seen.snapshot.notes if name.startswith(keeper_name(node.facts.place))
         ]
     markers = {node.cluster.identity, *(p.env.get(CLUSTER_VARIABLE, "") for p in seen.ours)}
     names = {keeper_name(node.facts.place, marker) for marker in markers if marker}
-    return sorted(names.intersection(seen.snapshot.keepers))
+    return sorted(names.intersection(seen.snapshot.notes))

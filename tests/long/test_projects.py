@@ -99,6 +99,7 @@ def test_rays_job_flags_and_removing_jobs(lab, ray):
     assert_ran_everywhere(cluster, out / "nodes/w1/result.json", [], on="w1")
     run, _ = submit(lab, *camera, "--", "bash", "-c", "echo on $HOSTNAME; exit 7", code=7)
     assert "on w1\n" in run.stderr
+    assert "sshcluster-command" not in run.stderr
     refused = in_project(lab, "submit", "train.py", "--entrypoint-num-gpus=1", code=1)
     assert "no node has what the entry point asks for (GPU: 1)" in refused.stderr
     job = in_project(lab, "submit", "-d", *camera, "--", "sleep", "1234").stdout.strip()

@@ -140,10 +140,11 @@ def test_an_env_file_as_people_write_them(project, monkeypatch, encoding):
     [
         ("A=1\n\n\nB='hunter2", ".env:4 is not NAME=VALUE"),
         ("hunter2", ".env:1 names a variable that is not set"),
+        ("PATH=$PATH:/hunter2", "lacks /usr/bin"),
         ("my-hunter2=1", ".env:1 does not begin with the name"),
         ("A=hunter2" * 20_000, "more than 100000 bytes"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_env_file_is_refused_without_its_values(project, text, message):
     make(project, {".env": text})
@@ -160,7 +161,9 @@ def test_any_value_in_double_quotes_reads_back(tmp_path_factory, value):
 
 
 def test_no_value_is_in_what_ray_is_told(project):
-    settings = Settings({"KEY": "hunter2"}, entrypoint={"num_gpus": 1})
+    settings = Settings(
+        {"KEY": "hunter2"}, read_runtime_env({"env_vars": {"KEY": "hunter2"}}), {"num_gpus": 1}
+    )
     make_request(None, ["true"], None, settings).pack(
         job := project.parent / "job", "j", "python", ()
     )
@@ -185,6 +188,7 @@ def test_a_runtime_environments_files_are_read_here(project):
     [
         ("env_vars: {A: 1}", "not a mapping of texts"),
         ("working_dir: s3://b/a.zip", "no folder on this machine"),
+        ("envvars: {A: b}", "unknown key `envvars`"),
         ("pip: absent.txt", "absent.txt cannot be read"),
         ("- pip", "is not a runtime environment"),
         ("pip: [a", "not valid YAML"),
@@ -223,3 +227,31 @@ def test_a_variable_in_the_files_env_gets_a_warning(read, value, warns):
     provider = {"type": "local", "head_ip": "a", "worker_ips": [], "sshcluster": {"hosts": hosts}}
     warnings = read(f"provider: {json.dumps(provider)}").warnings
     assert ["`sshcluster submit --env KEY`" in each.fix for each in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "entrypoint", "message"),
+    [
+        ("a.ipynb", [], {}, "is a notebook"),
+        (None, ["A=1", "python"], {}, "begins with a variable"),
+        (None, ["python a.py"], {}, "all one word"),
+        (None, ["a.py"], {}, "is a script"),
+        ("a.py", [], {"resources": {"GPU": 1}}, "GPU is not for"),
+        ("a.py", [], {"resources": {"camera": "1"}}, "cannot be read"),
+        ("a.py", [], {"num_cpus": float("nan")}, "cannot be read"),
+    ],
+)
+def test_likely_slips_are_refused_before_anything_is_sent(
+    project, script, words, entrypoint, message
+):
+    make(project, {"a.py": "", "a.ipynb": "{}"})
+    with pytest.raises(ConfigError, match=message):
+        make_request(script, words, None, Settings(entrypoint=entrypoint))
+
+
+def test_a_selector_is_read_as_ray_reads_it():
+    def fits(selector):
+        return Settings(entrypoint={"label_selector": {"zone": selector}}).fits({}, {"zone": "a"})
+
+    selectors = ["a", "!b", "in(b, a)", "!in(b,c)", "b", "!a", "in(b)", "!in(a,b)"]
+    assert list(filter(fits, selectors)) == selectors[:4]

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# environment_receive.sh FOLDER STAMP
+# environment_receive.sh FOLDER STAMP COPY
 # Functions that take in zstd and a Python on a host that has neither, for receive.py to do the rest.
 set -o pipefail
-stamp=$2
+stamp=$2 copy=$3 # of the input, which is of no use after a failure
 export LC_ALL=C
 umask 022
 mkdir -p -- "$1/.blobs" && cd -- "$1" && draft=$(mktemp -d "$PWD/.draft-XXXXXXXX") || exit
-trap 'rm -rf -- "$draft"' EXIT
+trap 'rm -rf -- "$draft" ${copy:+"$copy"}' EXIT
 trap exit HUP
 
 # Unlike `head`, dd never reads past its count.

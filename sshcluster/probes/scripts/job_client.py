@@ -93,8 +93,8 @@ def nodes() -> dict[str, str]:
     return {node["node_ip"]: node["node_id"] for node in living_nodes()}
 
 
-def resources() -> list[dict[str, float]]:
-    return [node["resources_total"] for node in living_nodes()]
+def offers() -> list[Any]:
+    return [(node["resources_total"], node.get("labels") or {}) for node in living_nodes()]
 
 
 def list_all() -> list[dict[str, Any]]:
@@ -132,7 +132,7 @@ def main() -> None:
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
     handlers: dict[str, Any] = {
-        f.__name__: f for f in (submit, status, forget, nodes, resources, list_all, stop, follow)
+        f.__name__: f for f in (submit, status, forget, nodes, offers, list_all, stop, follow)
     }
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}

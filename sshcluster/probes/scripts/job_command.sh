@@ -11,4 +11,5 @@ export SSHCLUSTER_PYTHON RAY_OVERRIDE_JOB_RUNTIME_ENV=${RAY_OVERRIDE_JOB_RUNTIME
 cd "./$3" || exit
 shift 3
 [[ $1 != python ]] || set -- "$SSHCLUSTER_PYTHON" "${@:2}"
+type -P -- "$1" >/dev/null || [[ -e $1 ]] || { echo "$1: not found on $HOSTNAME" >&2 && exit 127; }
 exec -- "$@"

@@ -6,7 +6,9 @@ This is the job's command on the head, where its record and its output have to b
 import asyncio
 import contextlib
 import json
+import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -26,11 +28,12 @@ def end_earlier_attempt(client: JobSubmissionClient) -> None:
 
 async def show_output(client: JobSubmissionClient) -> None:
     async for text in client.tail_job_logs(DRIVER):
-        sys.stdout.write(text)
+        sys.stdout.write(re.sub(r"(?m)^Running entrypoint for job .*\n", "", text))
         sys.stdout.flush()
 
 
 def main() -> int:
+    logging.disable(logging.INFO)
     os.chdir("..")
     os.environ["no_proxy"] = "*"
     with open(".sshcluster-driver") as file:

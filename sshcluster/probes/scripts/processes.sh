@@ -14,6 +14,6 @@ printf 'listening:%s\0' "$(grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6)"
 temp=${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray
 printf 'last-address:%s\0' "$(cat "$temp/ray_current_cluster")"
 printf 'last-session:%s\0' "$(readlink -f "$temp/session_latest")"
-keepers=(~/.local/state/sshcluster/keeper-*)
-printf 'keepers:%s\0' "${keepers[*]##*/}"
+notes=(~/.local/state/sshcluster/{keeper,intent}-*)
+printf 'notes:%s\0' "${notes[*]##*/}"
 printf 'end:\0'

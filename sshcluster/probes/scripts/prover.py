@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import queue
@@ -19,7 +18,9 @@ RESULT_BYTES = 200_000
 SUPERVISOR = "_ray_internal_job_actor_"
 
 requests: queue.Queue[Any] = queue.Queue()
+actors: dict[str, Any] = {}  # by node
 pending: dict[str, Any] = {}
+making = threading.Lock()
 writing = threading.Lock()
 
 
@@ -45,6 +46,40 @@ def listen() -> None:
 signal.alarm(PATIENCE_SECONDS)
 threading.Thread(target=listen, daemon=True).start()
 import ray  # noqa: E402
+
+
+def write_to_storage(file: str) -> None:
+    if "SSHCLUSTER_STORAGE_URL" in os.environ:
+        import http.client
+
+        server = http.client.HTTPConnection(os.environ["SSHCLUSTER_STORAGE_URL"][7:], timeout=3)
+        login = {"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"}
+        server.request("PUT", f"/storage/{file}", b"proof", login)
+        if (response := server.getresponse()).status != 201:
+            raise OSError(response.reason)
+    elif "SSHCLUSTER_STORAGE" in os.environ:
+        with open(os.path.join(os.environ["SSHCLUSTER_STORAGE"], file), "wb") as opened:
+            opened.write(b"proof")
+
+
+class sshcluster_proof:  # the name shows in the process list
+    def answer(self) -> tuple[str, bytes]:
+        return ray.get_runtime_context().get_node_id(), bytes(RESULT_BYTES)
+
+    def offer(self, file: str, count: int) -> list[Any]:
+        problem = ""
+        try:
+            write_to_storage(file)
+        except Exception as error:
+            problem = str(error) or type(error).__name__
+        return [problem, *(bytes(RESULT_BYTES) for _ in range(count))]
+
+    def fetch(self, objects: list[Any], seconds: float) -> list[bool]:
+        here = ray.wait(objects, num_returns=len(objects), timeout=seconds)[0]
+        return [each in here for each in objects]
+
+
+Proof = ray.remote(num_cpus=0)(sshcluster_proof)
 
 
 def about() -> dict[str, Any]:
@@ -80,10 +115,16 @@ def nodes(with_use: bool) -> list[dict[str, Any]]:
     ]
 
 
+def forget(node_id: str) -> None:
+    pending.pop(node_id, None)
+    if actor := actors.pop(node_id, None):
+        ray.kill(actor)
+
+
 def drain(node_id: str) -> bool:
     from ray.core.generated import autoscaler_pb2
 
-    pending.pop(node_id, None)  # a result of ours in its store would keep it from going idle
+    forget(node_id)  # our actor, or its result, would keep the node from going idle
     request = (node_id, autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION, "stopped by sshcluster")
     client = ray._private.worker.global_worker.gcs_client
     try:
@@ -92,17 +133,21 @@ def drain(node_id: str) -> bool:
         return bool(client.drain_node(*request))
 
 
-def task(node_id: str, seconds: float) -> bool:
-    """Whether a task pinned to the node has run there. Asking again waits for the same task."""
+def actor_on(node_id: str) -> Any:
+    """For a plain task, a raylet starts a second worker process in reserve. For an actor, none."""
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def sshcluster_proof() -> tuple[str, bytes]:
-        return ray.get_runtime_context().get_node_id(), bytes(RESULT_BYTES)
+    with making:
+        if node_id not in actors:
+            pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
+            actors[node_id] = Proof.options(scheduling_strategy=pinned).remote()
+        return actors[node_id]
 
+
+def task(node_id: str, seconds: float) -> bool:
+    """Whether a task pinned to the node has run there. Asking again waits for the same task."""
     if node_id not in pending:
-        pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        remote = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)
-        pending[node_id] = remote(sshcluster_proof).remote()
+        pending[node_id] = actor_on(node_id).answer.remote()
     if not seconds:
         return False
     reference = pending.pop(node_id)
@@ -111,51 +156,26 @@ def task(node_id: str, seconds: float) -> bool:
     except ray.exceptions.GetTimeoutError:
         pending[node_id] = reference
         return False
+    except ray.exceptions.RayError:
+        forget(node_id)
+        raise
     return bool(where == node_id and len(payload) == RESULT_BYTES)
 
 
 def exchange(node_ids: list[str], pairs: list[list[str]], seconds: float) -> dict[str, Any]:
     """The first of each pair fetches an object from the second, and each writes to the storage."""
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
     name = f".sshcluster-proof-{os.urandom(8).hex()}"
-
-    def write(file: str) -> None:
-        if "SSHCLUSTER_STORAGE_URL" in os.environ:
-            import http.client
-
-            server = http.client.HTTPConnection(os.environ["SSHCLUSTER_STORAGE_URL"][7:], timeout=3)
-            login = {"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"}
-            server.request("PUT", f"/storage/{file}", b"proof", login)
-            if (response := server.getresponse()).status != 201:
-                raise OSError(response.reason)
-        elif "SSHCLUSTER_STORAGE" in os.environ:
-            with open(os.path.join(os.environ["SSHCLUSTER_STORAGE"], file), "wb") as opened:
-                opened.write(b"proof")
-
-    def sshcluster_proof_offer(node_id: str, count: int) -> list[Any]:
-        problem = ""
-        try:
-            write(f"{name}-{node_id[:12]}")
-        except Exception as error:
-            problem = str(error) or type(error).__name__
-        return [problem, *(bytes(RESULT_BYTES) for _ in range(count))]
-
-    def sshcluster_proof_fetch(objects: list[Any]) -> list[bool]:
-        here = ray.wait(objects, num_returns=len(objects), timeout=seconds)[0]
-        return [each in here for each in objects]
-
-    def on(node_id: str, function: Any, returns: int = 1) -> Any:
-        pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        options = {"num_cpus": 0, "max_retries": 0, "num_returns": returns}
-        return ray.remote(scheduling_strategy=pinned, **options)(function).remote
 
     def results(references: dict[str, Any], patience: float) -> dict[str, Any]:
         ray.wait(list(references.values()), num_returns=len(references), timeout=patience)
         found = {}
         for node_id, reference in references.items():
-            with contextlib.suppress(ray.exceptions.RayError):
+            try:
                 found[node_id] = ray.get(reference, timeout=0.01)
+            except ray.exceptions.RayActorError:
+                forget(node_id)
+            except ray.exceptions.RayError:
+                continue
         return found
 
     # Each taker has an object of its own, or it might get a copy from a third node.
@@ -164,11 +184,12 @@ def exchange(node_ids: list[str], pairs: list[list[str]], seconds: float) -> dic
     for giver in node_ids:
         takers = [taker for taker, other in pairs if other == giver]
         count = max(1, len(takers))
-        problems[giver], *objects = on(giver, sshcluster_proof_offer, 1 + count)(giver, count)
+        offer = actor_on(giver).offer.options(num_returns=1 + count)
+        problems[giver], *objects = offer.remote(f"{name}-{giver[:12]}", count)
         for taker, reference in zip(takers, objects):
             wanted[taker][giver] = reference
     problems = results(problems, seconds)
-    fetches = {n: on(n, sshcluster_proof_fetch)(list(w.values())) for n, w in wanted.items() if w}
+    fetches = {n: actor_on(n).fetch.remote([*w.values()], seconds) for n, w in wanted.items() if w}
     arrived = results(fetches, seconds + 1) if fetches else {}
     if folder := os.environ.get("SSHCLUSTER_STORAGE_FOLDER"):
         for node_id in problems:
