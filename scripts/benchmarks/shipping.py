@@ -3,13 +3,15 @@
 import os
 import re
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
 from scripts.benchmarks.timing import HEAD, WORKER, measure, quietly, ratios
 from tests.lab.cluster import NEW_RAY, Cluster
-from tests.lab.indexes import ENVIRONMENTS, OPEN_INDEX, Indexes, bare_cluster, write_wheel
+from tests.lab.hosts import poll
+from tests.lab.indexes import ENVIRONMENTS, OPEN_INDEX, Indexes, bare_cluster, sent, write_wheel
 
 DEFAULT_STARTS = {"head_start_ray_commands": [], "worker_start_ray_commands": []}
 
@@ -97,3 +99,24 @@ def test_memory_for_two_gigabytes(lab):
     peaks = {k: max(map(int, re.findall(rf"^{k} (\d+)", said, re.M))) for k in ("largest", "sum")}
     on_disk = cluster.head.sh(f"du -shL {ENVIRONMENTS}/last-*").split()[0]
     print(f"\n{on_disk}:", {name: f"{peak * 1024 / 1e6:.0f} MB" for name, peak in peaks.items()})
+
+
+def test_twenty_hosts_behind_a_slow_uplink(lab):
+    """From the start of `up` until the environment has imported Ray on every host."""
+    Indexes(lab)
+    many, seconds = bare_cluster(lab, 19, packages=[]), {}
+    many.run("verify")
+    lab.laptop.sh("tc qdisc add dev eth0 root tbf rate 20mbit burst 64kb latency 200ms", "root")
+    for count in (1, 20):
+        many.config["provider"]["worker_ips"] = many.names[1:count]
+        shutil.rmtree(many.head.home() / ENVIRONMENTS, ignore_errors=True)
+        began, before, run = time.monotonic(), sent(lab.laptop), many.start("up")
+        poll(lambda run=run: "checking" in run.stderr or run.process.poll(), "pre-flight", 900)
+        seconds[count] = time.monotonic() - began
+        run.signal(signal.SIGINT)
+        run.process.wait()
+        assert all(list(h.home().glob(f"{ENVIRONMENTS}/last-*")) for h in many.hosts[:count])
+        megabytes = (sent(lab.laptop) - before) / 1e6
+        print(f"\n{count} hosts: {seconds[count]:.0f} s, {megabytes:.0f} MB sent")
+    assert not [path for host in many.hosts for path in host.home().glob(".ssh/id_*")]
+    ratios(seconds, (20, 1))

@@ -17,7 +17,7 @@ from scripts.benchmarks.timing import (
     ratios,
     ray_up,
 )
-from tests.lab.cluster import ACTIVATE, Cluster
+from tests.lab.cluster import ACTIVATE, Cluster, verdict
 from tests.lab.hosts import poll
 
 
@@ -55,6 +55,13 @@ def test_up_and_down_against_a_script(lab):
         ssh(addresses[1:], WORKER.replace("$RAY_HEAD_IP", addresses[0]))
         cluster.assert_whole()
 
+    def rays_own():
+        """The limit: no SSH, no stop and no check."""
+        cluster.head.sh(HEAD)
+        start = WORKER.replace("$RAY_HEAD_IP", addresses[0])
+        assert not any([each.wait() for each in [h.start(start) for h in cluster.hosts[1:]]])  # noqa: C419
+        assert len(verdict(cluster.head.sh("env/bin/python judge.py auto"))) == 4
+
     up = quietly(cluster, "up", "-y")
     up()
     medians = measure(
@@ -64,9 +71,15 @@ def test_up_and_down_against_a_script(lab):
         up_no_restart=quietly(cluster, "up", "--no-restart"),
         script_stop=stop,
         down=(up, quietly(cluster, "down", "-y")),
-        up_from_nothing=up,
+        rays_own=rays_own,
     )
-    pairs = ("up", "script"), ("down", "script_stop"), ("status", "up"), ("up_no_restart", "up")
+    pairs = (
+        ("up", "script"),
+        ("up", "rays_own"),
+        ("down", "script_stop"),
+        ("status", "up"),
+        ("up_no_restart", "up"),
+    )
     ratios(medians, *pairs)
 
 

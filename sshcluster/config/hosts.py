@@ -78,7 +78,7 @@ def _numbers(ranges: str) -> list[str]:
 def split_address(address: str) -> tuple[str, int | None]:
     """Ray's `HOST:PORT`, taken apart."""
     host, colon, port = address.rpartition(":")
-    if not colon or not port.isdecimal():
+    if not colon or not re.fullmatch("[0-9]{1,5}", port):
         return address, None
     return host.strip("[]"), int(port)
 

@@ -74,6 +74,7 @@ def read_host(shell: Shell, head_name: str) -> HostFacts:
     )
 
 
+@source.reading("logind")
 def _logind(records: list[tuple[str, str]]) -> Logind | None:
     one = dict(records)
     if "logind-user" not in one:
@@ -85,6 +86,7 @@ def _logind(records: list[tuple[str, str]]) -> Logind | None:
     return Logind(one["logind-user"], "linger" in one, dict(settings))
 
 
+@source.reading("connections")
 def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[Target, str]:
     """Each target's outcome: OPEN, or why not. Silence may be a lost packet, so it is retried."""
     outcomes = dict(_connect(shell, list(targets), greeting, 1))

@@ -38,6 +38,7 @@ def folder_of(job: str) -> str:
     return f"~/{JOBS_FOLDER}/{job}"
 
 
+@source.reading("jobs")
 def read_records(shell: Shell, keeper: str, job: str = "") -> list[JobRecord]:
     answer = source.records(shell.ask(BOOT + source.bash("job_records.sh", keeper, job)).output)
     if (now := source.clock(answer)) is None:

@@ -58,6 +58,7 @@ def boot_service(shell: Shell) -> str:
     return dict(source.records(shell.ask(source.bash("keeper.sh", "service")).output)).get("is", "")
 
 
+@source.reading("its keeper")
 def read_keeper(shell: Shell, name: str) -> Keeper:
     folder = quoting.quote_path(keeper_folder(name))
     script = f"""cd {folder} && printf '\\0restarts:%s\\0state:%s\\0' "$(<restarts)" "$(<state)" """

@@ -99,6 +99,7 @@ def take_snapshot(shell: Shell, first: str = "") -> Snapshot:
     return snapshot
 
 
+@source.reading("its processes")
 def parse_snapshot(output: bytes) -> Snapshot | None:
     files: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     other = {}

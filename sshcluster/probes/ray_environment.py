@@ -82,6 +82,7 @@ def probe_command() -> str:
     return quoting.armoured(f"{source.text('find_python.sh')}({machine}) &&\n{environment}")
 
 
+@source.reading("Ray's environment")
 def parse_environment(lines: list[str]) -> Environment | None:
     answer = source.answer(lines)
     if not answer or "python" not in answer:
@@ -103,6 +104,7 @@ class Disk:
     blocked_by: str | None
 
 
+@source.reading("its disk")
 def read_disk(shell: Shell, environment: Environment, folder: str) -> Disk | None:
     answer = source.answer(shell.ask(environment.python_probe("disk.py", folder)).lines)
     return Disk(**answer) if answer else None

@@ -44,6 +44,7 @@ def read_daemon_logs(shell: Shell, temp_dir: str, since: int) -> dict[str, list[
     return {name: clean_lines(text.encode()) for name, text in source.records(answer.output)}
 
 
+@source.reading("its logs")
 def list_sessions(shell: Shell, temp_dirs: Iterable[str]) -> list[SessionFolder]:
     records = source.records(shell.run(source.bash("session_files.sh", *temp_dirs)).output)
     open_files = {value for key, value in records if key == "open"}

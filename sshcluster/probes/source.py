@@ -1,12 +1,14 @@
 """The probes' source, ready to send."""
 
+import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sshcluster import quoting
+from sshcluster.errors import UnknownError
 
 ANSWER = "sshcluster-answer "
 
@@ -39,6 +41,17 @@ def python(name: str, interpreter: str, arguments: str = "") -> str:
     """Shell that becomes a Python probe; `interpreter` and `arguments` are shell words."""
     source = quoting.exports({"SSHCLUSTER_PROBE": text(name)})
     return f"{source}exec {interpreter} -c {quoting.quote(_LOADER)} {arguments}"
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Around the parsing of an answer, which a stray program's output may have run into."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        fix = "Run this again. If it recurs, see that no login file prints in the background."
+        said = [f"{type(error).__name__}: {error}"[:200]]
+        raise UnknownError("probe", f"its answer about {what} cannot be read", fix, said) from error
 
 
 def answer(lines: Iterable[str]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Store:
     quota: int | None = None  # what is left of it
 
 
+@source.reading("its environments")
 def read_store(shell: Shell, spec: EnvironmentSpec, name: str, host: str) -> Store:
     script = source.bash("environment_state.sh", spec.path, name, spec.owner, host)
     answer = dict(source.records(shell.ask(script).output))

@@ -38,7 +38,7 @@ class Slurm(Scheduler):
         for suffix in _components(env) if self.job_variable in env else ():
             names = hosts.expand_list(env[f"SLURM_JOB_NODELIST{suffix}"])
             runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", env[f"SLURM_JOB_CPUS_PER_NODE{suffix}"])
-            counts = [int(cpus) for cpus, times in runs for _ in range(int(times or 1))]
+            counts = (int(cpus) for cpus, times in runs for _ in range(int(times or 1)))
             for host, cpus in zip(names, counts, strict=True):
                 found.setdefault(host, cpus)
         return found

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from sshcluster import quoting
 from sshcluster.checks.head_address import candidates, is_own
 from sshcluster.engine.node import Node
-from sshcluster.errors import HostError
+from sshcluster.errors import HostError, TransientError
 from sshcluster.probes import source
 from sshcluster.probes.host import OPEN, reach
 from sshcluster.remote.conversation import Conversation
@@ -39,52 +39,48 @@ class Relay:
         self._free: list[_Giver] = []  # each as often as it has room for a taker
         self._at_work = 0  # hosts that are getting it, and may then give it
 
-    def deliver(self, node: Node, delivery: Delivery, owner: str) -> int:
-        """Returns the number of bytes that it got."""
-        # `clean` and the next delivery remove a copy that a killed command has left.
-        copy = f"{delivery.folder}/.first-{secrets.token_hex(8)}"
+    def deliver(self, node: Node, delivery: Delivery, owner: str) -> int | None:
+        """The number of bytes that it got. None if it has to be sent what it still lacks."""
         node.say("waiting for the environment")
         with self._changed:
             self._changed.wait_for(lambda: self._free or not self._at_work)
             self._to_come, self._at_work = self._to_come - 1, self._at_work + 1
             giver = self._free.pop(0) if self._free else None
+            will_give = self._to_come > len(self._free)
+        # `clean` and the next delivery remove a copy that a killed command has left.
+        copy = f"{delivery.folder}/.first-{secrets.token_hex(8)}" if will_give else ""
         try:
-            if giver and self._fetch(node, giver, copy):
-                delivery.unpack(node, owner, copy)
+            if not giver:
+                stream = delivery.send(node, owner, copy)
+            elif self._fetch(node, giver, delivery, owner, copy):
                 stream = giver.stream
             else:
-                stream = delivery.send(node, owner, copy)
-            if self._to_come > len(self._free):
+                return None
+            if copy:
                 self._serve(node, delivery.python, copy, stream)
-            else:
-                node.host.ask(f"rm -f {quoting.quote(copy)}")
             return stream.length
         finally:
-            self._announce(done=1)
+            self._announce(*filter(None, [giver]), done=1)
+
+    def _fetch(self, node: Node, giver: _Giver, delivery: Delivery, owner: str, copy: str) -> bool:
+        if (address := next(self._ways(node, giver), None)) is None:
+            node.log(f"{giver.node.name} cannot be reached on port {giver.port}")
+            return False
+        node.say(f"fetching the environment from {giver.node.name}")
+        try:
+            delivery.fetch(node, owner, copy, (address, giver.port, self._secret), giver.stream)
+        except TransientError as error:
+            if error.is_unknown:
+                raise
+            node.log("\n".join([error.message, *error.output]))
+            return False
+        return True
 
     def _announce(self, *free: _Giver, done: int = 0) -> None:
         with self._changed:
             self._free += free
             self._at_work -= done
             self._changed.notify_all()
-
-    def _fetch(self, node: Node, giver: _Giver, copy: str) -> bool:
-        try:
-            for address in self._ways(node, giver):
-                node.say(f"fetching the environment from {giver.node.name}")
-                words = (
-                    address,
-                    giver.port,
-                    self._secret,
-                    giver.stream.length,
-                    giver.stream.sha256,
-                )
-                script = source.bash("relay_fetch.sh", copy, *words)
-                return not node.host.run(script, node.timeouts.setup).status
-            node.log(f"{giver.node.name} cannot be reached on port {giver.port}")
-            return False
-        finally:
-            self._announce(giver)
 
     def _ways(self, node: Node, giver: _Giver) -> Iterator[str]:
         own = candidates(giver.node.facts, [giver.node.spec.address or ""])

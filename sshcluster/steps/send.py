@@ -1,10 +1,12 @@
 """Sends one node what it lacks of an environment, which then appears there all at once."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import fsencode
+from typing import Any
 
 import zstandard
 
@@ -33,6 +35,7 @@ mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner
 sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }} && copy=
 """
 _NO_ROOM = re.compile("No space left|quota exceeded")
+PIECE = 8 << 20
 _BLOCK = 4096
 _BYTECODE = 60_000_000  # that Python writes as Ray first starts
 
@@ -42,7 +45,7 @@ class Stream:
     """What a node was sent."""
 
     length: int
-    sha256: str
+    digests: Sequence[str]  # of each PIECE of it
 
 
 class Delivery:
@@ -89,31 +92,35 @@ class Delivery:
 
     def send(self, node: Node, owner: str, copy: str = "") -> Stream:
         """Over SSH. What comes is also kept in the file `copy`, if it all does."""
-        total, sent, content, said = self.length, 0, hashlib.sha256(), bytearray()
+        total, sent, pieces, said = self.length, 0, list[Any](), bytearray()
 
         def chunks() -> Iterator[bytes]:
             nonlocal sent
             shown = -1
             try:
-                for chunk in (c for part in (*self._seeding()[1], self._stream()) for c in part):
+                for chunk in itertools.chain(*self._seeding()[1], self._stream()):
                     if (tenths := min(10, 10 * sent // total)) != shown:
                         bar = ("#" * (shown := tenths)).ljust(10, "-")
                         node.say(f"sending the environment [{bar}] {10 * tenths}% of {size(total)}")
-                    sent += len(chunk)
-                    content.update(chunk)
                     yield chunk
+                    while chunk:
+                        pieces.extend([] if sent % PIECE else [hashlib.sha256()])
+                        pieces[-1].update(part := chunk[: PIECE - sent % PIECE])
+                        sent, chunk = sent + len(part), chunk[len(part) :]
                 node.say("unpacking the environment")
             except (OSError, zstandard.ZstdError) as error:  # the node then sees the input end
                 said.extend(f"{self._bundle.pack} cannot be read: {error}\n".encode())
 
-        reading = 'exec < <(umask 077; exec tee -- "$copy")\n' if copy else ""
-        self._run(node, copy, reading, owner, chunks(), said)
-        return Stream(sent, content.hexdigest())
+        self._run(node, copy, "", owner, chunks(), said)
+        return Stream(sent, [piece.hexdigest() for piece in pieces])
 
-    def unpack(self, node: Node, owner: str, copy: str) -> None:
-        """From a copy of what another node was sent."""
-        node.say("unpacking the environment")
-        self._run(node, copy, 'exec <"$copy"\n', owner, (), bytearray())
+    def fetch(
+        self, node: Node, owner: str, copy: str, giver: Sequence[object], stream: Stream
+    ) -> None:
+        """From a node that was sent `stream`. `giver` is its address, port and secret."""
+        words = quoting.join([*giver, PIECE, *stream.digests])
+        reading = f'exec < <(set -- "$draft" {words}\n{source.text("relay_fetch.sh")})\n'
+        self._run(node, copy, reading, owner, (), bytearray())
 
     def _run(
         self,
@@ -125,6 +132,7 @@ class Delivery:
         said: bytearray,
     ) -> None:
         script = source.bash("environment_receive.sh", self.folder, STAMP, copy) + reading
+        script += 'exec < <(umask 077; exec tee -- "$copy")\n' if copy else ""
         script += self._seeding()[0] + _ASSEMBLE.format(
             receiver=quoting.quote(source.text("receive.py")),
             arguments=quoting.join([f"{self.folder}/{self._name}", PREFIX, STAMP]),

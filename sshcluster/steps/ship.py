@@ -113,11 +113,16 @@ def _deliver(
     def deliver(node: Node) -> None:
         store = fresh.pop(node, None) or _look(node, spec, name)
         if bundle and not store.is_present:
-            delivery = Delivery(bundle, name, store)
-            if relay := relays.pop(node, None):  # a second try goes on from what has come
-                node.record(bytes_sent=relay.deliver(node, delivery, spec.owner))
-            else:
-                node.record(bytes_sent=delivery.send(node, spec.owner).length)
+            relay = relays.pop(node, None)  # a second try goes on from what has come
+            sent = relay and relay.deliver(node, Delivery(bundle, name, store), spec.owner)
+            if sent is None:
+                rest = _look(node, spec, name) if relay else store
+                sent = (
+                    0
+                    if rest.is_present
+                    else Delivery(bundle, name, rest).send(node, spec.owner).length
+                )
+            node.record(bytes_sent=sent)
         node.record(bytes_to_send=0)
         if not store.is_ready:
             _adopt(node, spec, store, name)

@@ -27,6 +27,8 @@ ADDRESSES = {
     "head": "10.9.0.10",
     **{f"w{number}": f"10.9.0.{10 + number}" for number in range(1, 201)},
 }
+# For the largest benchmark. No host knows these by name.
+MORE_ADDRESSES = {f"w{201 + n}": f"10.9.{1 + n // 200}.{1 + n % 200}" for n in range(800)}
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Ray's own settings for less work: no worker before a task needs one, and no statistics.
 _THRIFTY_RAY = {
@@ -83,7 +85,7 @@ def _power_off(process):
 
 class Host:
     def __init__(self, lab, name):
-        self.lab, self.name, self.address = lab, name, ADDRESSES[name]
+        self.lab, self.name, self.address = lab, name, (ADDRESSES | MORE_ADDRESSES)[name]
         self.folder = lab.folder / name
         self._init = self._sshd = self.before_power_off = None
         self._boots = 0
@@ -119,7 +121,7 @@ class Host:
         command = ["bash", "-c", script, "init", self.name, self.folder]
         self._init, self.pid = _isolated(*command, more=["--uts", "--ipc", "--cgroup"])
         self._boots += 1
-        self.add_interface("eth0", f"{self.address}/24")
+        self.add_interface("eth0", f"{self.address}/21")
         # Ray finds its own address by a default route. Nothing is at the other end.
         self.sh("ip route add default via 10.9.0.1", user="root")
         for command in self._at_boot:
@@ -282,6 +284,12 @@ class Lab:
             self.hosts[name] = Host(self, name)
         return self.hosts[name]
 
+    def small_disk(self, name, size):
+        """The folder disk-NAME, which outlasts a reboot. Make it before the hosts that use it."""
+        (folder := self.folder / f"disk-{name}").mkdir()
+        options = f"size={size},uid={UIDS['lab']},mode=755"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "none", folder], check=True)
+
     def ip(self, command):
         subprocess.run(
             ["nsenter", "-t", str(self._hub_pid), "--net", "ip", *command.split()], check=True
@@ -291,4 +299,6 @@ class Lab:
         for host in self.hosts.values():
             host.power_off()
         _power_off(self._hub)
+        for folder in self.folder.glob("disk-*"):
+            subprocess.run(["umount", "--lazy", folder], check=True)
         shutil.rmtree(self.folder)

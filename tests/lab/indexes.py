@@ -128,6 +128,10 @@ def received(host):
     return json.loads(host.sh("ip -s -j link show eth0"))[0]["stats64"]["rx"]["bytes"]
 
 
+def sent(host):
+    return json.loads(host.sh("ip -s -j link show eth0"))[0]["stats64"]["tx"]["bytes"]
+
+
 def on_every_node(expression):
     """A script that prints the expression's value on each node, by host."""
     return f"""

@@ -21,6 +21,7 @@ from tests.lab.indexes import (
     make_bare,
     on_every_node,
     received,
+    sent,
     write_wheel,
 )
 from tests.lab.schedulers import Slurm
@@ -140,7 +141,8 @@ def test_the_running_cluster_outlasts_a_transfer_that_fails(lab):
     write_wheel(home / "wheels", "large", {"large.bin": (weights := os.urandom(200_000_000))})
     cluster.settings["environment"]["packages"] = ["-f wheels", "large"]
     limit = "tc qdisc replace dev eth0 root tbf rate 400mbit burst 256kb latency 50ms"
-    lab.laptop.sh(limit, "root")
+    for host in (lab.laptop, cluster.head):
+        host.sh(limit, "root")
 
     def in_mid_transfer():
         before, run = received(worker), cluster.start("up", "-y", "--json")
@@ -252,3 +254,20 @@ def test_the_newest_python_unpacks_itself_too(lab):
     cluster = bare_cluster(lab, 0, python="3.14")
     assert cluster.run("up").json["environment"].startswith("py3.14.")
     judge(cluster)
+
+
+def test_hosts_hand_an_environment_on_and_one_that_cannot_get_it_so_is_sent_it(lab):
+    Indexes(lab)
+    cluster = bare_cluster(lab, 2, packages=[])
+    cluster.run("verify")
+    lab["w2"].firewall("tcp flags == syn|ack tcp sport > 32000 drop")
+    before, run = sent(lab.laptop), cluster.start("up", "--json", "-v")
+    run.wait_for("cannot be reached on port")
+    lab["w2"].firewall()
+    lengths = run.finish(0).by_host("bytes_sent")
+    assert 1.9 < (sent(lab.laptop) - before) / lengths["head"] < 2.2
+    assert lengths["w1"] == lengths["head"] < sent(cluster.head)
+    judge(cluster)
+    for host in cluster.hosts:
+        assert list((host.home() / ENVIRONMENTS).glob(".[fd]*")) == []
+        assert "SSHCLUSTER_PROBE" not in str(host.processes())

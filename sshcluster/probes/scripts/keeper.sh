@@ -77,7 +77,8 @@ remove() {
     remove_unit "$1"
     end_process "$1"
     ! type crontab &>/dev/null || ! read_crontab >/dev/null || set_crontab "$1" '' || return
-    rm -rf "${top:?}/$1"
+    # In a read-only home the folder stays, and does no harm unless a unit stays too.
+    rm -rf "${top:?}/$1" || [[ ! -e $units/sshcluster-$1.service ]]
 }
 
 case $1 in

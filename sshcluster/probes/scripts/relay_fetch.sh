@@ -1,13 +1,10 @@
 # shellcheck shell=bash
-# relay_fetch.sh FILE ADDRESS PORT SECRET LENGTH SHA256
-# Copies what relay_serve.py has. Only the digest, which came by SSH, makes it fit to run.
-file=$1 piece=$((16 << 20))
-trap 'rm -f -- "$file"' EXIT
-trap exit HUP
+# relay_fetch.sh FOLDER ADDRESS PORT SECRET SIZE SHA256...
+# Prints what relay_serve.py has, in pieces of SIZE. Only their digests, which came by SSH, make
+# them fit to run.
+piece=$1/piece size=$5
 exec 4<>"/dev/tcp/$2/$3" && read -r -t 10 _ <&4 && printf %s "$4" >&4 || exit
-(umask 077 && : >"$file") || exit
-for ((left = $5; left > 0; left -= piece)); do
-    # A piece at a time, to notice a host that has fallen silent.
-    timeout 60 dd iflag=fullblock,count_bytes bs=1M count="$piece" status=none <&4 || exit
-done >>"$file"
-[[ $(sha256sum <"$file") == "$6 "* ]] && trap - EXIT
+for digest in "${@:6}"; do
+    timeout 30 dd iflag=fullblock,count_bytes bs=1M count="$size" status=none <&4 >"$piece" &&
+        [[ $(sha256sum <"$piece") == "$digest "* ]] && cat "$piece" || exit
+done
