@@ -194,10 +194,10 @@ class Cluster:
         with run.cleanup:
             try:
                 access = on_one(run.head, "connect", lambda: ray_client.open_access(run), ONCE)
+                context = run.cleanup.enter_context(ray_client.connected(run.head, access, options))
             except AbortError:
                 raise ClusterError(run.reporter.report(Outcome.FAILED)) from None
-            with ray_client.connected(access, options) as context:
-                yield context
+            yield context
 
     def _run(self, command: Command) -> Report:
         report = Run(self._spec, self._operator).conclude(command)

@@ -12,13 +12,15 @@ from typing import Any
 from sshcluster.checks.installation import release
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import open_tunnel
-from sshcluster.errors import HostError, not_running
+from sshcluster.engine.node import Node
+from sshcluster.errors import AbortError, HostError, not_running
 from sshcluster.notes.token import running_token
 from sshcluster.observe.judge import Observation
 from sshcluster.remote.tunnel import LOOPBACK
 from sshcluster.threads import Deadline
 
 _SERVER = "ray.util.client.server"
+_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,31 @@ def check_versions(ray: str, python: str, own_ray: str | None, own_python: str) 
 
 
 @contextlib.contextmanager
-def connected(access: Access, options: dict[str, Any]) -> Iterator[Any]:
+def connected(head: Node, access: Access, options: dict[str, Any]) -> Iterator[Any]:
     import ray
 
     variables = {"RAY_AUTH_MODE": "token" if access.token else "disabled"}
     with _ray_variables(variables | ({"RAY_AUTH_TOKEN": access.token} if access.token else {})):
-        context = ray.init(access.address, **options)
+        context = _init(head, access.address, options)
         try:
             yield context
         finally:
             ray.shutdown()
+
+
+def _init(head: Node, address: str, options: dict[str, Any]) -> Any:
+    """Ray forks a server for each client, and now and then that dies at once."""
+    import ray
+
+    for _ in range(_ATTEMPTS):
+        try:
+            return ray.init(address, **options)
+        except ConnectionError as error:
+            ray.shutdown()
+            said = str(error).splitlines()
+    fix = "Read ray_client_server*.err in the head's /tmp/ray/session_latest/logs."
+    head.fail(HostError("ray-client", "Ray Client could not connect", fix, said))
+    raise AbortError
 
 
 def _own_ray() -> str | None:

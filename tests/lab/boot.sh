@@ -9,7 +9,7 @@ chmod 755 /run
 mkdir /run/sshd /run/etc /run/etc-work
 mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
 rm -f /etc/resolv.conf
-cp -r "$folder/etc/." /etc
+cp -R "$folder/etc/." /etc
 mount --bind "$folder/home" /home
 ip link set lo up
 echo booted

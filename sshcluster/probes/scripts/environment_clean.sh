@@ -12,7 +12,7 @@ kept=() unused=()
 for marks in py3*/.sshcluster/users; do
     name=${marks%%/*} is_used=
     [[ " $* $running " == *" $name "* || last-$owner -ef $name ]] && is_used=yes
-    [[ $is_used || $mode == list ]] || rm -f "$marks/$owner"*
+    [[ $is_used || $mode == list ]] || rm -f "${marks:?}/${owner:?}"*
     for mark in "$marks"/*; do [[ ${mark##*/} == "$owner"* ]] || is_used=yes; done
     if [[ $is_used ]]; then kept+=("$name"); else unused+=("$name"); fi
 done
