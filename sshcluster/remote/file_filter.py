@@ -3,10 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 _WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def _list_here(folder: str) -> dict[str, bool]:
+    return {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(folder)}
 
 
 @dataclass(frozen=True)
@@ -21,24 +26,33 @@ class FileFilter:
         options += [f"--filter=dir-merge,- {name}" for name in self.ignore_files]
         return [*options, "--prune-empty-dirs"] if self.prunes else options
 
-    def walk(self, root: str) -> Iterator[str]:
-        """The paths under a folder that rsync would copy, each folder before what is in it."""
-        return self._walk(root, "", [_compile(pattern, "") for pattern in self.excludes])
+    def walk(
+        self,
+        root: str,
+        list_folder: Callable[[str], dict[str, bool]] = _list_here,
+        read: Callable[[str], bytes] = lambda path: Path(path).read_bytes(),
+    ) -> Iterator[str]:
+        """The paths under a folder that rsync would copy, each folder before what is in it.
 
-    def _walk(self, root: str, folder: str, rules: list[re.Pattern[str]]) -> Iterator[str]:
-        for name in self.ignore_files:
-            if os.path.isfile(path := os.path.join(root, folder, name)):
-                with open(path, errors="surrogateescape") as file:
-                    lines = file.read().splitlines()
-                patterns = (line for line in lines if line and line[0] not in "#;")
-                rules = rules + [_compile(pattern, folder) for pattern in patterns]
-        for entry in sorted(os.scandir(os.path.join(root, folder)), key=lambda entry: entry.name):
-            path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-            if not any(rule.fullmatch(f"{path}/" if is_folder else path) for rule in rules):
-                yield path
-                if is_folder:
-                    with contextlib.suppress(FileNotFoundError):  # gone since it was listed
-                        yield from self._walk(root, f"{path}/", rules)
+        `list_folder` says of each name in a folder whether it is a folder too.
+        """
+
+        def under(folder: str, rules: list[re.Pattern[str]]) -> Iterator[str]:
+            names = list_folder(f"{root}/{folder}")
+            for name in (name for name in self.ignore_files if names.get(name) is False):
+                with contextlib.suppress(FileNotFoundError):
+                    lines = os.fsdecode(read(f"{root}/{folder}{name}")).splitlines()
+                    patterns = (line for line in lines if line and line[0] not in "#;")
+                    rules = rules + [_compile(pattern, folder) for pattern in patterns]
+            for name, is_folder in sorted(names.items()):
+                path = folder + name
+                if not any(rule.fullmatch(f"{path}/" if is_folder else path) for rule in rules):
+                    yield path
+                    if is_folder:
+                        with contextlib.suppress(FileNotFoundError):  # gone since it was listed
+                            yield from under(f"{path}/", rules)
+
+        return under("", [_compile(pattern, "") for pattern in self.excludes])
 
 
 def _compile(pattern: str, folder: str) -> re.Pattern[str]:

@@ -8,6 +8,7 @@ import stat
 from typing import Any
 
 from sshcluster import quoting
+from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.paramiko_link import sftp_over
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
@@ -68,19 +69,31 @@ class Sftp:
             sftp.posix_rename(draft, target)
         return True
 
-    def download(self, source: str, target: str, keeps_newer: bool, remote: Any = None) -> None:
+    def download(self, source: str, target: str, keeps_newer: bool, rules: FileFilter) -> None:
+        sftp, listed = self._client, {}
+
+        def list_folder(folder: str) -> dict[str, bool]:
+            entries = [entry for entry in sftp.listdir_attr(folder) if "/" not in entry.filename]
+            listed.update({folder + entry.filename: entry for entry in entries})
+            return {entry.filename: stat.S_ISDIR(entry.st_mode) for entry in entries}
+
+        def read(path: str) -> bytes:
+            with sftp.open(path) as file:
+                return bytes(file.read())
+
+        self._download(source, target, keeps_newer, top := sftp.stat(source))
+        for name in rules.walk(source, list_folder, read) if stat.S_ISDIR(top.st_mode) else ():
+            theirs, ours = f"{source}/{name}", f"{target}/{name}"
+            if rules.prunes and stat.S_ISDIR(listed[theirs].st_mode):
+                continue
+            os.makedirs(os.path.dirname(ours), exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # gone since it was listed
+                self._download(theirs, ours, keeps_newer, listed[theirs])
+
+    def _download(self, source: str, target: str, keeps_newer: bool, remote: Any) -> None:
         sftp = self._client
-        remote = remote or sftp.stat(source)
         if stat.S_ISDIR(remote.st_mode):
             os.makedirs(target, exist_ok=True)
-            for entry in sftp.listdir_attr(source):
-                name = entry.filename
-                try:
-                    if "/" not in name:
-                        self.download(f"{source}/{name}", f"{target}/{name}", keeps_newer, entry)
-                except FileNotFoundError:
-                    if name in sftp.listdir(source):  # else it has gone since it was listed
-                        raise
         elif keeps_newer and os.path.exists(target) and os.path.getmtime(target) > remote.st_mtime:
             return
         elif stat.S_ISLNK(remote.st_mode):

@@ -76,7 +76,7 @@ class Transfer:
         complaints = self._rsync(options, source + slash) if found.has_rsync else []
         if complaints is not None:
             with self._sftp(source, complaints, uploads=False) as sftp:
-                sftp.download(found.path, target, keeps_newer)
+                sftp.download(found.path, target, keeps_newer, self.filter)
         return True
 
     def _look_at(self, path: str, make: str = "") -> _RemotePath:

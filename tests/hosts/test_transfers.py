@@ -102,3 +102,18 @@ def test_an_odd_rsync_on_this_machine(tmp_path, monkeypatch, link, fault):
     assert transfer.fetch(f"{tmp_path}/there", f"{tmp_path}/back")
 
     assert (tmp_path / "back").read_bytes() == data
+
+
+@pytest.mark.parametrize("has_rsync", [True, False], ids=["rsync", "sftp"])
+def test_a_fetch_leaves_out_what_is_excluded(tmp_path, monkeypatch, has_rsync):
+    files = {"a/out": "", "a/.skip": "/old\n", "a/old": "", "old": "", "b/.secret/values": ""}
+    for name, text in files.items():
+        (tmp_path / "there" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "there" / name).write_text(text)
+    if not has_rsync:
+        monkeypatch.setattr("shutil.which", lambda _: None)
+    rules, here = FileFilter([".s*"], [".skip"], prunes=True), tmp_path / "here"
+
+    Transfer(Shell(WithSftp, 15, 60), rules, 30, print).fetch(f"{tmp_path}/there", str(here))
+
+    assert sorted(str(path.relative_to(here)) for path in here.rglob("*")) == ["a", "a/out", "old"]

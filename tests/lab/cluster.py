@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -101,7 +102,7 @@ class Run:
             raise AssertionError(f"still running after {seconds} s:\n{self.stderr}") from None
         print(f"{self.stderr}{self.stdout}[{time.monotonic() - self._began:.1f} s]")
         assert self.process.returncode == code
-        assert "Traceback" not in self.stderr.replace("| Traceback", "")
+        assert not re.search(r"^[^|\n]*Traceback", self.stderr, re.M)  # a host's output has a |
         assert BUG not in self.stderr + self.stdout
         return self
 

@@ -58,9 +58,7 @@ def test_a_project_runs_by_each_way_of_naming_its_command(lab, ray):
     assert_ran_everywhere(cluster, out / "work/result.json", words)
     assert "packages that are missing on head, w1: humanize. " in run.stderr
     assert "data/ (3 MB) is ignored, so it stays here. The line `!/data/` in" in run.stderr
-    assert [path.name for path in out.rglob("*") if path.is_file() and path.name[0] != "."].count(
-        "values.json"
-    ) == 0
+    assert {path.name for path in out.rglob("[!.]*.*")} == {"output.log", "result.json"}
     _, out = submit(lab, "run.sh", "--env", "API_KEY", "--", *words, env={"API_KEY": SECRET})
     assert_ran_everywhere(cluster, out / "work/result.json", words)
     command = ["python", "-m", "mylib.train", *words]
