@@ -38,7 +38,7 @@ asyncio.run(main())
 
 
 COUNTS = [int(each) for each in os.environ.get("HOSTS", "20 100 300 1000").split()]
-COMMANDS = {"verify": ["verify"], "exec": ["exec", "-A", "uname"], "down": ["down", "-y"]}
+COMMANDS = {"exec": ["exec", "-A", "uname"], "down": ["down", "-y"], "verify": ["verify"]}
 PLOT = Path(__file__).parents[2] / "docs/scale.svg"
 
 
@@ -63,6 +63,8 @@ def clusters_of(lab, counts):
     clusters = {count: Cluster(lab, count - 1, file=f"{count}.yaml") for count in counts}
     for cluster in clusters.values():
         cluster.config["provider"]["worker_ips"] = [host.address for host in cluster.hosts[1:]]
+        # With 128 hosts at work on two cores, a login can take longer than the usual limit.
+        cluster.settings["timeouts"] = {"silence": 60}
     return clusters
 
 
@@ -78,6 +80,7 @@ def limited(cluster, words, code=0):
         f"ulimit -n 1024; env {line}; echo exit $?", "ada", env, timeout=1200
     )
     assert said.endswith(f"exit {code}\n"), said[-3000:]
+    assert "Traceback" not in said
     seconds, user, system, peak = map(float, re.search(r"took (.*)", said)[1].split())
     return seconds, user + system, peak * 1024 / 1e6, said.count("\n") - 2
 

@@ -42,6 +42,11 @@ def _as_os_error() -> Iterator[None]:
         raise OSError(str(error) or "connection closed") from error
 
 
+def _close_quietly(channel: paramiko.Channel) -> None:
+    with contextlib.suppress(OSError), _as_os_error():
+        paramiko.Channel.close(channel)
+
+
 class _Activity(threading.Event):
     def clear(self) -> None:
         """One buffer that runs empty must not hide what has come in the other."""
@@ -83,8 +88,7 @@ class ChannelPipe:
         return None if ended and not (stdout or stderr) else (stdout, stderr)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError), _as_os_error():
-            self._channel.close()
+        _close_quietly(self._channel)
 
 
 class ParamikoLink(Link):
@@ -166,9 +170,12 @@ class ParamikoLink(Link):
 
     def tunnel(self, host: str, port: int) -> paramiko.Channel:
         with _as_os_error():
-            return self._transport.open_channel(
+            channel = self._transport.open_channel(
                 "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=self._timeouts.connect
             )
+        # A connection that runs over it closes it from its own thread, where nothing catches.
+        channel.close = functools.partial(_close_quietly, channel)  # type: ignore[method-assign]
+        return channel
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -17,6 +17,7 @@ from sshcluster.remote.login_shell import is_in_login_files
 from sshcluster.threads import Deadline
 
 HEARTBEAT_SECONDS = 2
+_LONG_WAIT = 1  # between looks at the deadlines, which cost CPU for each host that is waited for
 _KEPT_BYTES = 32_000_000
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _NO_TERMINAL_NOISE = re.compile(r"bash: (cannot set terminal process group|no job control)")
@@ -39,10 +40,10 @@ printf '%s %03d' {mark} $status
 # our lock, driver and start command, and a container's shell beside its own.
 _PROBES_AT_ONCE = 3
 # A new shell costs two round trips, a login and its dotfiles, so a used one waits for more.
-_IDLE_SECONDS = 30
+_IDLE_SECONDS = 150
 _TAKE_MORE = f"""\
 if [[ -z ${{sshcluster_loop-}} ]]; then
-    while sshcluster_loop=last && IFS= read -r -t {4 * _IDLE_SECONDS} -d '' script; do
+    while sshcluster_loop=last && IFS= read -r -t {_IDLE_SECONDS + 90} -d '' script; do
         eval "$script"
         [[ $sshcluster_loop == again ]] || break
     done
@@ -93,13 +94,13 @@ class Stream:
         except OSError as error:
             raise self.lost(str(error)) from error
 
-    def read(self) -> bytes | None:
-        """What has come on stdout, after a short wait at most; None at its end."""
+    def read(self, seconds: float = 0.2) -> bytes | None:
+        """What has come on stdout within that time; None at its end."""
         if self.unread:
             data, self.unread = self.unread, b""
             return data
         try:
-            received = self.pipe.read(0.2)
+            received = self.pipe.read(seconds)
         except OSError as error:
             raise self.lost(str(error)) from error
         if received is None:
@@ -232,7 +233,7 @@ class Shell:
         chatter = b""
         deadline = Deadline(self.patience)
         while mark not in chatter:
-            data = stream.read()
+            data = stream.read(_LONG_WAIT)
             if data is None or deadline.passed:
                 said = clean_lines(chatter + b"\n" + stream.stderr)[-8:]
                 if not said or any("mux_client" in line or "closed by" in line for line in said):
@@ -270,7 +271,7 @@ class Shell:
                     message = f"a command had not ended after {timeout:g} s"
                     fix = "Run it by hand, or raise its limit under provider.sshcluster.timeouts."
                     raise CommandTimeoutError("timeout", message, fix, clean_lines(output)[-8:])
-                if (data := stream.read()) is None:
+                if (data := stream.read(min(_LONG_WAIT, deadline.left))) is None:
                     raise stream.lost("closed by the other side")
                 output += data
                 if end := ending.search(output, max(0, len(output) - len(data) - len(mark) - 4)):
