@@ -116,10 +116,10 @@ class Campaign:
                 struck = [kind for kind, _, _ in turn.struck]
                 self.tally.update([f"{command}: {verdict}", *(f"fault: {kind}" for kind in struck)])
                 self.tally["bystanders killed"] += self.bystanders.killed()
-                if verdict != "ok":
-                    drawn = [(k, host.name, round(at, 1), round(s, 1)) for k, host, at, s in faults]
-                    title = f"seed {self.seed} round {number} {command}: {verdict} {drawn}"
-                    self.report(title, *turn.notes, *(run.stderr for run in turn.runs))
+                drawn = [(k, host.name, round(at, 1), round(s, 1)) for k, host, at, s in faults]
+                details = [] if verdict == "ok" else [*turn.notes, *(r.stderr for r in turn.runs)]
+                title = f"seed {self.seed} round {number} {command}: {verdict} {drawn}"
+                self.report(title, *details)
 
     def assert_all_right(self):
         assert not self.tally["bystanders killed"]
