@@ -34,7 +34,7 @@ exec, submit and run exit with their command's code.
     epilog=_EXIT_CODES,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="sshcluster")
+@click.version_option(package_name="sshcluster", prog_name="sshcluster")
 def sshcluster() -> None:
     """Run a Ray cluster on your own machines, over SSH.
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import click
@@ -53,6 +54,10 @@ def shell(tmp_path):
         return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
 
     return run
+
+
+def test_the_version_names_the_program(sshcluster):
+    assert sshcluster("--version").stdout == f"sshcluster, version {version('sshcluster')}\n"
 
 
 def test_config_shows_the_final_commands_and_no_token(sshcluster, tmp_path):
