@@ -28,6 +28,7 @@ Proofs = dict[Node, Observation]
 
 _LOOK_SECONDS = 2
 _STARTS_PER_CORE = 2
+_SLOW_HEAD_SECONDS = 20  # a worker's `ray start` gives up on it after about 40
 _AFTER_STOP = {Place.REMOVED: State.STOPPED, Place.SPARE: State.SPARE, Place.UNFIT: State.FAILED}
 
 
@@ -67,12 +68,12 @@ def converge(
             if not workers.working and (address := observer.processes(head).address):
                 workers.start(to_start, address)
             if workers.working:
-                workers.has_head.set()
+                workers.end_wait_for_head()
 
         try:
             with as_host_error():  # their attempts must not outlast this one, however it ends
                 workers.proofs[head] = proof = starter.attempt(on_started, start_early)
-                workers.has_head.set()
+                workers.end_wait_for_head()
                 if not workers.working:
                     workers.start(to_start, proof.address)
                 serve_storage(head.ray_shell(), proof)
@@ -121,20 +122,30 @@ class _Workers:
         self._launches = launches
         self._cancelled = threading.Event()
         self.working: Future[object] | None = None
-        self.has_head = threading.Event()  # whose raylet runs, so that they can be proven
+        self._has_head = threading.Event()  # whose raylet runs, so that they can be proven
+        self._head_is_due = threads.Deadline(_SLOW_HEAD_SECONDS)
+        self._head_was_slow = False
         if kept:
-            self.has_head.set()
+            self.end_wait_for_head()
 
     def start(self, nodes: Collection[Node], head_address: str | None) -> None:
         starters = {n: Starter(self._observer, n, self._launches[n], head_address) for n in nodes}
 
         def attempt(node: Node) -> None:
+            is_early = not self._has_head.is_set()
             try:
                 if not self._cancelled.is_set():
                     self.proofs[node] = starters[node].attempt(self._wait_for_head)
-            except HostError:
-                if not self._cancelled.is_set():
+            except HostError as error:
+                may_be_heads_fault = is_early and isinstance(error, TransientError)
+                if may_be_heads_fault:
+                    self._has_head.wait()
+                if self._cancelled.is_set():
+                    return
+                if not (may_be_heads_fault and self._head_was_slow):
                     raise
+                node.retry(error)
+                attempt(node)  # at no cost to its own attempts
 
         # A half-joined node would be handed tasks that never finish, so one that fails is stopped.
         work = partial(on_each, nodes, "start", attempt, undo=lambda node: starters[node].stop())
@@ -149,8 +160,13 @@ class _Workers:
             turns[node] = machines.setdefault(node.facts.boot or node.name, room)
         return turns
 
+    def end_wait_for_head(self) -> None:
+        if not self._has_head.is_set():
+            self._head_was_slow = self._head_is_due.passed
+            self._has_head.set()
+
     def _wait_for_head(self) -> None:
-        self.has_head.wait()
+        self._has_head.wait()
         if self._cancelled.is_set():
             raise TransientError("start", "the head was lost", "")
 
@@ -183,7 +199,7 @@ class _Workers:
                 stop_ray(self._observer, node, Stopping(head_stays=False))
 
         self._cancelled.set()
-        self.has_head.set()
+        self.end_wait_for_head()
         # `ray start` would wait for the lost head for minutes.
         while self.working and not wait([self.working], 0.5).done:
             threads.each(nodes, stop)

@@ -58,3 +58,23 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
         assert len(raylets) == 1
         assert raylets != old[name]
     assert "--autoscaling-config" not in " ".join(cluster.head.processes().values())
+
+
+def test_a_slow_head_costs_its_workers_no_attempt(lab):
+    """A worker starts once the GCS listens, and Ray lets it wait about 40 s for the head's node."""
+    cluster = Cluster(lab, workers=1)
+    cluster.settings["retry"] = {"attempts": 1}
+    head, worker = cluster.hosts
+    run = cluster.start("up", "--json")
+    poll(lambda: "dashboard.py" in str(head.processes()), "the head's GCS", 180, pause=0.02)
+    head.sh("pkill -STOP -f 'python.*bin/ray star[t]'")
+
+    def is_starting():
+        return "bin/ray start" in str(worker.processes())
+
+    poll(is_starting, "the worker's start")
+    poll(lambda: not is_starting(), "the worker to give up", 120)
+    assert not head.pids("raylet")
+    head.sh("pkill -CONT -f 'python.*bin/ray star[t]'")
+    run.finish(0)
+    cluster.assert_whole()
