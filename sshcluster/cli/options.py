@@ -25,6 +25,10 @@ class WithInvocation(click.Command):
         ctx.params["call"] = Invocation(str(self.name), Overrides(**overriding), **shared)
         return super().invoke(ctx)
 
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """The whole first sentence, which click would cut to fit one line."""
+        return super().get_short_help_str(limit=200)
+
 
 class WithArguments(WithInvocation):
     """Keeps what follows `--` apart from the other words, as `arguments`."""

@@ -33,7 +33,7 @@ def show_findings(findings: Iterable[Finding]) -> None:
         where = f"{host_list(finding.hosts)}: " if finding.hosts else ""
         tags = ", ".join(dict.fromkeys(filter(None, [finding.step, finding.check])))
         lines = [f"{where}{finding.message}" + (f" [{tags}]" if finding.hosts else "")]
-        lines += [f"  | {line[:400]}" for line in finding.output]
+        lines += [f"  | {line.expandtabs()[:400]}" for line in finding.output]
         fix = finding.fix.replace("\n", "\n       ")
         tell(f"{label}: " + printable("\n".join([*lines, f"  fix: {fix}"])))
 
@@ -102,7 +102,7 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
         joined = sum(node.state is State.JOINED for node in report.nodes)
         proof = f"{joined} of {max(joined, 1 + spec.wanted_workers)} nodes ran a task."
         head = f"{proof} Ray {report.ray_version} is at {report.address}."
-        if command == "status":
+        if command == "status" or report.outcome is Outcome.FAILED:
             return head
         hint = "Run your project with `sshcluster submit SCRIPT`, or a script on the head with:"
         return f"{head}\n{hint}\n  {_how_to_run(spec, report)}"

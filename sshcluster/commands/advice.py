@@ -32,7 +32,7 @@ def advice(run: Run, job: str, request: Request) -> Iterator[str]:
     if project.secrets:
         yield (
             f"That includes secrets: {', '.join(project.secrets[:5])}. On the "
-            "nodes, only your user can read them; .rayignore keeps them here."
+            "nodes, only your user can read them. To keep them here, list them in .rayignore."
         )
     yield from left_behind(project)
     yield from _packages(run, request)
@@ -73,8 +73,12 @@ def _packages(run: Run, request: Request) -> Iterator[str]:
             hosts[
                 ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
             ].append(name)
-    fix = "Name them under" if run.spec.environment else "To have them sent, set"
-    fix += " provider.sshcluster.environment, and run `sshcluster up`."
+    fix = "To have them sent, set provider.sshcluster.environment"
+    if run.spec.environment:
+        fix = (
+            "Add them to the list that provider.sshcluster.environment names, or to its `packages`"
+        )
+    fix += ", and run `sshcluster up`."
     for text, names in hosts.items():
         where = host_list(names, 3)
         yield f"The project declares packages that are missing on {where}: {text}. {fix}"

@@ -113,7 +113,7 @@ class Starter:
             output = result.lines
             if result.status:
                 message = f"a start command exited with {result.status}"
-                fix = f"Run {node.spec.role}_start_ray_commands by hand on the host to see more."
+                fix = "Run it by hand on the host to see more. `sshcluster config` shows it."
                 raise TransientError("start", message, fix, output[-40:])
         return output
 

@@ -232,3 +232,9 @@ def test_many_hosts_are_shown_as_ranges_that_read_back():
     names = ["head", *hosts.expand("gpu[08-12].lab"), *hosts.expand("w[1-9,11-200]"), "10.0.0.7"]
     assert host_list(names) == "head, gpu[08-12].lab, w[1-9], w[11-200], 10.0.0.7"
     assert host_list(names, 2) == "head, gpu[08-12].lab and 200 more"
+
+
+def test_the_help_cuts_no_summary_short(sshcluster):
+    summaries = " ".join(sshcluster("--help").stdout.partition("Commands:")[2].split())
+    assert "and the environments that it no longer uses." in summaries
+    assert "..." not in summaries
