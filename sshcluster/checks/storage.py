@@ -29,9 +29,11 @@ def check_client(node: Subject) -> Iterator[Finding]:
         yield node.warning("storage", message, "Add `ray[tune]` and `pyarrow>=21` to its packages.")
 
 
-def unwritable(cause: str, variables: Mapping[str, str]) -> HostError:
+def unwritable(cause: str, variables: Mapping[str, str], is_head: bool) -> HostError:
     fix = f"Check that {variables.get(STORAGE_VARIABLE)} is mounted there, and has room."
-    if url := variables.get(STORAGE_URL_VARIABLE):
+    if (url := variables.get(STORAGE_URL_VARIABLE)) and is_head:
+        fix = "Check that the folder named by `storage` can be written, and that its disk has room."
+    elif url:
         port = url.rpartition(":")[2]
         fix = f"Allow TCP to port {port} on the head, and check that the folder's disk has room."
     return HostError("storage", f"it cannot write to the storage: {cause}", fix)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from sshcluster.checks import network, storage
+from sshcluster.config.ray_variables import STORAGE_URL_VARIABLE
 from sshcluster.engine.node import Node
 from sshcluster.errors import HostError
 from sshcluster.observe.blocked_ports import blocked_ports
@@ -34,14 +35,16 @@ def prove_paths(observer: Observer, proofs: Mapping[Node, Observation]) -> dict[
         for node in [node for node in writers if ids[node] in problems]:
             writers.remove(node)
             if problems[ids[node]]:
-                failed[node] = storage.unwritable(problems[ids[node]], variables)
+                failed[node] = storage.unwritable(problems[ids[node]], variables, node.is_head)
+        if head in failed and STORAGE_URL_VARIABLE in variables:
+            return {head: failed[head]}  # the workers write to the same disk, through it
         pairs = [pair for pair, both in zip(pairs, wanted, strict=True) if both not in passed]
         for taker, giver in pairs:
             if not failed.keys() & {taker, giver}:
                 failed |= _why(observer, taker, giver, deadline.passed)
         if deadline.passed:
-            late = storage.unwritable("its task had not run by the end of timeouts.join", variables)
-            failed = dict.fromkeys(writers, late) | failed
+            late = "its task had not run by the end of timeouts.join"
+            failed = {n: storage.unwritable(late, variables, n.is_head) for n in writers} | failed
         pairs, writers = [p for p in pairs if not failed.keys() & p], writers - failed.keys()
     return failed
 

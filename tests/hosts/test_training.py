@@ -88,6 +88,12 @@ def test_hosts_with_no_shared_disk_get_storage_interfaces_and_paths(lab):
     files = f"find '{folder}' -type f -printf '%P %s'"
     poll(lambda: head.sh(files) == "run/lr=0.1,é 50%/model 3000000", "only the whole file", 10)
 
+    head.sh(f"chmod a-w '{folder}'")
+    run = cluster.run("status", code=1)
+    assert run.findings() == {"storage": ["head"]}
+    assert "Allow TCP" not in run.stderr
+    head.sh(f"chmod u+w '{folder}'")
+
     raylets = cluster.raylets()
     head.sh("pkill -STOP -f 'sshcluster-storag[e] '")
     assert cluster.run("status", code=1).findings() == {"storage": ["head"]}
