@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from sshcluster import threads
@@ -38,6 +39,7 @@ _MAX_HOPS = 8
 _PAUSES = (30, 660, 1320, 3600)
 # A proxy command may log in to one jump host each time; sshd's MaxStartups drops from 10 on.
 _PROXY_LOGINS_AT_ONCE = 8
+_LOGINS_THROUGH_HEAD_AT_ONCE = 32  # one thread carries them all, and more would time out
 _SSH_QUESTIONS_AT_ONCE = 12  # each takes eight descriptors as it starts
 _SPARE_DESCRIPTORS = 2 * threads.MAX_PARALLEL + 10 * _SSH_QUESTIONS_AT_ONCE
 
@@ -69,6 +71,7 @@ class Connector:
         self._direct: set[Route] = set()
         self._asking_ssh = threading.Semaphore(_SSH_QUESTIONS_AT_ONCE)
         self._proxy_logins = threading.Semaphore(_PROXY_LOGINS_AT_ONCE)
+        self._logins_through_head = threading.Semaphore(_LOGINS_THROUGH_HEAD_AT_ONCE)
 
     def connect(self, login: Login, head: Login | None = None) -> Link:
         """Reach a host; failing that, reach it through `head`."""
@@ -82,7 +85,7 @@ class Connector:
             return self._open(route)
         if not (route.via or self._has_descriptor_for(route)):
             # A channel of the head's connection takes none.
-            with contextlib.suppress(UnreachableError, UnresolvedError):
+            with self._logins_through_head, contextlib.suppress(UnreachableError, UnresolvedError):
                 if not self._is_local(gateway := self._route(head)):
                     return self._open(Route(replace(route.settings, proxy_command=None), gateway))
         reached = threading.Event()
@@ -148,7 +151,7 @@ class Connector:
             self._options.transport == "auto"
             and not (route.via or settings.proxy_command)
             and settings.port == 22
-            and settings.user == pwd.getpwuid(os.getuid()).pw_name
+            and settings.user == _own_user()
             and is_this_machine(settings.hostname)
         )
 
@@ -229,6 +232,12 @@ class Connector:
             raise UnresolvedError from error
         except OSError as error:
             raise login_errors.unreachable(address[1], error.strerror or str(error)) from error
+
+
+@cache
+def _own_user() -> str:
+    """Asked once, since with no descriptor left the answer would be that there is no such user."""
+    return pwd.getpwuid(os.getuid()).pw_name
 
 
 def _bad_config(message: str, fix: str = "Check your ProxyJump lines.") -> HostError:

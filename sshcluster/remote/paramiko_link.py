@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import paramiko
+from paramiko.common import cMSG_CHANNEL_CLOSE, cMSG_CHANNEL_EOF, cMSG_CHANNEL_REQUEST
 
 from sshcluster import threads
 from sshcluster.model import Timeouts
@@ -42,9 +43,33 @@ def _as_os_error() -> Iterator[None]:
         raise OSError(str(error) or "connection closed") from error
 
 
-def _close_quietly(channel: paramiko.Channel) -> None:
-    with contextlib.suppress(OSError), _as_os_error():
-        paramiko.Channel.close(channel)
+class _NothingAfterClose:
+    """Takes the place of a channel's transport.
+
+    paramiko lets one thread's data follow another's CLOSE. sshd then ends the whole connection, or
+    hands the data to the next channel, which has been given the same number.
+    """
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._transport, self._sending = channel.get_transport(), threading.Lock()
+        self._has_sent_close = channel.closed
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        kind = message.asbytes()[:1]
+        # A connection in a tunnel closes it from its own thread, where no error is caught.
+        ignored = (EOFError, OSError) if kind in (cMSG_CHANNEL_EOF, cMSG_CHANNEL_CLOSE) else ()
+        with self._sending, contextlib.suppress(*ignored):
+            if not self._has_sent_close:
+                self._has_sent_close = kind == cMSG_CHANNEL_CLOSE
+                self._transport._send_user_message(message)  # type: ignore[attr-defined]
+
+
+def _safe_for_threads(channel: paramiko.Channel) -> paramiko.Channel:
+    channel.transport = _NothingAfterClose(channel)  # type: ignore[assignment]
+    return channel
 
 
 class _Activity(threading.Event):
@@ -88,7 +113,8 @@ class ChannelPipe:
         return None if ended and not (stdout or stderr) else (stdout, stderr)
 
     def close(self) -> None:
-        _close_quietly(self._channel)
+        with contextlib.suppress(OSError), _as_os_error():
+            self._channel.close()
 
 
 class ParamikoLink(Link):
@@ -148,10 +174,10 @@ class ParamikoLink(Link):
     def _exec_without_waiting(self, channel: paramiko.Channel) -> None:
         """So that the script goes in the same round trip. A refusal closes the channel."""
         request = paramiko.Message()
-        request.add_byte(paramiko.common.cMSG_CHANNEL_REQUEST)
+        request.add_byte(cMSG_CHANNEL_REQUEST)
         request.add_int(channel.remote_chanid)
         request.add("exec", True, BOOTSTRAP_COMMAND)
-        self._transport._send_user_message(request)  # type: ignore[attr-defined]
+        channel.get_transport()._send_user_message(request)  # type: ignore[attr-defined]
 
     def spawn_sftp(self) -> Pipe:
         return self._session(lambda channel: channel.invoke_subsystem("sftp"))
@@ -161,7 +187,9 @@ class ParamikoLink(Link):
 
     def _session(self, start: Callable[[paramiko.Channel], None]) -> Pipe:
         with _as_os_error():
-            channel = self._transport.open_session(timeout=self._timeouts.silence)
+            channel = _safe_for_threads(
+                self._transport.open_session(timeout=self._timeouts.silence)
+            )
             channel.settimeout(self._timeouts.probe)
             if self._settings.forwards_agent and "SSH_AUTH_SOCK" in os.environ:
                 channel.request_forward_agent(paramiko.agent.AgentClientProxy)
@@ -173,9 +201,7 @@ class ParamikoLink(Link):
             channel = self._transport.open_channel(
                 "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=self._timeouts.connect
             )
-        # A connection that runs over it closes it from its own thread, where nothing catches.
-        channel.close = functools.partial(_close_quietly, channel)  # type: ignore[method-assign]
-        return channel
+        return _safe_for_threads(channel)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

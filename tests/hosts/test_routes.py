@@ -4,6 +4,29 @@ import pytest
 
 from tests.lab.cluster import Cluster
 
+CLOSE_WHILE_WRITING = """
+import contextlib, sys, threading
+import sshcluster
+from sshcluster.remote.connector import Connector
+
+def flood(pipe):
+    with contextlib.suppress(OSError):
+        pipe.feed(iter(lambda: b"x", None))
+
+sys.setswitchinterval(1e-5)
+spec = sshcluster.load("cluster.yaml")._spec
+link = Connector(spec.ssh, spec.timeouts, None).connect(spec.head.login)
+for n in range(100):
+    pipe = link.dial("127.0.0.1", 22)
+    writers = [threading.Thread(target=flood, args=[pipe]) for _ in range(4)]
+    for writer in writers:
+        writer.start()
+    pipe.close()
+    for writer in writers:
+        writer.join()
+print(link.ping())
+"""
+
 
 def hide_from_laptop(hosts):
     for host in hosts:
@@ -58,3 +81,8 @@ def test_a_worker_that_only_the_head_reaches(lab):
     hide_from_laptop([lab["w1"]])
     log_in(cluster)
     assert f"from {cluster.head.address}" in lab["w1"].sshd_log.read_text()
+
+
+def test_a_tunnel_that_is_closed_while_in_use_leaves_the_connection_open(lab):
+    Cluster(lab, workers=0, ray=None).write()
+    assert lab.laptop.sh([lab.product / "bin/python", "-c", CLOSE_WHILE_WRITING], "ada") == "True\n"
