@@ -8,9 +8,8 @@ from sshcluster.commands.context import Run
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import STORAGE_VARIABLE
 from sshcluster.engine.parallel import on_each
-from sshcluster.errors import HostError
 from sshcluster.model import Finding, Outcome
-from sshcluster.observe.judge import REPAIR
+from sshcluster.observe.judge import lost_error
 from sshcluster.observe.paths import prove_paths
 from sshcluster.plan.quota import Quota
 from sshcluster.probes.prover import python_of
@@ -39,7 +38,7 @@ def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
         node: replace(proof, listing=listing, allows_strays=True) for node, proof in proofs.items()
     }
     for node in (node for node, proof in proofs.items() if not proof.verdict.is_proven):
-        node.fail(HostError("join", "it joined, but Ray has since lost it", REPAIR))
+        node.fail(lost_error())
     nodes = [*run.source.listed, *run.source.supplied]
     if all(node.is_reached for node in nodes):
         known = {address for node in nodes for address in node.facts.addresses}

@@ -14,7 +14,8 @@ from sshcluster.engine.parallel import on_each
 from sshcluster.errors import AbortError, HostError
 from sshcluster.model import Outcome
 from sshcluster.notes import taken_down
-from sshcluster.observe.judge import Health
+from sshcluster.notes.lock import ClusterLock
+from sshcluster.observe.judge import Health, lost_error
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
 from sshcluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
@@ -61,26 +62,56 @@ def up(run: Run, options: UpOptions) -> Outcome:
     may_keep = options.no_restart or (
         run.spec.no_restart and not (options.restart_only or options.upgrade)
     )
+    for tries_left in reversed(range(run.spec.retry.attempts)):
+        plan, launches = _decide(run, options, allowed, others, may_keep)
+        if options.dry_run:
+            return _show(plan, launches, options)
+        outcome, lost = _carry_out(run, options, lock, plan, launches)
+        if not (lost and tries_left):
+            break
+        # The next attempt is an `up --no-restart`, which starts only what is missing.
+        run.reporter.retract(node.name for node in allowed)
+        for node in lost:
+            node.retry(lost_error())
+        run.observer.close_prover()
+        options, may_keep = replace(options, force_setup=False, upgrade=False), True
+    return outcome
+
+
+def _decide(
+    run: Run,
+    options: UpOptions,
+    allowed: Sequence[Node],
+    others: dict[Node, Place],
+    may_keep: bool,
+) -> tuple[Plan[Node], Launches]:
     running, at_work = _find_running(run, allowed) if may_keep else (None, [])
     plan, launches = _plan(run, options, allowed, others, running, at_work)
     if running and policy_to_repair(plan.seen[run.head].health) is Policy.RESTART_ALL:
         # The head has failed its proof. What has just failed on a worker is not run again.
-        others |= {node: Place.UNFIT for node in allowed if node not in plan.seen}
+        others = others | {node: Place.UNFIT for node in allowed if node not in plan.seen}
         allowed = [node for node in allowed if node in plan.seen]
         plan, launches = _plan(run, replace(options, force_setup=False), allowed, others)
     if plan.refusal:
         raise AbortError(plan.refusal)
-    if options.dry_run:
-        return _show(plan, launches, options)
+    return plan, launches
 
+
+def _carry_out(
+    run: Run, options: UpOptions, lock: ClusterLock, plan: Plan[Node], launches: Launches
+) -> tuple[Outcome, list[Node]]:
+    """The outcome, and the nodes that were lost after the last look and may be tried again."""
     noted = [node for node in launches if taken_down.may_be_noted(node, plan.seen[node].snapshot)]
     on_each(() if options.unattended else noted, "stop", taken_down.clear)
     stopping = Stopping(plan.actions[run.head] is Action.KEEP, options.all_ray)
-    proofs = converge(run.observer, lock, plan, launches, stopping)
-    proofs = keep(run.observer, proofs, launches)
+    started = converge(run.observer, lock, plan, launches, stopping)
+    proofs = keep(run.observer, started, launches)
     if run.head in proofs and not options.unattended:
         proofs = run.source.supply(run.observer, lock, proofs)
-    return summarize(run, proofs)[0]
+    outcome, held = summarize(run, proofs)
+    if run.source.supplied:  # their jobs would have to go through the queue again
+        return outcome, []
+    return outcome, run.observer.lost_since({n: started[n] for n in started if n not in held})
 
 
 def _require_enough(run: Run, nodes: Collection[Node]) -> None:

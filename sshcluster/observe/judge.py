@@ -132,6 +132,16 @@ def since_proof(proof: Observation, now: Observation) -> Observation:
     return replace(now, task=TransientError("join", "its raylet has been replaced", SEE_LOGS))
 
 
+def has_lost_ray(proof: Observation, now: Observation) -> bool:
+    """Whether the Ray that was proven is seen to be gone. A keeper may have started another."""
+    before, after = ([(p.pid, p.started) for p in seen.raylets] for seen in (proof, now))
+    return now.health.needs_start or (not now.failure and before != after)
+
+
+def lost_error() -> HostError:
+    return HostError("join", "it joined, but Ray has since lost it", REPAIR)
+
+
 def _broken(message: str, fix: str) -> Verdict:
     return Verdict(Health.BROKEN, TransientError("join", message, fix))
 

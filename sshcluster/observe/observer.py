@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import TypeVar
@@ -14,7 +14,7 @@ from sshcluster.errors import HostError, UnknownError, as_host_error
 from sshcluster.model import RetryPolicy, State
 from sshcluster.observe import ownership
 from sshcluster.observe.blocked_ports import blocked_ports
-from sshcluster.observe.judge import Health, Observation
+from sshcluster.observe.judge import Health, Observation, has_lost_ray
 from sshcluster.probes.host import is_loopback
 from sshcluster.probes.processes import Process, Snapshot, take_snapshot
 from sshcluster.probes.prover import Prover
@@ -77,6 +77,12 @@ class Observer:
         if seen.failure:
             raise seen.error
         return seen
+
+    def lost_since(self, proofs: Mapping[Node, Observation]) -> list[Node]:
+        """The hosts are asked, since Ray goes on listing a killed raylet for a while."""
+        now: dict[Node, Observation] = {}
+        threads.each(proofs, lambda node: now.setdefault(node, self.observe(node, Depth.PROCESSES)))
+        return [node for node in proofs if has_lost_ray(proofs[node], now[node])]
 
     def _observe(self, node: Node, depth: Depth, head: Observation | None) -> Observation:
         claim, shell = self.claim(node), node.runtime.current()

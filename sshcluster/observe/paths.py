@@ -7,8 +7,8 @@ from sshcluster.config.ray_variables import STORAGE_URL_VARIABLE
 from sshcluster.engine.node import Node
 from sshcluster.errors import HostError
 from sshcluster.observe.blocked_ports import blocked_ports
-from sshcluster.observe.judge import REPAIR, SEE_LOGS, Observation
-from sshcluster.observe.observer import Observer
+from sshcluster.observe.judge import REPAIR, SEE_LOGS, Observation, lost_error
+from sshcluster.observe.observer import Depth, Observer
 from sshcluster.threads import Deadline
 
 _SUSPICIOUS_SECONDS = 4
@@ -39,20 +39,24 @@ def prove_paths(observer: Observer, proofs: Mapping[Node, Observation]) -> dict[
         if head in failed and STORAGE_URL_VARIABLE in variables:
             return {head: failed[head]}  # the workers write to the same disk, through it
         pairs = [pair for pair, both in zip(pairs, wanted, strict=True) if both not in passed]
+        if silent := {*writers, *(node for pair in pairs for node in pair)}:
+            lost = observer.lost_since({node: proofs[node] for node in {head, *silent}})
+            if head in lost:
+                return {head: lost_error()}
+            failed |= {node: lost_error() for node in lost}
         for taker, giver in pairs:
             if not failed.keys() & {taker, giver}:
                 failed |= _why(observer, taker, giver, deadline.passed)
         if deadline.passed:
             late = "its task had not run by the end of timeouts.join"
-            failed = {n: storage.unwritable(late, variables, n.is_head) for n in writers} | failed
+            for node in writers - failed.keys():
+                unreachable = observer.observe(node, Depth.PROCESSES).failure
+                failed[node] = unreachable or storage.unwritable(late, variables, node.is_head)
         pairs, writers = [p for p in pairs if not failed.keys() & p], writers - failed.keys()
     return failed
 
 
 def _why(observer: Observer, taker: Node, giver: Node, is_late: bool) -> dict[Node, HostError]:
-    for node in (taker, giver):
-        if not observer.processes(node).raylets:
-            return {node: HostError("join", "it joined, but Ray has since lost it", REPAIR)}
     if blocked := blocked_ports(taker, giver, observer.processes):
         return dict([blocked])
     message = f"an object from {giver.name} had not arrived by the end of timeouts.join"

@@ -12,7 +12,7 @@ from sshcluster.digest import digest
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import HostError
-from sshcluster.observe.judge import Observation
+from sshcluster.observe.judge import Observation, lost_error
 from sshcluster.observe.observer import Observer
 from sshcluster.probes import source
 from sshcluster.probes.keeper import Orders, keeper_folder, keeper_name
@@ -35,7 +35,7 @@ _CLIENTS_VARIABLES = (
 def keep(
     observer: Observer, proofs: Mapping[Node, Observation], launches: Mapping[Node, Launch]
 ) -> dict[Node, Observation]:
-    """Returns the proofs, less those of nodes whose keeper has not started."""
+    """Returns the proofs, less those of nodes whose keeper has not started or whose Ray is gone."""
     nodes = [node for node in proofs if node in launches and not node.spec.shares_host]
 
     def work(node: Node) -> None:
@@ -44,6 +44,9 @@ def keep(
             client = _clients_variables(node, proofs[node].raylets[0].pid)
             orders = _orders(observer, node, launches[node], proofs, client)
             _install(node, name, orders, python_of(proofs[node].raylets[0]), client)
+            if observer.lost_since({node: proofs[node]}):
+                raise lost_error()
+            node.say("joined")
         elif name in proofs[node].snapshot.notes:
             remove_keepers(node, [name])
 
@@ -119,7 +122,6 @@ def _install(node: Node, name: str, orders: Orders, python: str, client: dict[st
     ).status:
         fix = f"Ray runs, but nothing will restart it. {folder}/log may say more."
         raise HostError("keep-alive", "its keeper does not start", fix, result.lines[-5:])
-    node.say("joined")
 
 
 def _own_code() -> Iterator[tuple[str, bytes]]:

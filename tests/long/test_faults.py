@@ -3,7 +3,9 @@
 import pytest
 
 from tests.hosts.test_faults import interrupt
+from tests.lab.boot_services import with_cron
 from tests.lab.cluster import ACTIVATE, WORKER_START, Cluster, count_starts
+from tests.lab.hosts import poll
 
 
 def test_a_raylet_that_keeps_dying_without_a_word_gets_all_its_attempts(lab):
@@ -55,6 +57,42 @@ def test_a_daemon_that_dies_after_its_proof_is_not_reported_as_joined(lab, victi
     assert run.finish(0).by_host("attempts")[victim] == 2
     assert run.json["findings"] == []
     cluster.assert_whole()
+
+
+# It holds up a keeper's installation, which is the only time that a crontab is written.
+SLOW_CRONTAB = """#!/bin/sh
+if [ "$1" = - ]; then touch ~/held; while [ -e ~/hold ]; do sleep 0.1; done; fi
+exec /usr/bin/crontab "$@"
+"""
+
+
+@pytest.mark.parametrize(
+    ("victim", "held", "storage"), [("w1", "w1", False), ("w1", "head", True), ("head", "w1", True)]
+)
+def test_a_node_that_is_lost_after_the_last_look_is_tried_again(lab, victim, held, storage):
+    cluster = Cluster(lab)
+    cluster.settings.update({"keep_alive": True} | ({"storage": "~/results"} if storage else {}))
+    for host in cluster.hosts:
+        with_cron(host)
+    lab[held].write("root", "crontab", SLOW_CRONTAB, 0o755)
+    lab[held].at_boot("mount -t tmpfs none /usr/local/bin && cp crontab /usr/local/bin")
+    lab[held].write("lab", "hold", "")
+    run = cluster.start("up", "--json")
+    poll((lab[held].home() / "held").exists, "the keeper's installation", 180)
+    if victim != held:
+        begun, done = f"{victim:4}  starting its keeper", f"{victim:4}  joined"
+        poll(lambda: done in run.stderr.partition(begun)[2], "the other keeper")
+    before = cluster.raylets()
+
+    lab[victim].sh(f"kill -KILL {before[victim][0]}")
+    (lab[held].home() / "hold").unlink()
+
+    assert run.finish(0).findings() == {}
+    assert run.by_host("attempts")[victim] == 2
+    assert run.by_host("state") == {"head": "joined", "w1": "joined"}
+    assert "cannot write" not in run.stderr
+    assert run.by_host("node_id") == cluster.node_ids()
+    assert (cluster.raylets()["head"] == before["head"]) == (victim != "head")
 
 
 def test_a_gcs_that_dies_before_the_proof_leaves_time_to_try_again(lab):
