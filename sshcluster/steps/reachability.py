@@ -143,7 +143,8 @@ def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
         raylet = {subject.number(flag) or 0 for flag in ports.RAYLET_FLAGS}
         free = [port for port in every if port not in launch.taken_ports]
         samples = {free[0], free[len(free) // 2], free[-1]} if free else set()
-    wanted = {*filter(None, [gcs_port]), *raylet, *samples}.difference(launch.taken_ports)
+    # Also those that were taken: the old Ray may have died since, which would look like a firewall.
+    wanted = {*filter(None, [gcs_port]), *raylet, *samples}
     greeting, stack = secrets.token_hex(8), contextlib.ExitStack()
     shell = node.upcoming_shell()
     got = stack.enter_context(listening(shell, subject.environment, wanted, greeting, peer))

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.ray_defaults
     [
         pytest.param(5, 7, id="every host was blamed for the head's read-only storage"),
         pytest.param(22, 13, id="a worker rebooted after the last look"),
+        pytest.param(23, 7, id="an old GCS that died during pre-flight was taken for a firewall"),
         pytest.param(23, 14, id="the head's raylet was killed after the last look"),
     ],
 )

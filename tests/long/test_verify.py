@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab.cluster import NEW_RAY, OLD_RAY, Cluster
 from tests.lab.faults import FAULTS, assert_named
+from tests.lab.hosts import poll
 from tests.lab.plant import limit
 
 
@@ -26,6 +27,21 @@ def test_network_probes_grow_linearly(lab):
         return sum(map(int, re.findall(r"packets (\d+)", counters)))
 
     assert connections(6) == 3 * connections(2) > 0
+
+
+def test_an_old_gcs_that_dies_during_the_checks_is_not_taken_for_a_firewall(lab):
+    Cluster(lab, workers=0).run("up")
+    cluster, head = Cluster(lab), lab["head"]
+    # It holds up the worker's first try, which comes after the head's ports have been read.
+    head.firewall(f"ip saddr {lab['w1'].address} tcp dport 6379 counter drop")
+    run = cluster.start("up", "-y", "--json")
+    poll(lambda: "packets 0 " not in head.sh("nft list ruleset", "root"), "the worker's try")
+
+    head.sh(["kill", "-KILL", *head.pids("gcs_server")])
+    head.firewall()
+
+    assert run.finish(0).findings() == {}
+    cluster.assert_whole()
 
 
 def test_a_check_is_waived_by_flag_by_file_or_for_one_host(lab):
