@@ -59,7 +59,7 @@ def test_a_daemon_that_dies_after_its_proof_is_not_reported_as_joined(lab, victi
     cluster.assert_whole()
 
 
-# It holds up a keeper's installation, which is the only time that a crontab is written.
+# It holds up a keeper's installation, which writes the crontab.
 SLOW_CRONTAB = """#!/bin/sh
 if [ "$1" = - ]; then touch ~/held; while [ -e ~/hold ]; do sleep 0.1; done; fi
 exec /usr/bin/crontab "$@"
