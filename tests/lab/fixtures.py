@@ -15,7 +15,8 @@ from tests.lab.hosts import CACHE, Lab
 
 _SCRATCH = "SSHCLUSTER_TEST_SCRATCH"
 ROOT = Path(__file__).parents[2]
-RELEASE = ROOT / "tests/release/834da6a.tar.gz"
+# Each is `git archive -o tests/release/C.tar.gz C LICENSE README.md pyproject.toml sshcluster`.
+RELEASES = sorted(path.name.partition(".")[0] for path in ROOT.glob("tests/release/*.tar.gz"))
 
 
 def uv(*arguments):
@@ -67,18 +68,30 @@ def _install_wheel(scratch, install, name, source):
 
 
 @pytest.fixture(scope="session")
-def release(scratch, install):
-    """A venv with the release whose promises we keep."""
-    source = scratch / "release-source"
-    built_once(source, lambda: shutil.unpack_archive(RELEASE, source))
-    return _install_wheel(scratch, install, "release", source)
+def install_release(scratch, install):
+    """Gives a venv with a release whose promises we keep, by its commit."""
+
+    def install_release(commit):
+        if commit not in RELEASES:
+            pytest.exit(f"{commit} is not a pinned release. Choose from {RELEASES}.", 2)
+        source = scratch / f"{commit}-source"
+        archive = ROOT / f"tests/release/{commit}.tar.gz"
+        built_once(source, lambda: shutil.unpack_archive(archive, source))
+        return _install_wheel(scratch, install, commit, source)
+
+    return install_release
 
 
 @pytest.fixture(scope="session")
-def product(request, scratch, install):
-    """A venv with the code under test. The variable shows that a new test fails on the release."""
-    if os.environ.get("SSHCLUSTER_TEST_RELEASE"):
-        return request.getfixturevalue("release")
+def release(install_release):
+    return install_release("834da6a")
+
+
+@pytest.fixture(scope="session")
+def product(scratch, install, install_release):
+    """A venv with the code under test. The variable shows that a new test fails on a release."""
+    if commit := os.environ.get("SSHCLUSTER_TEST_RELEASE"):
+        return install_release(commit)
     return _install_wheel(scratch, install, "product", ROOT)
 
 
