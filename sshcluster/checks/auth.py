@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sshcluster.checks.installation import release
 from sshcluster.checks.subject import Subject
@@ -10,22 +11,32 @@ from sshcluster.model import Finding
 from sshcluster.probes.ray_environment import Environment
 
 _FIRST_WITH_TOKENS = (2, 52)
+_FIRST_WITH_TOKENS_BY_DEFAULT = (2, 61)
 
 
-def _mode(environment: Environment) -> str | None:
-    """None for the releases whose default we have not seen."""
+def _mode(environment: Environment) -> str:
     version = release(environment.ray_version or "")
     if not environment.knows_tokens:
         return "disabled"
-    default = "token" if version >= (2, 61) else "disabled" if version < (2, 55) else None
+    default = "token" if version >= _FIRST_WITH_TOKENS_BY_DEFAULT else "disabled"
     return environment.variables.get("RAY_AUTH_MODE", "").lower() or default
+
+
+def check_open(node: Subject, head: Subject | None) -> Iterator[Finding]:
+    """Only the file can allow a Ray that lets anyone in. `head` is None on the head itself."""
+    own = node.environment
+    if node.auth_mode == "disabled" or not own.ray_version or _mode(own) != "disabled":
+        return
+    if head and head.environment.ray_version and _mode(head.environment) != "disabled":
+        return  # its fault is that it differs from the head, which other checks report
+    yield replace(open_cluster(node.name, own.ray_version), severity="error")
 
 
 def check_agreement(node: Subject, head_node: Subject) -> Iterator[Finding]:
     own, head = node.environment, head_node.environment
     mode, heads_mode = _mode(own), _mode(head)
     differ = own.token and head.token and own.token != head.token
-    if own.ray_version == head.ray_version and mode and heads_mode and mode != heads_mode:
+    if own.ray_version == head.ray_version and mode != heads_mode:
         message = f"its auth mode is {mode}, and the head's is {heads_mode}"
         fix = "Take RAY_AUTH_MODE out of the commands and dotfiles, and set auth_mode."
         yield node.error("auth-mode", message, fix)
@@ -73,10 +84,14 @@ def _canonical(name: str) -> str:
 
 
 def open_cluster(host: str, version: str) -> Finding:
+    """A warning, for a Ray that is running already."""
     can_check_tokens = release(version) >= _FIRST_WITH_TOKENS
     message = (
         f"Ray {version} checks no token, so anyone who can reach its ports can run code as you"
     )
     remedy = "Set `auth_mode: token`" if can_check_tokens else "Upgrade Ray"
-    fix = f"{remedy}, or keep the ports behind a firewall and say so with `auth_mode: disabled`."
+    fix = (
+        f"{remedy}, or keep the ports behind a firewall and say so with `auth_mode: disabled` "
+        "in the cluster file."
+    )
     return Finding("open-cluster", "warning", (host,), message, fix)

@@ -18,6 +18,7 @@ def check_node(node: Subject, head: Subject | None, cluster_cpus: int) -> Iterat
     yield from installation.check_ray(node)
     yield from limits.check_limits(node, cluster_cpus)
     yield from host.check_gpus(node)
+    yield from auth.check_open(node, head)
     yield from auth.check_tls_files(node)
     if head and head.environment.is_rays:
         yield from installation.check_versions(node, head)

@@ -19,6 +19,7 @@ class Subject:
     ray_threads: int = 0  # of this cluster's running Ray, which a restart frees
     other_threads: int = 0  # of this user
     engine: str | None = None  # docker or podman, where Ray runs in a container
+    auth_mode: str | None = None  # as the cluster file has it
 
     @property
     def machine(self) -> Machine:

@@ -34,6 +34,9 @@ provider:
 # What is left out here comes from your ssh settings and agent.
 auth: {auth}
 
+# Ray lets in only those who have the cluster's token. That needs Ray 2.52 or later.
+auth_mode: token
+
 # Uncomment to go on when some workers are off.
 # min_workers: 1
 {start}"""

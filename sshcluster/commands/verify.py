@@ -1,6 +1,5 @@
 """`verify`: pre-flight alone."""
 
-from sshcluster.checks import auth
 from sshcluster.commands.context import Run
 from sshcluster.engine.parallel import ONCE, connect
 from sshcluster.model import Outcome, State
@@ -18,8 +17,5 @@ def verify(run: Run) -> Outcome:
     shipped, fit = ship(run.head, reached, None, Shipping(sends=False), run.source.home_hosts)
     launches = preflight(run.observer, fit, shipped, setup_has_run=False, retry=ONCE)
     if run.head in launches:
-        head = launches[run.head].environment
-        if head and head.ray_version and not head.knows_tokens and run.spec.auth_mode != "disabled":
-            run.head.check([auth.open_cluster(run.head.name, head.ray_version)])
-        run.source.check(head, None, shipped)
+        run.source.check(launches[run.head].environment, None, shipped)
     return run.reporter.outcome

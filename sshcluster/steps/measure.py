@@ -68,6 +68,7 @@ def measure(
             ray_threads=own_threads,
             other_threads=sum(each.threads for each in seen.snapshot.processes) - own_threads,
             engine=node.spec.engine,
+            auth_mode=node.cluster.auth_mode,
         )
         if environment.is_rays:
             added = _fitted(node, subject, observer.port or 0, taken_ports) | added

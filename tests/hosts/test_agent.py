@@ -13,9 +13,9 @@ from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
 from sshcluster.schedulers.job_queue import JobQueue, enter_job
 from sshcluster.schedulers.pool_plan import AgentAddress
-from tests.lab.cluster import BARE_RAY
+from tests.lab.cluster import BARE_RAY, MIDDLE_RAY
 from tests.lab.hosts import CACHE, PATH, poll
-from tests.lab.schedulers import MIDDLE_RAY, pool_file, shell_on
+from tests.lab.schedulers import pool_file, shell_on
 
 # What Ray does with a task that is given the second GPU.
 AMD = """

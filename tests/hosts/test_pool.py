@@ -7,9 +7,9 @@ import pytest
 
 from sshcluster.config.cluster_file import load
 from sshcluster.schedulers.job_queue import JobQueue
-from tests.lab.cluster import OLD_RAY
+from tests.lab.cluster import MIDDLE_RAY, OLD_RAY
 from tests.lab.hosts import poll
-from tests.lab.schedulers import MIDDLE_RAY, GridEngine, Slurm, pool_file, shell_on
+from tests.lab.schedulers import GridEngine, Slurm, pool_file, shell_on
 
 # Holds each job back until both are about to start Ray.
 TOGETHER = "touch ~/at-$SLURM_JOB_ID; until (($(ls ~/at-* | wc -l) >= 2)); do sleep 0.02; done"

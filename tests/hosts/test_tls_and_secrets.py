@@ -46,7 +46,13 @@ def test_under_tls_a_job_reads_its_secrets_and_nobody_else_does(lab):
     result.write_text("edited")
     assert cluster.run("jobs", "--fetch", "last").findings("warning") == {"edited": []}
     assert result.read_text() == "edited"
-    cluster.run("status")
+
+    # Without the file's consent this Ray is not started again, but it can be seen and stopped.
+    del cluster.config["auth_mode"]
+    raylets = cluster.raylets()
+    assert cluster.run("up", "-y", code=1).findings()["open-cluster"] == cluster.names
+    assert cluster.raylets() == raylets
+    assert cluster.run("status").findings("warning")["open-cluster"] == ["head"]
     cluster.run("down")
     cluster.assert_nothing_runs()
 
@@ -98,7 +104,9 @@ def test_init_takes_the_newest_ray_and_names_the_others(lab):
     said, command = init()
     assert "/new/bin/activate" in command
     assert "every host also has Ray 2.9.0" in said
-    assert init("--ray", "2.9")[1].startswith("ray start")
+    said, command = init("--ray", "2.9", code=1)
+    assert command.startswith("ray start")
+    assert "auth_mode: disabled" in said
     said, written = init("--ray", "2.10", code=1)  # this lab has no index
     assert "no Ray 2.10 in common" in said
     assert 'packages: ["ray[default]==2.10.*"]' in written

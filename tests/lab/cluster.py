@@ -15,6 +15,9 @@ from tests.lab.hosts import CACHE, first_child, poll
 NEW_RAY, OLD_FULL_RAY = CACHE / "ray-new", CACHE / "ray-old"
 # Without its extras Ray starts in two thirds of the time, so most tests take these.
 BARE_RAY, OLD_RAY = CACHE / "ray-bare", CACHE / "ray-old-bare"
+MIDDLE_RAY = CACHE / "ray-middle-bare"
+# These check no token by themselves, so they are started only if the file says what it wants.
+AUTH_MODES = {OLD_RAY: "disabled", OLD_FULL_RAY: "disabled", MIDDLE_RAY: "token"}
 ACTIVATE = "source ~/env/bin/activate"
 # Two cores have to carry every node.
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
@@ -130,8 +133,6 @@ class Cluster:
         self.names = ["head", *(f"w{number + 1}" for number in range(workers))]
         self.hosts = [lab[name] for name in self.names]
         self.head = self.hosts[0]
-        for host in self.hosts if ray else ():
-            self.install(host, ray)
         lean = f" {LEAN}" if ray == BARE_RAY else ""
         self.config = {
             "cluster_name": "test",
@@ -147,11 +148,15 @@ class Cluster:
             ],
             **keys,
         }
+        for host in self.hosts if ray else ():
+            self.install(host, ray)
 
     def install(self, host, ray):
         link = host.home(self.user) / "env"
         link.unlink(missing_ok=True)
         link.symlink_to(ray)
+        if host is self.head and ray in AUTH_MODES:
+            self.config.setdefault("auth_mode", AUTH_MODES[ray])
 
     @property
     def settings(self):

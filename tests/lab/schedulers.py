@@ -10,10 +10,9 @@ from sshcluster.quoting import BOOTSTRAP
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
 from tests.lab.cluster import BARE_RAY, Cluster
-from tests.lab.hosts import CACHE, poll
+from tests.lab.hosts import poll
 
 # Its workers take neither a temp dir nor names for their sockets.
-MIDDLE_RAY = CACHE / "ray-middle-bare"
 SLOTS = 4
 _SLURM = f"""\
 ClusterName=lab

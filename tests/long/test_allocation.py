@@ -54,6 +54,8 @@ def prepared(lab, kind, ray):
     scheduler = kind(lab, ray)
     scheduler.head.write("lab", "sweep.py", SWEEP)
     scheduler.head.write("lab", "stay.py", STAY)
+    if ray == OLD_RAY:
+        scheduler.head.write("lab", "cluster.yaml", "auth_mode: disabled")
     return scheduler
 
 

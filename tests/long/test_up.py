@@ -14,7 +14,7 @@ def test_fresh_then_over_running_frozen_and_rebooted(lab, ray):
     cluster = Cluster(lab, workers=3, ray=ray)
     fresh = up_anew(cluster)
     assert_first_report(cluster, fresh)
-    assert fresh.findings("warning") == ({"open-cluster": ["head"]} if ray == OLD_RAY else {})
+    assert fresh.findings("warning") == {}
 
     up_anew(cluster)
 

@@ -46,12 +46,12 @@ def test_an_old_gcs_that_dies_during_the_checks_is_not_taken_for_a_firewall(lab)
 
 def test_a_check_is_waived_by_flag_by_file_or_for_one_host(lab):
     cluster = Cluster(lab, workers=2, ray=OLD_RAY)
+    del cluster.config["auth_mode"]
+    cluster.settings["waive"] = ["open-cluster"]
     for name in ("w1", "w2"):
         limit(cluster, name, "--nofile=40")
-    assert (
-        cluster.run("verify", "--waive=open-files", "--waive=open-cluster").json["findings"] == []
-    )
+    assert cluster.run("verify", "--waive=open-files").json["findings"] == []
     cluster.settings["hosts"] = {"w1": {"waive": ["open-files"]}}
     assert cluster.run("verify", code=1).findings() == {"open-files": ["w2"]}
     cluster.settings["waive"] = ["open-files"]
-    assert cluster.run("verify").findings("warning") == {"open-cluster": ["head"]}
+    assert cluster.run("verify", code=1).findings() == {"open-cluster": cluster.names}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sshcluster.checks import auth, disk, host, limits, signatures
+from sshcluster.checks.preflight import check_node
 from sshcluster.checks.subject import Subject
 from sshcluster.errors import TransientError
 from sshcluster.probes.host import HostFacts, Logind
@@ -104,6 +105,50 @@ def test_whom_logind_kills(engine, logind, fix):
 
 def with_environment(subject, **fields):
     return replace(subject, environment=replace(subject.environment, **fields))
+
+
+def with_ray(version, mode=None, is_head=True):
+    """`mode` is RAY_AUTH_MODE, where Ray is started."""
+    return with_environment(
+        node(is_head=is_head),
+        ray_version=version,
+        knows_tokens=version != "2.9.0",
+        resolved={"localhost": ["127.0.0.1"]},
+        variables={"RAY_AUTH_MODE": mode} if mode else {},
+    )
+
+
+@pytest.mark.parametrize(
+    ("version", "mode", "fix"),
+    [
+        ("2.9.0", None, "Upgrade Ray"),
+        ("2.9.0", "token", "Upgrade Ray"),
+        ("2.9.0", "disabled", "Upgrade Ray"),
+        ("2.54.0", None, "Set `auth_mode: token`"),
+        ("2.60.1", None, "Set `auth_mode: token`"),
+        ("2.61.0", "disabled", "Set `auth_mode: token`"),
+    ],
+)
+@pytest.mark.parametrize("is_head", [True, False])
+def test_a_ray_that_checks_no_token_is_refused_unless_the_file_allows_it(
+    version, mode, fix, is_head
+):
+    head = with_ray(version, mode)
+    subject = with_ray(version, mode, is_head)
+    found = list(check_node(subject, head, 1))
+    assert verdicts(found) == [("error", "open-cluster")]
+    assert found[0].fix.startswith(fix)
+    assert verdicts(check_node(replace(subject, auth_mode="disabled"), head, 1)) == []
+
+
+@pytest.mark.parametrize(("version", "mode"), [("2.54.0", "token"), ("2.61.0", None)])
+def test_a_ray_that_checks_tokens_is_not_refused(version, mode):
+    assert verdicts(check_node(with_ray(version, mode), None, 1)) == []
+
+
+def test_an_old_worker_under_a_new_head_is_told_only_of_its_version():
+    found = check_node(with_ray("2.9.0", is_head=False), with_ray("2.61.0"), 1)
+    assert verdicts(found) == [("error", "ray-version")]
 
 
 MIG = {"gpus": 1, "mig_devices": 3}
