@@ -12,20 +12,18 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from sshcluster.amounts import size
 from sshcluster.environment.files import read_text
 from sshcluster.errors import ConfigError, HostError, bad_input
 from sshcluster.probes.job_records import JOBS_FOLDER
+from sshcluster.project.ignores import IGNORE_FILES, Ignores, ignores_above
 from sshcluster.quoting import without_passwords
 
 MAX_BYTES = 100_000_000  # what Ray 2.9 takes as a working folder
 MAX_FILES = 20_000
 LARGE_BYTES = 1_000_000  # of something ignored, to be worth a word
 _TOP_MARKS = (".git", "pyproject.toml", "setup.py")
-_IGNORE_FILES = (".gitignore", ".rayignore")
-_NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *_IGNORE_FILES}
+_NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *IGNORE_FILES}
 _MADE_BY_TOOLS = re.compile(r"\..*|build|dist|node_modules|htmlcov|.*\.egg-info")
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 
@@ -34,8 +32,6 @@ _SECRETS = re.compile(
     r"|\.?(secrets?|credentials|token)(\.(json|toml|ya?ml|txt|ini))?",
     re.I,
 )
-
-Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 @dataclass(frozen=True)
@@ -138,13 +134,15 @@ def find_project(
     start = Path() if path or working_dir else here.relative_to(folder)
     sizes = {path: path.stat().st_size} if path else {}
     total, folders, ignored = sum(sizes.values()), [start], list[Path]()
-    found = _walk(folder, [(folder, _rules(excludes))], (), ignored)
-    # A home is no project: it gives only its modules, and the files that a command names.
-    if home.is_relative_to(folder) and not working_dir:
-        named = (folder / os.path.normpath(word) for word in words if not path)
-        in_it = (each for each in named if each.parent == folder and os.path.isfile(each))
-        found = itertools.chain(folder.glob("*.py"), in_it)
     try:
+        found: Iterator[Path]
+        # A home is no project: it gives only its modules, and the files that a command names.
+        if home.is_relative_to(folder) and not working_dir:
+            named = (folder / os.path.normpath(word) for word in words if not path)
+            in_it = (each for each in named if each.parent == folder and os.path.isfile(each))
+            found = itertools.chain(folder.glob("*.py"), in_it)
+        else:
+            found = _walk(folder, ignores_above(folder, excludes), (), ignored)
         for file in found:
             if file.is_dir():
                 folders.append(file.relative_to(folder))
@@ -160,6 +158,16 @@ def find_project(
         raise _refusal(message, "Make it readable, or list it in .rayignore.") from error
     names, left = (tuple(p.relative_to(folder) for p in paths) for paths in (sizes, ignored))
     return Project(folder, names[0] if path else None, start, names, total, tuple(folders), left)
+
+
+def copy_module(source: Path, target: Path) -> None:
+    """A folder of `py_modules` leaves behind what a project would."""
+    folder = source.resolve()
+    for path in _walk(folder, ignores_above(folder, ()), (), []):
+        if path.is_dir():
+            (target / path.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        elif path.is_file() and not _is_private_key(path):
+            shutil.copy2(path, target / path.relative_to(folder))
 
 
 def shebang(file: Path) -> list[str]:
@@ -178,45 +186,28 @@ def read_users_file(path: Path, check: str) -> str:
 
 
 def _walk(
-    folder: Path, rules: Rules, above: tuple[Path, ...], ignored: list[Path]
+    folder: Path, ignores: Ignores, above: tuple[Path, ...], ignored: list[Path]
 ) -> Iterator[Path]:
     """Links are followed, since their targets are not on the nodes."""
     if folder.resolve() in above or (above and _is_environment(folder)):
         return
     yield folder
-    for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
-        lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-        rules = [(folder, _rules(lines)), *rules]
+    ignores = ignores.inside(folder)
     try:
         paths = sorted(folder.iterdir())
     except FileNotFoundError:
         return
     for path in (path for path in paths if path.name not in _NEVER):
-        slash = "/" if path.is_dir() else ""
-        verdicts = (
-            spec.check_file(f"{path.relative_to(top)}{slash}").include for top, spec in rules
-        )
-        if next((each for each in verdicts if each is not None), False):
+        if ignores.has(path):
             ignored.append(path)
+        elif path.is_dir():
+            yield from _walk(path, ignores, (*above, folder.resolve()), ignored)
         else:
-            yield from _walk(path, rules, (*above, folder.resolve()), ignored) if slash else [path]
+            yield path
 
 
 def _is_environment(folder: Path) -> bool:
     return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
-
-
-def _rules(lines: Sequence[str]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
-
-
-def _is_pattern(line: str) -> bool:
-    """git passes over a line that is no pattern."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
 
 
 def _is_private_key(file: Path) -> bool:

@@ -16,7 +16,7 @@ from sshcluster.errors import HostError, bad_input
 from sshcluster.probes import source
 from sshcluster.probes.job_records import BOOT, folder_of
 from sshcluster.project import variables
-from sshcluster.project.files import Project, find_project, shebang
+from sshcluster.project.files import Project, copy_module, find_project, shebang
 from sshcluster.project.package import Package, read_package
 from sshcluster.project.runtime_env import RuntimeEnv
 
@@ -99,7 +99,7 @@ class Request:
                 (folder / name).write_text(text)
             for name, path in settings.runtime_env.modules.items():
                 (folder / name).parent.mkdir(parents=True)
-                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / name)
+                (copy_module if path.is_dir() else shutil.copy)(path, folder / name)
         except OSError as error:
             fix = "Check that its py_modules can be read, and that this machine's /tmp has room."
             raise HostError("project", f"the job could not be packed: {error}", fix) from error

@@ -19,7 +19,7 @@ from sshcluster.project.package import lacking, read_package
 from sshcluster.project.request import Settings, make_request
 from sshcluster.project.runtime_env import read_runtime_env
 from sshcluster.project.variables import read_variables
-from tests.pure.test_work import make
+from tests.pure.test_work import make, shipped
 
 
 @pytest.fixture(autouse=True)
@@ -122,6 +122,80 @@ def test_large_things_that_are_ignored_are_named_with_a_way_to_send_them(project
     assert small.endswith("`!/sets/` in .rayignore ships it.")
     make(project, {".rayignore": "!/sets/"})
     assert "sets/2.npy" in map(str, find_project(None, None).files)
+
+
+def git(folder, *words):
+    identity = ["-c", "user.name=Ada", "-c", "user.email=ada@example.test"]
+    subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
+@pytest.fixture
+def repository(project, tmp_path_factory, monkeypatch):
+    """Around the project, for a user who has a global ignore file."""
+    home = tmp_path_factory.mktemp("home")
+    make(home, {".config/git/ignore": "*.mine"})
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    git(project.parent, "init")
+    make(project, {"run.py": ""})
+    return project.parent
+
+
+@pytest.mark.parametrize("has_git", [True, False])
+@pytest.mark.parametrize("is_worktree", [False, True])
+def test_a_project_in_a_subfolder_leaves_what_its_repository_ignores(
+    repository, monkeypatch, has_git, is_worktree
+):
+    make(repository, {".git/info/exclude": "notes"})
+    if is_worktree:
+        git(repository, "commit", "--allow-empty", "-m", "Begin")
+        git(repository, "worktree", "add", "tree")
+        repository /= "tree"
+    make(repository, {".gitignore": "*.key\n/a/p/data/\n/run.py", "a/.gitignore": "!public.key"})
+    make(repository, {".rayignore": "*.bin"})
+    kept = ["public.key", "pyproject.toml", "run.py"]
+    private = ["id.key", "data/patients", "notes", "x.mine", "x.bin"]
+    make(repository / "a/p", dict.fromkeys(kept + private, ""))
+    if not has_git:
+        monkeypatch.setenv("PATH", "/nowhere")
+    assert shipped(repository / "a/p/run.py") == kept
+
+
+def test_git_has_the_last_word_on_its_own_patterns(repository, project):
+    make(repository, {".gitignore": "*.log\nbuild/", "list": "*.own"})
+    make(project, {".gitignore": "!logs/", "logs/a.log": "", "a.own": ""})
+    make(project, {"build/tracked": "", "build/other": ""})
+    git(repository, "config", "core.excludesFile", str(repository / "list"))
+    git(project, "add", "--force", "build/tracked")
+    assert shipped("run.py") == ["build/tracked", "pyproject.toml", "run.py"]
+    files = find_project("run.py", None, excludes=["build"]).files
+    assert sorted(map(str, files)) == ["pyproject.toml", "run.py"]
+
+
+@pytest.mark.parametrize("pattern", ["p/", "*", "/p/*"])
+def test_a_project_that_is_ignored_as_a_whole_is_shipped_but_for_its_secrets(
+    repository, project, pattern
+):
+    make(repository, {".gitignore": f"{pattern}\n.env"})
+    make(project, {".env": "", "lib/a.py": ""})
+    assert shipped("run.py") == ["lib/a.py", "pyproject.toml", "run.py"]
+
+
+def test_links_and_nested_repositories_are_shipped_without_what_is_ignored(repository, project):
+    make(repository, {".gitignore": "*.key\ndata/", "common/a.py": "", "common/a.key": ""})
+    make(project, {"inner/b.py": "", "inner/b.key": "", "inner/notes": ""})
+    git(project / "inner", "init")
+    make(project, {"inner/.git/info/exclude": "notes"})
+    for name in ("lib", "data"):
+        (project / name).symlink_to("../common")
+    assert shipped("run.py") == ["inner/b.py", "lib/a.py", "pyproject.toml", "run.py"]
+
+
+def test_a_folder_of_py_modules_leaves_what_its_repository_ignores(repository):
+    make(repository, {".gitignore": "*.key", "common/a.py": "", "common/a.key": ""})
+    settings = Settings(runtime_env=read_runtime_env({"py_modules": ["../common"]}))
+    make_request("run.py", [], None, settings).pack(repository / "job", "j", "python", ())
+    assert [path.name for path in (repository / "job").rglob("a.*")] == ["a.py"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
