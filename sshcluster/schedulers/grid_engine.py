@@ -11,6 +11,7 @@ from sshcluster.schedulers.base import Commands, JobState, Listed, Scheduler
 
 _TAGS = ("JB_job_number", "JB_name", "state", "queue_name")
 _LETTERS: dict[str, JobState] = {"d": "ending", "E": "error", "r": "running", "t": "running"}
+_VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 class GridEngine(Scheduler):
@@ -32,7 +33,7 @@ class GridEngine(Scheduler):
 
     def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
         _, *others = agents  # we are on the first
-        qrsh = ["qrsh", "-inherit", "-V"]
+        qrsh = ["env", *(f"-u{name}" for name in _about_this_host(env)), "qrsh", "-inherit", "-V"]
         return agents | {host: [*qrsh, host, quoting.join(agents[host])] for host in others}
 
     def launcher_env(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -79,3 +80,10 @@ class GridEngine(Scheduler):
         if job.state == "error":
             return f"qstat -j {number} | sed -n 's/^error reason[^:]*: *//p'"
         return f"qalter -w p {number} | sed 's/^Job [0-9]* //'"
+
+
+def _about_this_host(env: Mapping[str, str]) -> list[str]:
+    """The variables that name what was granted here. Each other host has its own grant."""
+    grants = [name for name in env if name.startswith("SGE_HGR_")]
+    has_gpus = any("gpu" in name.lower() for name in grants)
+    return [*grants, *_VISIBLE_GPUS] if has_gpus else grants

@@ -13,6 +13,7 @@ import glob
 import hmac
 import json
 import os
+import re
 import secrets
 import select
 import shlex
@@ -29,6 +30,10 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *WARNINGS)
 PR_SET_CHILD_SUBREAPER = 36
 IDLE_SECONDS = 60  # for an operator to come and look at a Ray that did not start
 SILENT_SECONDS = 600
+# Grid Engine's variable is named after the site's resource.
+GPU_GRANTS = ("SGE_HGR_gpu", "SGE_HGR_GPU", "SGE_HGR_gpu_card")
+GPU_UUID = re.compile(r"(GPU|MIG|MIG-GPU)-[0-9a-f]{8}\S*")
+GPU_NUMBER = re.compile(r"(?:gpu|cuda|card|nvidia|/dev/nvidia)?[-_:]?(\d+)", re.I)
 
 
 def descendants() -> "dict[int, str]":
@@ -82,6 +87,58 @@ def take_share(cpus: int, memory: int) -> None:
     os.environ.setdefault("RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", str(int(store)))
 
 
+def gpus_in(*variables: str) -> "list[str]":
+    """What the first of them that is set lists. A card that is granted twice is one card."""
+    listed = next(filter(None, map(os.environ.get, variables)), "").replace("NoDevFiles", "")
+    return list(dict.fromkeys(listed.replace(",", " ").split()))
+
+
+def count_nvidia_gpus() -> int:
+    try:
+        listed = subprocess.check_output(
+            ["nvidia-smi", "-L"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=30
+        )
+    except (OSError, subprocess.SubprocessError):
+        return 0
+    return sum(line.startswith(b"GPU ") for line in listed.splitlines())
+
+
+def cards_named(names: "list[str]") -> "list[str]":
+    """Grid Engine's names as CUDA takes them; none, if they do not tell which cards they are."""
+    if all(map(GPU_UUID.fullmatch, names)):
+        return names
+    # Some sites hide the other cards from a job, and CUDA then counts the rest from 0.
+    if count_nvidia_gpus() == len(names):
+        return [str(number) for number in range(len(names))]
+    matches = [GPU_NUMBER.fullmatch(name) for name in names]
+    return [str(int(match[1])) for match in matches if match] if all(matches) else []
+
+
+def take_granted_gpus() -> None:
+    """Grid Engine only names a job's GPUs. Left to itself, Ray would count from card 0."""
+    names = gpus_in(*GPU_GRANTS)
+    if not names:
+        return
+    is_amd = os.path.exists("/dev/kfd") and not os.path.exists("/proc/driver/nvidia")
+    variable = "ROCR_VISIBLE_DEVICES" if is_amd else "CUDA_VISIBLE_DEVICES"
+    cards = cards_named(names)
+    chosen = gpus_in(variable)
+    # The site or the job's script knows best what a label such as "gpu1" means, and may have
+    # looked up UUIDs. Other numbers than the granted ones were inherited, as with `qsub -V`.
+    are_labels = not all(name.isdigit() or GPU_UUID.fullmatch(name) for name in names)
+    are_looked_up = names[0].isdigit() and all(map(GPU_UUID.fullmatch, chosen))
+    is_translated = are_labels or are_looked_up
+    if chosen and len(chosen) <= len(names) and (is_translated or set(chosen) <= set(cards)):
+        cards = chosen
+    if not cards:
+        sys.exit(
+            f"Grid Engine granted the GPUs {' '.join(names)}, which are not numbers of cards. "
+            f"Set {variable} to those cards in the job"
+        )
+    os.environ[variable] = ",".join(cards)
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # or CUDA counts from the fastest
+
+
 def name_amd_gpus() -> None:
     """SLURM sets ROCR's variable, and often CUDA's. From 2.45, Ray wants HIP's, and no other."""
     ids = os.environ.get("ROCR_VISIBLE_DEVICES")
@@ -113,9 +170,8 @@ def listen(address: str = "", family: int = socket.AF_INET) -> socket.socket:
 
 
 def about() -> "dict[str, Any]":
-    names = ("SGE_HGR_gpu", "SGE_HGR_GPU", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-    listed = next(filter(None, map(os.environ.get, names)), "").replace("NoDevFiles", "")
-    gpus = os.environ.get("SLURM_GPUS_ON_NODE") or len(listed.replace(",", " ").split())
+    listed = gpus_in("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+    gpus = os.environ.get("SLURM_GPUS_ON_NODE") or len(listed)
     servers = [listen() for _ in range(4)]
     return {"gpus": int(gpus), "free_ports": [server.getsockname()[1] for server in servers]}
 
@@ -299,6 +355,7 @@ def main() -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.chdir(os.path.expanduser(options.folder))
     take_share(options.cpus, options.memory)
+    take_granted_gpus()
     name_amd_gpus()
     os.makedirs(options.temp, 0o700)
     os.environ.update(RAY_TMPDIR=options.temp, SSHCLUSTER_TEMP=options.temp)
