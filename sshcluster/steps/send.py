@@ -32,7 +32,8 @@ printf %s {receiver} >"$draft/receive.py" || exit
 "$draft/seed/bin/zstd" -dcq |
     "$draft/seed/bin/python" -BIS -X utf8 "$draft/receive.py" "$draft/new" {arguments} || exit
 mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner} || exit
-sync -f . && {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }} && copy=
+{{ sync -f . 2>/dev/null || sync; }} &&  # coreutils before 8.24 has no -f
+    {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }} && copy=
 """
 _NO_ROOM = re.compile("No space left|quota exceeded")
 PIECE = 8 << 20

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Lists the environments that have Ray: the one on the PATH first, then those in the usual places.
-short() { printf %s "${1/#"$HOME"/\~}"; }
+short() {
+    local tilde='~' # in the replacement, bash 4.2 would keep the backslash of \~
+    printf %s "${1/#"$HOME"/$tilde}"
+}
 
 describe() {
     local python=$2/bin/python versions
