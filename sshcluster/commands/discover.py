@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sshcluster import quoting
 from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, connect, on_each
+from sshcluster.engine.parallel import connect, on_each
 from sshcluster.probes import source
 from sshcluster.remote.login_shell import in_login_shell
 
@@ -18,7 +18,7 @@ def discover(run: Run, ray: str | None) -> dict[str, str]:
 
     It takes the newest that all hosts have, or the one that is asked for. Empty if there is none.
     """
-    found = on_each(connect(run.source.listed, ONCE), "search", _search, ONCE)
+    found = on_each(connect(run.source.listed), "search", _search)
     common = [v for v in found.get(run.head, ()) if all(v in each for each in found.values())]
     common.sort(key=_numbers, reverse=True)
     chosen = next((v for v in common if not ray or f"{v[0]}.".startswith(f"{ray}.")), None)

@@ -1,7 +1,7 @@
 """`verify`: pre-flight alone."""
 
 from sshcluster.commands.context import Run
-from sshcluster.engine.parallel import ONCE, connect
+from sshcluster.engine.parallel import connect
 from sshcluster.model import Outcome, State
 from sshcluster.steps.preflight import preflight
 from sshcluster.steps.provision import missing_sources
@@ -13,9 +13,9 @@ def verify(run: Run) -> Outcome:
     count = 1 + run.spec.max_workers
     for node in run.source.listed[count:]:
         node.record(state=State.SPARE)
-    reached = connect(run.source.listed[:count], ONCE)
+    reached = connect(run.source.listed[:count])
     shipped, fit = ship(run.head, reached, None, Shipping(sends=False), run.source.home_hosts)
-    launches = preflight(run.observer, fit, shipped, setup_has_run=False, retry=ONCE)
+    launches = preflight(run.observer, fit, shipped, setup_has_run=False)
     if run.head in launches:
         run.source.check(launches[run.head].environment, None, shipped)
     return run.reporter.outcome

@@ -9,7 +9,7 @@ from sshcluster.checks.preflight import check_node
 from sshcluster.config.hosts import is_address, split_address
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
-from sshcluster.model import Finding, RetryPolicy, State
+from sshcluster.model import Finding, State
 from sshcluster.observe.observer import Observer
 from sshcluster.probes.ray_environment import Disk, read_disk
 from sshcluster.steps.launch import Head, Launch, Shipped
@@ -23,7 +23,6 @@ def preflight(
     shipped: Shipped,
     running: Head | None = None,
     setup_has_run: bool = True,
-    retry: RetryPolicy | None = None,
 ) -> dict[Node, Launch]:
     """How to start each node that has passed.
 
@@ -40,7 +39,7 @@ def preflight(
         check(node, findings)
         return launch
 
-    launches = on_each([*beside, *nodes], STEP, measure_one, retry, beside)
+    launches = on_each([*beside, *nodes], STEP, measure_one, optional=beside)
     subjects = {node: launch.subject for node, launch in launches.items() if launch.subject}
     cluster_cpus = sum(subject.cpus for subject in subjects.values())
     disks: dict[Node, Disk] = {}
@@ -55,7 +54,7 @@ def preflight(
         check(node, check_node(subject, subjects.get(head), cluster_cpus))
         return replace(launches[node], temp_dir=folder)
 
-    launches = on_each(launches, STEP, compare, retry, beside)
+    launches = on_each(launches, STEP, compare, optional=beside)
     by_name = {node.name: node for node in launches}
     for subject, finding in disk.check_sharing([(subjects[n], seen) for n, seen in disks.items()]):
         check(by_name[subject.name], [finding])
@@ -67,7 +66,7 @@ def preflight(
             check(node, [Finding("same-host", "error", (node.name,), message, fix)])
     has_wrong_address = any(each.check == "node-address" for each in found[head])
     if head in launches and observer.port and not has_wrong_address:
-        paths = try_connections(observer, launches, running, retry)
+        paths = try_connections(observer, launches, running)
         launches = {node: launches[node] for node in paths.addresses}
         for node in launches:
             check(node, paths.findings[node])

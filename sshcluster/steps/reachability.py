@@ -17,7 +17,7 @@ from sshcluster.checks.head_address import is_own
 from sshcluster.config.hosts import split_address
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
-from sshcluster.model import Finding, RetryPolicy
+from sshcluster.model import Finding
 from sshcluster.observe.observer import Observer
 from sshcluster.probes.host import OPEN, REFUSED, reach
 from sshcluster.probes.ray_environment import listening
@@ -50,7 +50,6 @@ def try_connections(
     observer: Observer,
     launches: Mapping[Node, Launch],
     running: Head | None,
-    retry: RetryPolicy | None,
 ) -> Paths:
     """A host that drops off for a moment looks like a firewall, so a block must show twice."""
     head, port = observer.head, observer.port or 0
@@ -66,8 +65,8 @@ def try_connections(
     if pinned := running.address if running else launches[head].address:
         candidates = [pinned]
     before: set[tuple[Node, str]] = set()
-    for _ in range((retry or head.cluster.retry).attempts):
-        paths = _try_once(head, launches, candidates, port, retry)
+    for _ in range(head.cluster.retry.attempts):
+        paths = _try_once(head, launches, candidates, port)
         launches = {node: launches[node] for node in paths.addresses}
         blocked = {(node, each.check) for node, found in paths.findings.items() for each in found}
         blocked -= {(node, name) for node in launches for name in node.waived}
@@ -84,7 +83,6 @@ def _try_once(
     launches: Mapping[Node, Launch],
     candidates: list[str],
     port: int,
-    retry: RetryPolicy | None,
 ) -> Paths:
     workers, findings = [node for node in launches if node is not head], _Findings(list)
     addresses = {node: launch.address for node, launch in launches.items()}
@@ -93,7 +91,7 @@ def _try_once(
         findings[head].append(Finding("head-address", "error", (head.name,), message, fix))
     if not (workers and candidates):
         return Paths(addresses | {head: next(iter(candidates), None)}, findings)
-    stand_ins = on_each([head], STEP, lambda _: _listen(head, launches[head], port, ""), retry)
+    stand_ins = on_each([head], STEP, lambda _: _listen(head, launches[head], port, ""))
     if not stand_ins:
         return Paths({node: addresses[node] for node in workers}, findings)
 
@@ -109,7 +107,7 @@ def _try_once(
             found[address] = OPEN if nobody_listens and said == REFUSED else said
         return found
 
-    to_head = on_each(workers, STEP, try_head, retry)
+    to_head = on_each(workers, STEP, try_head)
     open_to = [{a for a in candidates if found[a] == OPEN} for found in to_head.values()]
     chosen = head_address.choose(candidates, open_to)
     cut_off = {worker: found[chosen] for worker, found in to_head.items() if found[chosen] != OPEN}
@@ -122,10 +120,8 @@ def _try_once(
         group = connected[
             number * len(connected) // groups : (number + 1) * len(connected) // groups
         ]
-        stand_ins |= (
-            own := on_each(group, STEP, lambda w: _listen(w, launches[w], 0, chosen), retry)
-        )
-        lost |= _try_each_other(head, {head: stand_ins[head], **own}, findings, retry)
+        stand_ins |= (own := on_each(group, STEP, lambda w: _listen(w, launches[w], 0, chosen)))
+        lost |= _try_each_other(head, {head: stand_ins[head], **own}, findings)
         # After Ctrl-C there is no need: the listeners end with their connections.
         last = [stand_ins[head]] if number == groups - 1 else []
         threads.each([*own.values(), *last], lambda stand_in: stand_in.open.close())
@@ -159,7 +155,7 @@ def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
 
 
 def _try_each_other(
-    head: Node, stand_ins: Mapping[Node, _StandIn], findings: _Findings, retry: RetryPolicy | None
+    head: Node, stand_ins: Mapping[Node, _StandIn], findings: _Findings
 ) -> set[Node]:
     """Adds to the findings, and returns the nodes that could not be asked."""
     placed = (node for node, there in stand_ins.items() if is_own(there.address or "", node.facts))
@@ -184,7 +180,7 @@ def _try_each_other(
             network.blocked_ports(node.name, way, span, there.address or "", failed)
         )
 
-    asked = on_each(targets, STEP, try_targets, retry)
+    asked = on_each(targets, STEP, try_targets)
     for worker, failed in blocked.pop(head).items():
         blame(worker, "to head", stand_ins[head], failed)
     for worker, sources in blocked.items():

@@ -76,11 +76,11 @@ def init(lab, *arguments, code=0):
 
 
 def test_init_finds_ray_and_writes_a_file_that_passes_verify(lab):
-    lab["w2"].stop_sshd()
+    lab["w2"].write("lab", ".ssh/authorized_keys", "")
     (lab["head"].home() / "a-old").symlink_to(OLD_RAY)
     (lab["head"].home() / "my env").symlink_to(BARE_RAY)
     lab["w1"].write("lab", ".bashrc", f"PATH={BARE_RAY}/bin:$PATH")
-    assert "w2: SSH port 22" in init(lab, "lab@head", "w1", "w2", code=1).stderr
+    assert "error: w2: " in init(lab, "lab@head", "w1", "w2", code=1).stderr
     assert not (lab.laptop.home("ada") / "cluster.yaml").exists()
 
     init(lab, "lab@head", "w1")

@@ -12,6 +12,10 @@ def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
     cluster.install(lab["w2"], OLD_RAY)
     lab["head"].firewall(f"ip saddr {lab['w3'].address} tcp dport 6379 reject with tcp reset")
     lab["w4"].write("lab", ".ssh/authorized_keys", "")
+    lab["w5"].firewall(  # it refuses the first connection, and the head is no way round that
+        f"ip saddr {lab['head'].address} tcp dport 22 reject with tcp reset",
+        "tcp dport 22 tcp flags == syn numgen inc mod 1000000 < 1 reject with tcp reset",
+    )
 
     run = cluster.run("verify", code=1)
 
@@ -21,6 +25,7 @@ def test_all_faults_are_reported_together_and_alike_hosts_once(lab):
         "login": ["w4"],
     }
     assert len(run.json["findings"]) == 3
+    assert run.by_host("attempts")["w5"] == 2
     assert "Ray is 2.9.0 here" in run.stderr
     assert [host for host, state in run.by_host("state").items() if state == "ready"] == [
         "head",
