@@ -165,6 +165,12 @@ def config(call: Invocation, schema: bool) -> int:
     "-o", "--output", default="cluster.yaml", show_default=True, help="The file to write."
 )
 @click.option("-i", "--key", help="The private key to log in with.")
+@click.option(
+    "-F",
+    "--ssh-config",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A file to read in place of ~/.ssh/config.",
+)
 @click.option("-n", "--cluster-name", "name", default="default", help="The cluster's name.")
 @click.option("--ray", metavar="VERSION", help="Take this Ray, in place of the newest found.")
 @options.reporting

@@ -47,7 +47,7 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - {worker_start}
 """
-_PER_HOST = "  sshcluster:\n    # Ray's environment differs from host to host.\n    hosts:\n"
+_PER_HOST = "    # Ray's environment differs from host to host.\n    hosts:\n"
 _PROJECT_FILES = (
     ("project", "pyproject.toml"),
     ("conda", "environment.yml"),
@@ -56,7 +56,6 @@ _PROJECT_FILES = (
 )
 _PROJECT = re.compile(rb"\[(project|tool\.poetry)[\].]")
 _ENVIRONMENT = """\
-  sshcluster:
     # `up` puts Python, Ray and these on every host. The forms are `requirements: FILE`,
     # `project: FOLDER`, `conda: FILE` and `packages: [NAME, ...]`.
     environment:
@@ -71,6 +70,7 @@ def write_cluster_file(
     workers: Sequence[str],
     output: str,
     key: str | None,
+    ssh_config: str | None,
     name: str,
     ray: str | None,
 ) -> Outcome:
@@ -83,7 +83,7 @@ def write_cluster_file(
         raise click.UsageError(f"{error}.") from error
     key = key and os.path.abspath(os.path.expanduser(key))
     auth = {"ssh_user": logins[0].user, "ssh_private_key": key}
-    text = partial(
+    template = partial(
         _TEMPLATE.format,
         file=quoting.quote(" ".join(os.path.basename(output).split())),
         name=_scalar(name),
@@ -91,6 +91,12 @@ def write_cluster_file(
         workers=_scalar(list(workers)),
         auth=_scalar({k: v for k, v in auth.items() if v}),
     )
+
+    def text(settings: str, start: str) -> str:
+        if ssh_config:
+            settings = f"    ssh_config: {_scalar(os.path.abspath(ssh_config))}\n{settings}"
+        return template(settings=settings and f"  sshcluster:\n{settings}", start=start)
+
     with tempfile.TemporaryDirectory() as folder:
         _write(draft := os.path.join(folder, "arguments"), text(**_activating({})))
         call.spec = load(draft)

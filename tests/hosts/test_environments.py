@@ -83,7 +83,8 @@ def test_init_finds_ray_and_writes_a_file_that_passes_verify(lab):
     assert "error: w2: " in init(lab, "lab@head", "w1", "w2", code=1).stderr
     assert not (lab.laptop.home("ada") / "cluster.yaml").exists()
 
-    init(lab, "lab@head", "w1")
+    lab.laptop.write("ada", "lab ssh", "Host desk\n  HostName w1\n")
+    init(lab, "lab@head", "desk", "-F", "lab ssh")
     written = (lab.laptop.home("ada") / "cluster.yaml").read_text()
     assert yaml.safe_load(written)["provider"]["sshcluster"]["hosts"] == {
         "head": {"activate": """source "$HOME"'/my env/bin/activate'"""}

@@ -102,6 +102,7 @@ def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
         (["submit"], "Name the SCRIPT"),
         (["submit", "job.py", "--epochs", "5"], "goes after `--`"),
         (["exec", "ls", "-la"], "goes after `--`"),
+        (["init", "pc1", "-F", "absent"], "'absent' does not exist"),
         (["init", "pc1", "pc2;id"], "is not a host name"),
     ],
 )
