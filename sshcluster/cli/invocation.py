@@ -18,6 +18,7 @@ from sshcluster.cli import render
 from sshcluster.cli.progress import Display
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.config.nodes import named_nodes
+from sshcluster.config.search import FILE_NAME, nearest_file
 from sshcluster.errors import ConfigError
 from sshcluster.events import Operator
 from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
@@ -30,8 +31,15 @@ _STILL_UP = "The cluster is still up; `sshcluster down` stops it."
 
 
 def default_file() -> str | None:
-    here = "cluster.yaml" if os.path.exists("cluster.yaml") else None
-    return os.environ.get("SSHCLUSTER_CONFIG") or here
+    return os.environ.get("SSHCLUSTER_CONFIG") or _projects_file()
+
+
+def _projects_file() -> str | None:
+    try:
+        found = nearest_file(Path.cwd())
+    except FileNotFoundError:  # the current folder has been removed
+        return None
+    return os.path.relpath(found) if found else None
 
 
 @dataclass
@@ -52,12 +60,18 @@ class Invocation:
     json_fields: dict[str, Any] = field(default_factory=dict)  # beside those of the report
     log_folder: str | None = None
 
+    def __post_init__(self) -> None:
+        # A file that was found means the same from every folder of its project.
+        if not (self.file or os.environ.get("SSHCLUSTER_CONFIG")) and (found := _projects_file()):
+            folder = os.path.dirname(os.path.abspath(found))
+            self.overrides = replace(self.overrides, folder=folder)
+
     @property
     def path(self) -> str:
         if found := self.file or default_file():
             return found
         for folder in Path.cwd().parents:
-            if os.path.isfile(above := os.path.relpath(folder / "cluster.yaml")):
+            if os.path.isfile(above := os.path.relpath(folder / FILE_NAME)):
                 raise click.UsageError(f"Give FILE, such as {above}, or set SSHCLUSTER_CONFIG.")
         raise click.UsageError(
             "Give FILE, set SSHCLUSTER_CONFIG, or write ./cluster.yaml with `sshcluster init`."

@@ -38,7 +38,8 @@ exec, submit and run exit with their command's code.
 def sshcluster() -> None:
     """Run a Ray cluster on your own machines, over SSH.
 
-    FILE is a `ray up` cluster file. It defaults to $SSHCLUSTER_CONFIG, then to ./cluster.yaml.
+    FILE is a `ray up` cluster file. It defaults to $SSHCLUSTER_CONFIG, then to the cluster.yaml
+    in this folder or above it in the project.
     """
 
 

@@ -54,7 +54,8 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         named = {"--on-event": on_event, "--cluster-name": overrides.cluster_name}
         flags += [f"{flag}={value}" for flag, value in named.items() if value]
         command = quoting.for_systemd([sys.executable, "-m", "sshcluster", "watch", path, *flags])
-        click.echo(_UNIT.format(folder=os.getcwd().replace("%", "%%"), command=command), nl=False)
+        folder = overrides.folder or os.getcwd()
+        click.echo(_UNIT.format(folder=folder.replace("%", "%%"), command=command), nl=False)
         return Outcome.OK
     render.show_findings(first.warnings)
     announcer, rejections = _Announcer(as_json), dict[Any, Any]()

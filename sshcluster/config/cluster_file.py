@@ -33,11 +33,12 @@ class Overrides:
     waive: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()  # those of a scheduler's job
     no_usage_stats: bool = False
+    folder: str = ""  # where relative paths start, in place of the current folder
 
 
 def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     overrides = overrides or Overrides()
-    document = Document(path, overrides.hosts)
+    document = Document(path, overrides.hosts, overrides.folder)
     data = document.data
     nodes = read_nodes(document)
     name = overrides.cluster_name or data.get("cluster_name") or "default"

@@ -47,9 +47,10 @@ def _is_block_mapping(node: yaml.Node) -> bool:
 
 
 class Document:
-    def __init__(self, path: str | None, hosts: Sequence[str] = ()) -> None:
+    def __init__(self, path: str | None, hosts: Sequence[str] = (), folder: str = "") -> None:
         """`hosts`, the head first, take the place of the file's; with them, no file is needed."""
         self.path = path or ""
+        self.folder = folder  # where relative paths start; empty for the current folder
         self.findings: list[Finding] = []
         self._lines: dict[Key, int] = {}
         root, self._text = read_tree(path) if path else (yaml.MappingNode("", []), "")

@@ -30,9 +30,10 @@ _PLACEHOLDER = re.compile(
 def local_path(document: Document, path: str) -> str:
     """A relative path starts from the current folder, as in Ray, or else from the file's."""
     expanded = os.path.expanduser(path)
+    here = os.path.join(document.folder, expanded)
     beside = os.path.join(os.path.dirname(document.path), expanded)
-    use_beside = not os.path.lexists(expanded) and os.path.lexists(beside)
-    return os.path.abspath(beside if use_beside else expanded)
+    use_beside = not os.path.lexists(here) and os.path.lexists(beside)
+    return os.path.abspath(beside if use_beside else here)
 
 
 def folder_on_node(document: Document, key: Key, section: Section) -> str | None:

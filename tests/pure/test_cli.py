@@ -78,6 +78,33 @@ def test_config_shows_the_final_commands_and_no_token(sshcluster, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("mark", [".git", "pyproject.toml", "README"])
+def test_the_file_is_found_from_a_subfolder_and_means_the_same(
+    sshcluster, tmp_path, monkeypatch, mark
+):
+    (tmp_path / mark).touch()
+    (tmp_path / "cluster.yaml").write_text(FILE + "file_mounts: {~/data: data, ~/all: .}")
+    (tmp_path / "src/deep/data").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "src/deep")
+    mounts = json.loads(sshcluster("config", "--json").stdout)["file_mounts"]
+    assert mounts == {"~/data": str(tmp_path / "data"), "~/all": str(tmp_path)}
+    assert f"WorkingDirectory={tmp_path}\n" in sshcluster("watch", "--print-unit").stdout
+
+
+@pytest.mark.parametrize("border", [".git", "pyproject.toml", "home", "owner"])
+def test_a_file_outside_the_project_is_only_pointed_out(sshcluster, tmp_path, monkeypatch, border):
+    (tmp_path / "cluster.yaml").write_text(FILE)
+    (tmp_path / "project/src").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project/src")
+    if border == "home":
+        monkeypatch.setenv("HOME", str(tmp_path))
+    elif border == "owner":
+        monkeypatch.setattr("os.getuid", lambda: tmp_path.stat().st_uid + 1)
+    else:
+        (tmp_path / "project" / border).touch()
+    assert "Give FILE, such as ../../cluster.yaml" in sshcluster("config", code=2).stderr
+
+
 def test_the_file_can_come_from_the_environment(sshcluster, tmp_path):
     (tmp_path / "cluster.yaml").write_text("bad")
     (tmp_path / "other.yaml").write_text(FILE)
