@@ -1,4 +1,11 @@
-"""Numbers as messages give them."""
+"""Numbers as messages and the cluster file give them."""
+
+import re
+
+
+def bytes_of(text: str) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MGT])(?:I?B)?", text.strip().upper())
+    return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else None
 
 
 def size(count: float) -> str:

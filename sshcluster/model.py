@@ -8,6 +8,8 @@ from typing import Literal
 Role = Literal["head", "worker"]
 Severity = Literal["error", "warning"]
 
+STORE_RESOURCE = "object_store_memory"  # among the resources, Ray takes it as the store's size
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sshcluster.amounts import size
 from sshcluster.checks.subject import Subject
-from sshcluster.model import Finding
+from sshcluster.model import STORE_RESOURCE, Finding
 
 STORE = "--object-store-memory"
 SMALLEST_STORE = 80_000_000
@@ -113,6 +113,8 @@ def _check_store(node: Subject) -> Iterator[Finding]:
     machine, stated = node.machine, node.number(STORE)
     store, space = stated or _default_store(node), machine.address_space
     smaller = f"Pass {STORE}={_fitting_store(node)}"
+    if STORE_RESOURCE in node.resources:  # it would overrule the flag
+        smaller = f"Set this host's object_store_memory to {_fitting_store(node) >> 20}M"
     if space and space < (needed := 2 * store + RAYLET_SPACE):
         need = f"an object store of {size(store)} needs {size(needed)}"
         message = f"`ulimit -v` is {size(space)}, and {need}"

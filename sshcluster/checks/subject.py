@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sshcluster.model import Finding
+from sshcluster.model import STORE_RESOURCE, Finding
 from sshcluster.probes.host import HostFacts
 from sshcluster.probes.ray_environment import Environment, Machine
 
@@ -27,7 +27,10 @@ class Subject:
 
     @property
     def flags(self) -> dict[str, str]:
-        return {**self.environment.flags, **self.added_flags}
+        flags = {**self.environment.flags, **self.added_flags}
+        if STORE_RESOURCE in self.resources:
+            flags["--object-store-memory"] = str(int(self.resources[STORE_RESOURCE]))
+        return flags
 
     def number(self, flag: str) -> int | None:
         value = self.flags.get(flag, "")

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from sshcluster.amounts import bytes_of
 from sshcluster.config import hosts
 from sshcluster.config.document import VARIABLE, VARIABLE_FIX, Document, Key
-from sshcluster.model import ClusterSpec, Container, Login, NodeSpec, Role
+from sshcluster.model import STORE_RESOURCE, ClusterSpec, Container, Login, NodeSpec, Role
 
 T = TypeVar("T")
 Section = dict[str, Any]
@@ -19,6 +20,7 @@ DEFAULT_START = {
     "head": ["ulimit -c unlimited; ray start --head --port=6379"],
     "worker": ["ray start --address=$RAY_HEAD_IP:6379"],
 }
+_SMALLEST_STORE = 75 << 20  # Ray refuses less
 _HOSTS_KEY = ("provider", "sshcluster", "hosts")
 # As in Ray's example files: YOUR_HEAD_NODE_IP, WORKER_NODE_1_HOSTNAME, YOUR_USERNAME.
 _PLACEHOLDER = re.compile(
@@ -151,6 +153,10 @@ def _check_settings(document: Document, key: Key, section: Section) -> None:
         if re.search(r"\$\{\w+[}:]|(^|:)\$[A-Z_]+($|[:/])", value):
             fix = f"To hand a job a variable of yours, use `sshcluster submit --env {name}`."
             document.warn((*key, "env", name), "is passed as it is written: no $ is expanded", fix)
+    store = section.get("object_store_memory")
+    if store is not None and (bytes_of(store) or 0) < _SMALLEST_STORE:
+        message = "is not a size of 75M or more"
+        document.error((*key, "object_store_memory"), message, "For example: 4G.")
     if "jump" in section:
         for hop in section["jump"].split(","):
             read_login(document, (*key, "jump"), hop)
@@ -175,6 +181,8 @@ def _node(
     data: Section, name: str, role: Role, login: Login, own: Section, container: Container | None
 ) -> NodeSpec:
     counts = {ray: own[ours] for ours, ray in (("cpus", "CPU"), ("gpus", "GPU")) if ours in own}
+    if store := bytes_of(own.get("object_store_memory", "")):
+        counts[STORE_RESOURCE] = store
     return NodeSpec(
         name,
         role,

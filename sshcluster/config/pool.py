@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 
+from sshcluster.amounts import bytes_of
 from sshcluster.config import hosts
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import parsed, unlisted_worker
-from sshcluster.model import PoolSpec
+from sshcluster.model import STORE_RESOURCE, PoolSpec
 
 _KEY = ("provider", "sshcluster", "scheduler")
 _SMALLEST_MEMORY = 300 << 20
@@ -20,11 +21,6 @@ def seconds_of(text: str) -> int | None:
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-
-
-def bytes_of(text: str) -> int | None:
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MGT])(?:I?B)?", text.strip().upper())
-    return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else None
 
 
 def slurm_cluster(pool: PoolSpec) -> str:
@@ -56,6 +52,9 @@ def read_pool(document: Document) -> PoolSpec | None:
             fix = "Give one line of options in each entry, such as --account=lab."
             document.error((*_KEY, "directives", index), "is not an option", fix)
     template = unlisted_worker(document)
+    if memory and template.resources.get(STORE_RESOURCE, 0) >= memory:
+        message = 'is no more than the object_store_memory under hosts."*"'
+        document.error((*_KEY, "memory"), message, "Raise it, or make the store smaller.")
     if "ports" in own or template.container:
         what = "`ports`" if "ports" in own else "`docker`"
         document.error(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sshcluster import quoting
 from sshcluster.config import commands
-from sshcluster.model import ClusterSpec, NodeSpec, PoolSpec
+from sshcluster.model import STORE_RESOURCE, ClusterSpec, NodeSpec, PoolSpec
 
 # The agent makes this folder for each job, and removes it.
 _OWN_TEMP_DIR = '--temp-dir="$SSHCLUSTER_TEMP/ray"'
@@ -27,7 +27,8 @@ _OURS = ("OMP_NUM_THREADS", "PYTHONWARNINGS", "RAY_AUTH_MODE", "RAY_ADDRESS")
 def in_slot(pool: PoolSpec, ray: tuple[int, ...]) -> NodeSpec:
     """The node that each of a pool's jobs is. `ray` is Ray's release, and empty if unknown."""
     flags = [f"--num-cpus={pool.cpus}", f"--num-gpus={pool.gpus}", *_ANY_PORTS]
-    if store := int(0.3 * pool.memory):
+    if pool.memory:
+        store = int(pool.template.resources.get(STORE_RESOURCE, 0.3 * pool.memory))
         flags += [f"--object-store-memory={store}", f"--memory={pool.memory - store}"]
     else:
         flags.append(_GRANTED_MEMORY)

@@ -37,7 +37,7 @@ def test_odd_shells_start_commands_and_networks_through_the_python_interface(lab
         f"nohup {WORKER_START.replace('6379', '6400')} --block > ray.log 2>&1 &"
     ]
     own = {"resources": {"scanner": 1}, "labels": {"room": "b12"}, "env": {"DATA_DIR": "/data"}}
-    cluster.settings["hosts"] = {"w1": own}
+    cluster.settings["hosts"] = {"w1": own | {"object_store_memory": "100M"}}
     for host, user in ((lab["head"], "tess"), (lab["w1"], "finn")):
         host.write(user, ".bashrc", f"{GUARD}echo Good morning; PATH={BARE_RAY}/bin:$PATH")
     # The head's name and its default route both lead to a network that the worker is not on.
@@ -56,6 +56,7 @@ def test_odd_shells_start_commands_and_networks_through_the_python_interface(lab
     assert head["Resources"]["a b"] == 1
     assert (worker["Resources"]["scanner"], worker["Labels"]["room"]) == (1, "b12")
     raylet = lab["w1"].pids("raylet", "finn")[0]
+    assert f"--object_store_memory={100 << 20}" in lab["w1"].processes("finn")[raylet]
     assert "DATA_DIR=/data" in lab["w1"].sh(f"cat /proc/{raylet}/environ", "root")
     assert not (lab["head"].home("tess") / ".ray/auth_token").exists()
 

@@ -78,6 +78,14 @@ def test_a_large_store_that_does_not_fit_in_shm():
     assert verdicts(limits.check_limits(subject, 1)) == [("error", "shm")]
 
 
+def test_the_hosts_own_store_size_is_what_is_checked():
+    subject = node({"--object-store-memory": str(GB)}, cgroup_memory=8 * GB)
+    subject = replace(subject, resources={"object_store_memory": 20 * GB})
+    [finding] = limits.check_limits(subject, 1)
+    assert (finding.check, finding.fix[:35]) == ("memory", "Set this host's object_store_memory")
+    assert "--object-store-memory" not in adjusted(subject)
+
+
 def test_a_temp_dir_on_nfs():
     found = Disk("/home/ada/ray", 500 * GB, 1000 * GB, None, "nfs4", "", None, None)
     assert verdicts(disk.check_disk(node(), found)) == [("warning", "temp-dir-shared")]

@@ -13,6 +13,7 @@ import yaml
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import load
 from sshcluster.config.document import SCHEMA_FILE, check_names
+from sshcluster.config.shared_host import in_slot
 from sshcluster.model import Login, RetryPolicy
 
 ROOT = Path(__file__).parents[2]
@@ -301,3 +302,25 @@ def test_start_commands_that_will_do_harm(read, entries, warning):
 )
 def test_a_port_that_may_be_hidden_is_not_guessed(read, flags, port):
     assert read(f"head_start_ray_commands: [ray start --head {flags}]").ray_port == port
+
+
+def with_store(size, more=""):
+    hosts = f'hosts: {{"*": {{object_store_memory: {size}}}}}'
+    return f"provider: {{type: local, head_ip: a, worker_ips: [], sshcluster: {{{hosts}, {more}}}}}"
+
+
+def test_a_hosts_object_store_is_one_key(read):
+    assert read(with_store("1.5G")).head.resources == {"object_store_memory": 3 << 29}
+
+
+@pytest.mark.parametrize("size", ["4", "74M", "-1G", "large", '""'])
+def test_a_store_that_is_no_size_or_too_small_is_refused(refuse, size):
+    [error] = refuse(with_store(size))
+    assert "object_store_memory: is not a size of 75M or more" in error
+
+
+def test_a_queued_jobs_store_comes_out_of_its_memory(read, refuse):
+    queue = 'scheduler: {type: slurm, workers: 1, walltime: "1:00:00", memory: 4G}'
+    assert f"--memory={1 << 30}" in in_slot(read(with_store("3G", queue)).pool, (2, 61)).start[0]
+    [error] = refuse(with_store("4G", queue))
+    assert "scheduler.memory: is no more than" in error
