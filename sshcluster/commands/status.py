@@ -14,6 +14,7 @@ from sshcluster.observe.judge import Health, Observation
 from sshcluster.observe.observer import Depth
 from sshcluster.observe.rehearse import learn_port
 from sshcluster.observe.usage import Samples, measure_usage, start_sampling
+from sshcluster.plan.quota import Quota
 from sshcluster.probes.keeper import keeper_name, read_keeper
 from sshcluster.steps.converge import Proofs
 from sshcluster.steps.ship import moved_on
@@ -35,8 +36,9 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     seen = observer.survey(reached, Depth.TASK, ONCE)
     proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
     outcome, held = summarize(run, proofs)
+    by_count = Quota.of(run.spec).outcome(held.values())
     for node, each in seen.items():
-        _report(node, each, outcome is Outcome.OK, taken_out)
+        _report(node, each, by_count is Outcome.OK, taken_out)
     if with_use and run.spec.keep_alive:
         listed = [node for node in run.source.listed if node in seen and not seen[node].failure]
         on_each(listed, "status", lambda node: _report_keeper(node, seen[node]), optional=listed)
@@ -45,7 +47,7 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     if head in proofs:
         run.reporter.describe(environment=proofs[head].environment)
         head.check(moved_on(head, proofs[head].environment))
-    if run.spec.pool and head in proofs and outcome is Outcome.FAILED:
+    if run.spec.pool and head in proofs and by_count is Outcome.FAILED:
         pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"
         fix = "Pending jobs join by themselves; `sshcluster watch` submits those that are missing."

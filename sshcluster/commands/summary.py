@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sshcluster import threads
-from sshcluster.checks import auth
+from sshcluster.checks import auth, host_settings
 from sshcluster.commands.context import Run
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import STORAGE_VARIABLE
@@ -20,7 +20,15 @@ def summarize(run: Run, proofs: Proofs) -> tuple[Outcome, Proofs]:
     """The outcome, and the proofs that it rests on."""
     asked = on_each({run.head} & proofs.keys(), "prove", lambda _: _ask_ray(run, proofs))
     held = {node: seen for node, seen in asked.get(run.head, {}).items() if seen.verdict.is_proven}
-    return Quota.of(run.spec).outcome(held.values()), held
+    outcome = Quota.of(run.spec).outcome(held.values())
+    for node, seen in held.items():
+        assert seen.verdict.listed is not None
+        for finding in host_settings.check_applied(
+            node.spec, seen.verdict.listed, seen.raylets[0].env
+        ):
+            run.reporter.note(finding)
+            outcome = Outcome.FAILED
+    return outcome, held
 
 
 def _ask_ray(run: Run, proofs: Proofs) -> Proofs:

@@ -1,6 +1,7 @@
 """The variables that Ray is started with, and that pre-flight rehearses."""
 
 import json
+from urllib.parse import quote
 
 from sshcluster.model import ClusterSpec, NodeSpec
 
@@ -8,6 +9,7 @@ from sshcluster.model import ClusterSpec, NodeSpec
 CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
 HOST_VARIABLE = "SSHCLUSTER_HOST"
 ENVIRONMENT_VARIABLE = "SSHCLUSTER_ENVIRONMENT"
+OVERRIDES_VARIABLE = "SSHCLUSTER_OVERRIDES"
 
 STORAGE_VARIABLE = "SSHCLUSTER_STORAGE"
 STORAGE_URL_VARIABLE = "SSHCLUSTER_STORAGE_URL"  # only where the head serves it
@@ -27,5 +29,12 @@ def ray_variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -
         # Unlike flags, these merge with the user's own, and get through a wrapper script.
         "RAY_OVERRIDE_RESOURCES": json.dumps(node.resources) if node.resources else None,
         "RAY_OVERRIDE_LABELS": json.dumps(node.labels) if node.labels else None,
+        OVERRIDES_VARIABLE: " ".join(overridden_names(node)),
     }
     return {name: value for name, value in wanted.items() if value}
+
+
+def overridden_names(node: NodeSpec) -> list[str]:
+    """The resources and labels that the file sets on this node, as words with no blank."""
+    resources = [f"resources.{quote(name)}" for name in node.resources]
+    return resources + [f"labels.{quote(name)}" for name in node.labels]

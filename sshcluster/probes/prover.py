@@ -5,7 +5,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sshcluster import quoting
@@ -32,6 +32,7 @@ class RayNode:
     free: Mapping[str, float] | None
     death_reason: str
     socket: str
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def generation(self) -> int:

@@ -78,3 +78,26 @@ def test_a_slow_head_costs_its_workers_no_attempt(lab):
     head.sh("pkill -CONT -f 'python.*bin/ray star[t]'")
     run.finish(0)
     cluster.assert_whole()
+
+
+@pytest.mark.parametrize("ray", [BARE_RAY, OLD_RAY], ids=["newest", "2.9.0"])
+def test_settings_that_a_running_node_lacks_are_an_error_until_it_restarts(lab, ray):
+    cluster = Cluster(lab, ray=ray)
+    cluster.run("up")
+    raylets = cluster.raylets()
+    own = {"resources": {"camera": 1}, "labels": {"room": "b12"}, "gpus": 0}
+    cluster.settings["hosts"] = {"w1": own}
+
+    for command in (["up", "--no-restart"], ["status"]):
+        run = cluster.run(*command, code=1)
+        assert run.findings() == {"settings-not-applied": ["w1"]}
+        assert run.by_host("state") == {"head": "joined", "w1": "joined"}
+    assert cluster.raylets() == raylets
+
+    own["object_store_memory"] = "100M"
+    cluster.run("restart", "w1", "--no-drain")
+    cluster.run("status")
+    assert f"--object_store_memory={100 << 20}" in str(lab["w1"].processes())
+
+    del own["resources"]
+    assert "resources.camera is still set" in cluster.run("status", code=1).stderr

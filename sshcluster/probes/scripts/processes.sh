@@ -8,7 +8,7 @@ for process in /proc/[0-9]*; do [[ -O $process ]] && mine+=("$process"); done
 
 printf '\0self:%s\0now:%s\0uid:%s\0' $$ "$(date +%s)" "$UID"
 grep -azH '' "${mine[@]/%//stat}" "${mine[@]/%//schedstat}" /proc/uptime "${mine[@]/%//cmdline}"
-grep -azHE '^(SSHCLUSTER_(CLUSTER|HOST|ENVIRONMENT|STORAGE[A-Z_]*)|RAY_(RAYLET_PID|USE_TLS|TLS_[A-Z_]+))=' "${mine[@]/%//environ}"
+grep -azHE '^(SSHCLUSTER_(CLUSTER|HOST|ENVIRONMENT|OVERRIDES|STORAGE[A-Z_]*)|RAY_(RAYLET_PID|USE_TLS|TLS_[A-Z_]+))=' "${mine[@]/%//environ}"
 find "${mine[@]/%//fd}" -mindepth 1 \( -name 1 -o -name 2 -o -lname 'socket:*' \) -printf '%p:%l\0'
 printf 'listening:%s\0' "$(grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6)"
 temp=${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray

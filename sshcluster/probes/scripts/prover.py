@@ -107,6 +107,7 @@ def nodes(with_use: bool) -> list[dict[str, Any]]:
             "address": node["NodeManagerAddress"],
             "port": node["NodeManagerPort"],
             "resources": node["Resources"],
+            "labels": node.get("Labels") or {},
             "free": free.get(node["NodeID"]),
             "death_reason": node.get("DeathReasonMessage") or "",
             "socket": node["RayletSocketName"],
