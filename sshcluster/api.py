@@ -7,13 +7,14 @@ import math
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from sshcluster import quoting
-from sshcluster.commands import jobs, ray_client, submit
+from sshcluster.commands import jobs, last_job, ray_client, submit
 from sshcluster.commands.context import Command, Run
 from sshcluster.commands.down import DownOptions, down
 from sshcluster.commands.execute import Gathered, Placement, execute
@@ -143,10 +144,14 @@ class Cluster:
         self._work(work)
         return Job(self, job)
 
-    def job(self, id: str = jobs.LAST) -> "Job":
-        """One that was submitted earlier, perhaps from another machine."""
+    def job(self, id: str = last_job.LAST) -> "Job":
+        """One that was submitted earlier. `last` is the newest of the project that we are in."""
         jobs.check_id(id)
-        return Job(self, self._work(lambda run: jobs.state(run, jobs.resolve(run, id)).id))
+
+        def work(run: Run) -> str:
+            return jobs.state(run, last_job.resolve(run, id, may_change=True)).id
+
+        return Job(self, self._work(work))
 
     def exec(
         self,
@@ -214,6 +219,10 @@ class Cluster:
 
         if not (report := self._run(command)).ok:
             raise ClusterError(report)
+        # The caller gets no report. The file's own warnings would come again with every call.
+        for each in (each for each in report.findings if each not in self._spec.warnings):
+            where = ", ".join(each.hosts) or report.cluster
+            warnings.warn(f"{where}: {each.message}. {each.fix}", stacklevel=3)
         return results[0]
 
 
@@ -228,7 +237,7 @@ class Job:
         return f"Job({self.id!r})"
 
     def status(self) -> str:
-        """PENDING, RUNNING, RETRYING, SUCCEEDED, FAILED, STOPPED or LOST."""
+        """PENDING, RUNNING, RETRYING, SUCCEEDED, TRIALS_FAILED, FAILED, STOPPED or LOST."""
         return self._work(lambda run: jobs.state(run, self.id).status)
 
     def wait(self, timeout: float = math.inf) -> int:
@@ -264,7 +273,10 @@ class Job:
         self._work(lambda run: jobs.stop(run, self.id))
 
     def fetch(self, to: _Path = JOBS_FOLDER) -> Path:
-        """Bring its outputs to a folder under `to`, and return that."""
+        """Bring its outputs to a folder under `to`, and return that.
+
+        If a node does not give its part, the rest is fetched and ClusterError is raised.
+        """
         target = Path(_path(to), self.id).absolute()
         self._work(lambda run: jobs.fetch(run, self.id, target))
         return target

@@ -1,10 +1,12 @@
 """`jobs`, and the following and fetching that `submit` does too."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -14,39 +16,69 @@ from sshcluster.cli.output import write_all
 from sshcluster.cli.render import printable, tell
 from sshcluster.commands import jobs
 from sshcluster.commands.context import Run
+from sshcluster.commands.last_job import resolve
 from sshcluster.engine.parallel import ONCE, on_one
+from sshcluster.errors import AbortError
 from sshcluster.observe.jobs import Job
+
+T = TypeVar("T")
 
 
 def manage_jobs(
     call: Invocation,
-    cancel: str | None,
-    follow: str | None,
-    fetch: str | None,
+    stopped: Sequence[str],
+    followed: Sequence[str],
+    fetched: Sequence[str],
     removed: Sequence[str],
     to: str,
 ) -> int:
-    for job in (*filter(None, [fetch]), *removed):
+    for job in (*fetched, *removed):
         jobs.check_id(job)
 
     def work(run: Run) -> int:
-        if cancel:
-            stopped = jobs.stop(run, jobs.resolve(run, cancel))
-            call.json_fields["job"] = asdict(stopped)
-            tell(f"Job {stopped.id} has {stopped.status.lower()}.")
-        code = follow_job(call, run, jobs.resolve(run, follow)) if follow else 0
-        if fetch and not fetch_job(call, run, jobs.resolve(run, fetch), to) and removed:
-            tell("Nothing was removed, since not every node has given its part.")
-            return code or 1
-        for job in dict.fromkeys([jobs.resolve(run, each) for each in removed]):
-            freed = on_one(run.head, "jobs", partial(jobs.remove, run, job), ONCE)
-            call.json_fields.setdefault("removed", []).append(job)
-            tell(f"Removed {job} ({size(freed)}).")
-        if not (cancel or follow or fetch or removed):
+        if not (stopped or followed or fetched or removed):
             _list(call, run)
-        return code
+            return 0
+        # Once, so that `last` is the same job for every flag.
+        changed = (*stopped, *removed)
+        names = dict.fromkeys([*changed, *followed, *fetched])
+        ids = {name: resolve(run, name, may_change=name in changed) for name in names}
+
+        def each(names: Sequence[str], act: Callable[[str], T], failed: T) -> list[T]:
+            """A job that fails is in the report, and does not hold up the others."""
+            results = dict.fromkeys([ids[name] for name in names], failed)
+            for job in results:
+                with contextlib.suppress(AbortError):
+                    results[job] = act(job)
+            return list(results.values())
+
+        each(stopped, partial(_stop, call, run), None)
+        codes = each(followed, partial(follow_job, call, run), 1)
+        are_fetched = each(fetched, lambda job: fetch_job(call, run, job, to), False)
+        if fetched:
+            call.json_fields["fetched_all"] = all(are_fetched)
+        is_in_place = (jobs.is_on_head(ids[name], Path(to, ids[name])) for name in fetched)
+        if all(are_fetched) and not any(is_in_place):
+            each(removed, partial(_remove, call, run), None)
+        elif removed:
+            tell("Nothing was removed, since there is no whole copy outside the job's folder.")
+            codes.append(1)
+        return next(filter(None, codes), 0)
 
     return call.run_work(work)
+
+
+def _stop(call: Invocation, run: Run, job: str) -> None:
+    after = jobs.stop(run, job)
+    call.json_fields["job"] = asdict(after)
+    call.json_fields.setdefault("stopped", []).append(asdict(after))
+    tell(printable(f"Job {job} {'has stopped.' if after.status == 'STOPPED' else after.summary}"))
+
+
+def _remove(call: Invocation, run: Run, job: str) -> None:
+    freed = on_one(run.head, "jobs", partial(jobs.remove, run, job), ONCE)
+    call.json_fields.setdefault("removed", []).append(job)
+    tell(f"Removed {job} ({size(freed)}).")
 
 
 def _list(call: Invocation, run: Run) -> None:
@@ -55,6 +87,8 @@ def _list(call: Invocation, run: Run) -> None:
     listed, in_ray = on_one(run.head, "jobs", lambda: jobs.recorded(run), ONCE), None
     try:
         in_ray = on_one(run.head, "jobs", lambda: jobs.known_to_ray(run), ONCE)
+        if in_ray is None:
+            tell("Ray is not running; `sshcluster up` starts it.")
     finally:
         by_id = {job.id: job for job in (*(in_ray or ()), *listed)}
         listed = sorted(by_id.values(), key=lambda job: job.started)
@@ -81,18 +115,23 @@ def fetch_job(call: Invocation, run: Run, job: str, to: str) -> bool:
     target = Path(to, job).absolute()
     is_complete = jobs.fetch(run, job, target)
     call.json_fields |= {"fetched_all": is_complete, "fetched": str(target)}
-    tell(f"Its outputs are in {Path(to, job)}.")
+    what = "Its outputs are" if is_complete else "Only a part of its outputs is"
+    tell(f"{what} in {Path(to, job)}.")
     return is_complete
 
 
 def _table(listed: Sequence[Job]) -> str:
     width = max([3, *(len(job.id) for job in listed)])
-    lines = [f"{'JOB':{width}}  STATUS     EXIT  ATTEMPTS  STARTED      COMMAND"]
+    status_width = max([9, *(len(job.status) for job in listed)])
+    lines = [f"{'JOB':{width}}  {'STATUS':{status_width}}  EXIT  ATTEMPTS  STARTED      COMMAND"]
     for job in listed:
         code = "-" if job.exit_code is None else job.exit_code
         started = time.strftime("%m-%d %H:%M", time.localtime(job.started))
         command = " ".join(job.command.split())[:80]
-        cells = f"{job.id:{width}}  {job.status.lower():9}  {code:<4}  {job.attempts:<8}"
+        cells = (
+            f"{job.id:{width}}  {job.status.lower():{status_width}}  {code:<4}  {job.attempts:<8}"
+        )
         lines.append(f"{cells}  {started}  {command}")
-    lines += (f"{job.id} {job.summary}" for job in listed if job.status == "LOST")
+    explained = (job for job in listed if job.status == "LOST" or job.errored_trials)
+    lines += (f"{job.id} {job.summary}" for job in explained)
     return printable("\n".join(lines))

@@ -13,6 +13,14 @@ Decorator = Callable[[Any], Any]
 class WithInvocation(click.Command):
     """Passes the shared options as one argument, `call`."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would take the last value of a repeated option, and drop the others in silence."""
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in (each for each in given if isinstance(each, click.Option)):
+            if given.count(option) > 1 and not (option.multiple or option.is_flag or option.count):
+                raise click.UsageError(f"{max(option.opts, key=len)} can be given only once.", ctx)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         from sshcluster.cli.invocation import Invocation
         from sshcluster.config.cluster_file import Overrides

@@ -93,6 +93,7 @@ _ray_job = options.combined(
     _json("--entrypoint-resources", help="The same for other resources, by name."),
     _json("--entrypoint-label-selector", help="Run the command on a node with these labels."),
 )
+_job = partial(click.option, metavar="JOB", multiple=True)
 _fetch_to = click.option(
     "--to", default="sshcluster-jobs", show_default=True, metavar="DIR", help="Fetch into DIR/JOB."
 )
@@ -221,19 +222,16 @@ def run(call: Invocation, arguments: Words, start_flags: str) -> int:
 
 @commands.command(epilog="Example: sshcluster jobs lab.yaml --follow last")
 @cluster_file
-@click.option("--stop", "cancel", metavar="JOB", help="Stop this job.")
-@click.option("--follow", metavar="JOB", help="Show its output, and exit with its code.")
-@click.option("--fetch", metavar="JOB", help="Fetch its outputs; Ray need not be running.")
-@click.option(
-    "--rm",
-    "removed",
-    metavar="JOB",
-    multiple=True,
-    help="Remove its folder from the head; may be repeated.",
-)
+@_job("--stop", "stopped", help="Stop this job.")
+@_job("--follow", "followed", help="Show its output, and exit with its code.")
+@_job("--fetch", "fetched", help="Fetch its outputs; Ray need not be running.")
+@_job("--rm", "removed", help="Remove its folder from the head.")
 @_fetch_to
 def jobs(**arguments: Any) -> int:
-    """List the submitted jobs, or follow, stop, fetch or remove one. JOB is an id, or `last`."""
+    """List the submitted jobs, or follow, stop, fetch or remove some.
+
+    JOB is an id, or `last` for this project's newest. Each of these flags may be repeated.
+    """
     from sshcluster.cli.jobs import manage_jobs
 
     return manage_jobs(**arguments)

@@ -1,4 +1,4 @@
-"""Keeps a second fetch of a job's outputs from losing what the user has edited since the first."""
+"""The folder that a job is fetched into. A second fetch loses nothing that was edited there."""
 
 import contextlib
 import json
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sshcluster.model import Finding
+from sshcluster.probes.job_records import JOBS_FOLDER
 
 _STAMPS = ".sshcluster-fetched"  # each file's size and time, as it was fetched
 
@@ -17,12 +18,33 @@ def _stamps(folder: Path) -> dict[str, list[int]]:
     return {str(p.relative_to(folder)): [p.stat().st_size, p.stat().st_mtime_ns] for p in files}
 
 
+def _as_fetched(folder: Path) -> dict[str, list[int]]:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return dict(json.loads((folder / _STAMPS).read_text()))
+    return {}
+
+
+def has_edits(folder: Path) -> bool:
+    """Then the job's own version of some file is not here."""
+    fetched = _as_fetched(folder)
+    return any(fetched.get(name, stamp) != stamp for name, stamp in _stamps(folder).items())
+
+
+def hide_from_git(top: Path) -> None:
+    """Only the folder that we name ourselves: one from --to may hold the user's own files."""
+    if top.name == JOBS_FOLDER:
+        with contextlib.suppress(OSError):  # it is there already, or the fetch will say what fails
+            top.mkdir(parents=True, exist_ok=True)
+            with (top / ".gitignore").open("x") as file:
+                file.write("*\n")
+
+
 @contextlib.contextmanager
 def keeping_edits(folder: Path, note: Callable[[Finding], object]) -> Iterator[None]:
     """A fetch leaves newer files alone. But the job may have rewritten one, so edits are copied."""
-    fetched, before, copies = {}, _stamps(folder), {}
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        fetched = json.loads((folder / _STAMPS).read_text())
+    fetched = _as_fetched(folder)
+    before = _stamps(folder)
+    copies = {}
     for name in (name for name in before if fetched.get(name, before[name]) != before[name]):
         path = folder / name
         with tempfile.NamedTemporaryFile(

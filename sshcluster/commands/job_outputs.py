@@ -7,7 +7,7 @@ from posixpath import basename
 from sshcluster.commands.context import Run
 from sshcluster.commands.fetched import keeping_edits
 from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_each, on_one
+from sshcluster.engine.parallel import ONCE, on_each, on_one
 from sshcluster.errors import HostError
 from sshcluster.model import Finding
 from sshcluster.observe.rehearse import find_temp_dir
@@ -60,7 +60,7 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
         raise HostError("job", message, "Fetch into another folder.") from error
     with keeping_edits(target, run.reporter.note):
         on_one(run.head, "fetch", lambda: collect(run.head))
-        passed = on_each(run.source.workers, "fetch", collect, optional=run.source.workers)
+        passed = on_each(run.source.workers, "fetch", collect, ONCE)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
     if run.spec.pool:

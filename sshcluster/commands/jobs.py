@@ -1,8 +1,10 @@
 """`jobs`. A job's driver works in a folder on the head that outlives Ray."""
 
 import contextlib
+import math
 import os
 import re
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,20 +12,23 @@ from functools import partial
 from pathlib import Path
 
 from sshcluster import quoting
-from sshcluster.amounts import counted
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import find_dashboard
+from sshcluster.commands.fetched import has_edits, hide_from_git
 from sshcluster.commands.job_outputs import collect_outputs
 from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import HostError, LinkLostError, bad_input
-from sshcluster.notes.record import Record
+from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError, bad_input
 from sshcluster.observe import ownership
 from sshcluster.observe.jobs import Job, JobBook
-from sshcluster.probes.job_records import JOBS_FOLDER, JobRecord, folder_of
+from sshcluster.probes.job_records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
 from sshcluster.probes.keeper import keeper_name
 from sshcluster.remote.command import Sink, StreamedCommand
+from sshcluster.threads import Deadline
 
-LAST = "last"
+_ENDING_SECONDS = 10  # from Ray's word that a job has stopped to the end of its process
+_RETURN_SECONDS = 600  # for a head that answers to run Ray again; twice a keeper's longest pause
+_BOOTING_SECONDS = 15  # a host that boots or shuts down rejects logins for a moment
+_PAUSE_SECONDS = 5
 
 
 def keeper_of(run: Run) -> str:
@@ -36,25 +41,11 @@ def job_book(run: Run) -> JobBook:
     )
 
 
-def last_job(run: Run) -> Record:
-    return Record(run.head.host, "job", run.spec.identity)
-
-
 def check_id(job: str) -> None:
     """It is about to become part of a path."""
     if not re.fullmatch(r"\w[\w.-]*", job):
         message = f"{job!r} is not the id of a job that `submit` made"
         raise bad_input("usage", message, "`sshcluster jobs` lists them.")
-
-
-def resolve(run: Run, job: str) -> str:
-    def read_last() -> str:
-        if noted := last_job(run).read():
-            return noted[0]
-        message = "no job has been submitted, or the last was removed"
-        raise HostError("job", message, "`sshcluster jobs` lists those that there are.")
-
-    return on_one(run.head, "jobs", lambda: read_last() if job == LAST else job, ONCE)
 
 
 def state(run: Run, job: str) -> Job:
@@ -71,22 +62,12 @@ def _state(run: Run, job: str) -> Job:
 
 
 def exit_code(run: Run, ended: Job) -> int:
-    if ended.status != "SUCCEEDED":
-        return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
-    with run.head.tolerating():
-        if errored := _errored_trials(run, ended.id):
-            message = (
-                f"the job exited with 0, but {counted(errored, 'Tune trial')} ended in an error"
-            )
-            run.head.warn("trials", message, "Its output has each error, above Tune's last table.")
-    return 0
-
-
-def _errored_trials(run: Run, job: str) -> int:
-    """Tune logs them at its end, and lets the script go on."""
-    log = quoting.quote_path(f"{folder_of(job)}/output.log")
-    found = run.head.ray_shell().ask(f"grep -aso 'Trials did not complete: \\[.*]' {log}")
-    return sum(1 + line.count(",") for line in found.lines)
+    if ended.errored_trials:
+        fix = "Its output has each error, above Tune's last table."
+        run.head.warn("trials", f"the job {ended.summary}", fix)
+    if ended.status in ("SUCCEEDED", "TRIALS_FAILED"):
+        return 0
+    return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
 
 
 def recorded(run: Run) -> list[Job]:
@@ -97,8 +78,14 @@ def recorded(run: Run) -> list[Job]:
     return [book.state_of(record) for record in book.records()]
 
 
-def known_to_ray(run: Run) -> list[Job]:
-    return [Job(**each) for each in find_dashboard(run).ask("list_all")]
+def known_to_ray(run: Run) -> list[Job] | None:
+    """None if Ray is not running."""
+    try:
+        return [Job(**each) for each in find_dashboard(run).ask("list_all")]
+    except HostError as error:
+        if error.check != "not-running":
+            raise
+        return None
 
 
 def folders_on_head(run: Run) -> list[str]:
@@ -143,8 +130,6 @@ def remove(run: Run, job: str) -> int:
     if (result := shell.run(script, run.spec.timeouts.setup)).status:
         fix = "Check the permissions of what is left."
         raise HostError("job", f"{folder_of(job)} cannot be removed", fix, result.lines[-3:])
-    if last_job(run).read() == [job]:
-        last_job(run).write([])
     return int(length[1])
 
 
@@ -152,41 +137,85 @@ def stop(run: Run, job: str) -> Job:
     def work() -> Job:
         book = job_book(run)
         for record in book.records(job):
-            if (before := book.state_of(record)).is_over:
-                return before
-            book.note(job, "stopped")  # first, so that no keeper runs it again
-            if not before.awaits_retry:
-                find_dashboard(run).ask("stop", job)
-            return replace(before, status="STOPPED", message="it was stopped on request")
+            return _stop(run, book, record)
         return Job(**find_dashboard(run).ask("stop", job))
 
     return on_one(run.head, "stop", work, ONCE)
 
 
+def _stop(run: Run, book: JobBook, record: JobRecord) -> Job:
+    if record.pid:
+        record = _end_attempt(run, book, record.id)
+    if (now := book.state_of(record)).is_over:
+        return now
+    # No attempt runs, and this note keeps both the keeper and Ray from beginning one.
+    book.note(now.id, "stopped")
+    if not now.awaits_retry:
+        with contextlib.suppress(HostError):  # it only frees the job's place in Ray
+            find_dashboard(run).ask("stop", now.id)
+    if any(each.pid for each in book.records(now.id)):  # one began just before the note
+        _end_attempt(run, book, now.id)
+    return replace(now, status="STOPPED", message="it was stopped on request")
+
+
+def _end_attempt(run: Run, book: JobBook, job: str) -> JobRecord:
+    find_dashboard(run).ask("stop", job)
+    deadline = Deadline(_ENDING_SECONDS)
+    while (record := book.records(job)[0]).pid:
+        if deadline.passed:
+            message = f"{job} is still running after Ray was told to stop it"
+            fix = f"Run this again, or end its process {record.pid} on the head."
+            raise HostError("job", message, fix)
+        time.sleep(0.2)
+    return record
+
+
+def _patience(error: HostError, comes_back: bool) -> float:
+    """For how long following goes on through this error. `comes_back` is of a job with retries."""
+    if isinstance(error, LinkLostError):
+        return _RETURN_SECONDS
+    if not comes_back:
+        return 0
+    if isinstance(error, UnreachableError) or error.check == "resolve":
+        # The head is off, or this machine is off its network. Login files that hang stay so.
+        return _RETURN_SECONDS if error.check == "shell" else math.inf
+    if error.check == "login":
+        return _BOOTING_SECONDS
+    is_starting = error.check in ("not-running", "dashboard", "job", "keep-alive")
+    return _RETURN_SECONDS if is_starting or isinstance(error, TransientError) else 0
+
+
 def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> Job:
     """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
     shown, told, comes_back = 0, "", False
+    deadlines: dict[str, Deadline] = {}  # by check, for the errors since the head last did well
     log = f"{folder_of(job)}/output.log"
 
     def show(data: bytes) -> None:
         nonlocal shown
         stdout(data)
         shown += len(data)
+        deadlines.clear()
 
-    def wait(reason: str) -> None:
+    def wait(reason: str, seconds: float = 1) -> None:
         nonlocal told
         if reason != told:
             tell(told := reason)
-        time.sleep(1)
+        time.sleep(seconds)
 
     def follow_record(book: JobBook, record: JobRecord) -> Job | None:
         nonlocal comes_back
         comes_back = record.is_keepers and 0 < record.attempts <= record.retries
         now = book.state_of(record)
+        if record.pid:
+            deadlines.clear()
         while_it_runs = f"-f -s 0.1 --pid={record.pid}" if record.pid else ""
         tail = f"exec tail -c +{shown + 1} {while_it_runs} {quoting.quote_path(log)}"
         StreamedCommand(run.head.ray_shell(), tail).run(show, len)
         if now.awaits_retry:
+            if not run.observer.processes(run.head).has_keeper(keeper_of(run)):
+                fix = f"Run `sshcluster jobs --stop {job}` and `up --no-restart`, and submit again."
+                raise HostError("keep-alive", "no keeper runs to begin the job's next attempt", fix)
             wait(f"Attempt {now.attempts} has ended ({now.message}). Waiting for the next.")
         elif now.status == "PENDING":
             time.sleep(0.2)
@@ -203,13 +232,21 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
         try:
             book = job_book(run)
             records = book.records(job)
-            return follow_record(book, records[0]) if records else follow_in_ray()
+            ended = follow_record(book, records[0]) if records else follow_in_ray()
         except HostError as error:
-            if comes_back:
+            patience = _patience(error, comes_back)
+            if patience == math.inf:
+                deadlines.clear()
                 wait("The head does not answer. The job goes on once it is back.")
-            elif not isinstance(error, LinkLostError):
+            elif deadlines.setdefault(error.check, Deadline(patience)).passed:
                 raise
+            elif isinstance(error, LinkLostError):
+                time.sleep(1)
+            else:
+                wait(f"Waiting for the head: {error.message}.", _PAUSE_SECONDS)
             return None
+        deadlines.clear()
+        return ended
 
     while not (ended := on_one(run.head, "follow", attempt)):
         pass
@@ -217,5 +254,29 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
 
 
 def fetch(run: Run, job: str, target: Path) -> bool:
-    """Returns whether every node has given its part."""
-    return collect_outputs(run, job, target)
+    """Returns whether every node has given its part. One that has not is an error in the report."""
+    on_one(run.head, "fetch", run.head.connect)
+    hide_from_git(target.parent)
+    folder = quoting.quote_path(folder_of(job))
+    mark = f"{FETCHED}-{secrets.token_hex(4)}"
+    # The mark lets a keeper remove the folder. Without one it stays, so a failure here is no harm.
+    with contextlib.suppress(HostError):
+        if _is_over(run, job):
+            run.head.ray_shell().ask(f"touch {folder}/{mark}")
+    is_complete = collect_outputs(run, job, target)
+    has_copy = is_complete and not (is_on_head(job, target) or has_edits(target))
+    finish = f"mv {mark} {FETCHED}" if has_copy else f"rm -f {mark}"
+    with contextlib.suppress(HostError):
+        run.head.ray_shell().ask(f"cd {folder} && {finish}")
+    return is_complete
+
+
+def is_on_head(job: str, target: Path) -> bool:
+    """This machine may share the head's home. Only the job's own folder has its manifest."""
+    places = (target, *target.parents)
+    return any(os.path.exists(place / "work" / f".sshcluster-{job}") for place in places)
+
+
+def _is_over(run: Run, job: str) -> bool:
+    book = job_book(run)
+    return any(book.state_of(record).is_over for record in book.records(job))

@@ -13,21 +13,24 @@ from sshcluster.amounts import counted, size
 from sshcluster.commands.advice import advice
 from sshcluster.commands.context import Run
 from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.commands.jobs import job_book, keeper_of, last_job
+from sshcluster.commands.jobs import job_book, keeper_of
+from sshcluster.commands.last_job import note_last
 from sshcluster.commands.privacy import keep_private
 from sshcluster.engine.parallel import ONCE, on_one
 from sshcluster.environment.inputs import read_inputs
 from sshcluster.errors import HostError
 from sshcluster.observe.dashboard import Dashboard
 from sshcluster.probes import source
-from sshcluster.probes.job_records import folder_of
+from sshcluster.probes.job_records import JOBS_FOLDER, SENT, folder_of
+from sshcluster.probes.job_room import Room, read_room
 from sshcluster.probes.keeper import keeper_folder
 from sshcluster.probes.prover import python_of
-from sshcluster.project.request import SENT, Request
+from sshcluster.project.request import Request
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
 from sshcluster.steps.ship import moved_on
 
+_SYNC = "{ sync -f . 2>/dev/null || sync; }"  # coreutils before 8.24 has no -f
 _TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
 
 
@@ -62,6 +65,8 @@ def _check(run: Run, request: Request) -> Dashboard:
     if settings.retries and not run.observer.processes(run.head).has_keeper(keeper_of(run)):
         fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
         raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
+    if "disk-space" not in run.head.waived:
+        _check_room(read_room(run.head.ray_shell()), request)
     dashboard = find_dashboard(run)
     if settings.entrypoint and not run.spec.pool:  # Ray would wait a quarter of an hour for one
         offers = dashboard.ask("offers")
@@ -71,6 +76,23 @@ def _check(run: Run, request: Request) -> Dashboard:
             fix = "Ask for less. A host's `resources` and `labels` are set in the cluster file."
             raise HostError("resources", f"no node has what the entry point asks for ({said})", fix)
     return dashboard
+
+
+def _check_room(room: Room, request: Request) -> None:
+    copies = 2 if request.settings.retries else 1
+    needed = copies * request.project.size + room.spare
+    needed_inodes = copies * len(request.project.files) + room.spare_inodes
+    if room.size and room.free < needed:
+        lack = f"{size(room.free)} free, and this job needs {size(needed)}"
+    elif room.inodes and room.free_inodes < needed_inodes:
+        lack = f"{room.free_inodes} inodes free, and this job needs {needed_inodes:.0f}"
+    else:
+        return
+    fix = (
+        "Make room there. `sshcluster clean` says how much finished jobs hold, and "
+        "`sshcluster jobs --fetch JOB --rm JOB` moves one here."
+    )
+    raise HostError("disk-space", f"the disk under ~/{JOBS_FOLDER} has {lack}", fix)
 
 
 def _ship(run: Run, dashboard: Dashboard, job: str, request: Request) -> None:
@@ -90,9 +112,10 @@ def _start(run: Run, job: str, request: Request) -> None:
     settings = request.settings
     # The request's time is where --fetch takes the job to begin, by the head's clock.
     steps = [f"cd {quoting.quote_path(folder_of(job))}", "touch .sshcluster-request"]
-    steps += [f"cp -a work {SENT}", "sync -f ."] if settings.retries else []
+    steps += [f"cp -a work {SENT}", _SYNC] if settings.retries else []
     since = quoting.quote_path(f"{keeper_folder(keeper_of(run))}/since")
-    made = run.head.ray_shell().run(" && ".join([*steps, _TELL_KEEPER.format(since)]))
+    script = " && ".join([*steps, _TELL_KEEPER.format(since)])
+    made = run.head.ray_shell().run(script, run.spec.timeouts.setup)
     if made.status:
         raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
     about = {"cluster": run.spec.identity, "command": request.as_typed, "retries": settings.retries}
@@ -100,7 +123,7 @@ def _start(run: Run, job: str, request: Request) -> None:
     book = job_book(run)
     book.note(job, "made", json.dumps(about))
     with run.head.tolerating():
-        last_job(run).write([job])
+        note_last(run, job, request.project.folder)
     try:
         book.submit(job)
     except HostError as error:

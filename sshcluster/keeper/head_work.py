@@ -1,22 +1,25 @@
-"""What only the head's keeper does: it runs lost jobs again, and tells the user's `on_event`."""
+"""What only the head's keeper does: it runs lost jobs again, clears up, and tells `on_event`."""
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 from sshcluster import threads
 from sshcluster.errors import HostError
 from sshcluster.keeper import folder
+from sshcluster.keeper.job_folders import remove_fetched
 from sshcluster.keeper.own_ray import OwnRay
 from sshcluster.observe.dashboard import Dashboard, dashboard_in
 from sshcluster.observe.jobs import JobBook
-from sshcluster.probes.job_records import JOBS_FOLDER
+from sshcluster.probes.job_records import JOBS_FOLDER, SENT
 from sshcluster.probes.keeper import Orders
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.threads import Deadline
 
 _JOB_SECONDS = 5
 _NODE_SECONDS = 20
+_FOLDER_SECONDS = 60
 _REJOIN_SECONDS = 60  # after a start of the head, before a worker counts as lost
 _HOOK_SECONDS = 60
 
@@ -27,6 +30,8 @@ class HeadWork:
         self._ray = ray
         self._jobs = JobBook(ray.shell, self._dashboard, orders.identity, Path.cwd().name)
         self._next_jobs, self._next_nodes = Deadline(0), Deadline(0)
+        self._next_folders = Deadline(0)
+        self._removing = threads.background(lambda: None)
         self._settled: object = None  # how the jobs' folder stood when no job needed us
         self._running: list[str] = []  # the /proc folders of those that did
         self._node_ids: dict[str, str] = {}  # by address, and empty for one that is lost
@@ -39,6 +44,12 @@ class HeadWork:
         self._tell("node-back", f"the head is back: {cause}", self._orders.host)
 
     def tend(self) -> None:
+        # Off our own path, since a large folder takes long to remove.
+        if self._next_folders.passed and self._removing.done():
+            self._next_folders = Deadline(_FOLDER_SECONDS)
+            if error := self._removing.exception():
+                folder.log(f"the folders of fetched jobs could not be looked at: {error}")
+            self._removing = threads.background(lambda: remove_fetched(self._ray.shell, self._jobs))
         if self._next_jobs.passed:
             self._next_jobs = Deadline(_JOB_SECONDS)
             self._tend_jobs()
@@ -62,6 +73,7 @@ class HeadWork:
             if record.pid:
                 self._running.append(f"/proc/{record.pid}")
             elif (job := self._jobs.state_of(record)).is_over:
+                shutil.rmtree(top / job.id / SENT, ignore_errors=True)  # no attempt will need it
                 self._jobs.note(job.id, "told")
                 self._tell("job-ended", f"job {job.id} {job.summary}", self._orders.host, job.id)
             else:

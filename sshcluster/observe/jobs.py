@@ -1,15 +1,18 @@
 """Where each submitted job stands: by its record on the head's disk, and else by Ray's word."""
 
+import contextlib
 import itertools
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from sshcluster import quoting
+from sshcluster.amounts import counted
 from sshcluster.errors import HostError
 from sshcluster.observe.dashboard import Dashboard
 from sshcluster.probes.job_records import JOBS_FOLDER, JobRecord, folder_of, read_records
+from sshcluster.probes.job_trials import Trials, read_trials
 from sshcluster.remote.shell import Shell
 
 _ABOUT_THE_CALL = re.compile(r"Run cmd\[\d+] failed|^Command '\[|^Last \d+ lines of")
@@ -19,16 +22,17 @@ _SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
 @dataclass(frozen=True)
 class Job:
     id: str
-    status: str  # one of Ray's, or LOST, or RETRYING
+    status: str  # one of Ray's, or LOST, RETRYING or TRIALS_FAILED
     exit_code: int | None
     command: str
     started: float
     message: str
     attempts: int = 1
+    errored_trials: int = 0
 
     @property
     def is_over(self) -> bool:
-        return self.status in ("SUCCEEDED", "FAILED", "STOPPED", "LOST")
+        return self.status in ("SUCCEEDED", "FAILED", "STOPPED", "LOST", "TRIALS_FAILED")
 
     @property
     def awaits_retry(self) -> bool:
@@ -36,6 +40,8 @@ class Job:
 
     @property
     def summary(self) -> str:
+        if self.errored_trials:
+            return self.message
         # Where the script ran, its own output has said why it failed.
         cause = _briefly(self.message) if self.exit_code is None else f"exit {self.exit_code}"
         return f"{'was lost' if self.status == 'LOST' else self.status.lower()}: {cause}"
@@ -72,7 +78,7 @@ def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
     is_worth_it = status == "LOST" or (status == "FAILED" and record.retries_failures)
     if is_worth_it and record.is_keepers and 0 < record.attempts <= record.retries:
         status = "RETRYING"
-    return Job(
+    job = Job(
         record.id,
         status,
         record.exit_code,
@@ -81,6 +87,17 @@ def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
         message,
         record.attempts,
     )
+    if status == "SUCCEEDED" and record.trials and record.trials.errored:
+        return _with_errors(job, record.trials)
+    return job
+
+
+def _with_errors(job: Job, trials: Trials) -> Job:
+    message = f"exited with 0, but {counted(trials.errored, 'Tune trial')} ended in an error"
+    job = replace(job, status="TRIALS_FAILED", message=message, errored_trials=trials.errored)
+    if trials.have_all_failed:
+        return replace(job, status="FAILED", message=f"failed: it {message}, and none finished")
+    return job
 
 
 class JobBook:
@@ -95,7 +112,7 @@ class JobBook:
 
     def state_of(self, record: JobRecord) -> Job:
         if record.pid or record.was_stopped or record.refusal or record.exit_code is not None:
-            return judge_job(record, None)
+            return judge_job(self._with_trials(record), None)
         try:
             answer = self._dashboard().ask("status", record.id)
         except HostError as error:
@@ -104,13 +121,22 @@ class JobBook:
             answer = None
         # It may have begun, or even ended, while Ray was asked.
         [record] = self.records(record.id) or [record]
-        job = judge_job(record, answer and Job(**answer))
+        job = judge_job(self._with_trials(record), answer and Job(**answer))
         # Ray forgets these with its head.
         if job.status == "STOPPED" and not record.was_stopped:
             self.note(job.id, "stopped")
         elif answer and answer["status"] == "FAILED" and not (record.has_begun or record.pid):
             self.note(job.id, "refused", json.dumps(answer["message"]))
         return replace(job, message=job.message.strip())
+
+    def _with_trials(self, record: JobRecord) -> JobRecord:
+        """The output may be long, so it is searched once."""
+        if record.exit_code != 0 or record.trials:
+            return record
+        trials = read_trials(self._shell, folder_of(record.id))
+        with contextlib.suppress(HostError):  # a full disk only costs another search
+            self.note(record.id, "trials", json.dumps(asdict(trials)))
+        return replace(record, trials=trials)
 
     def submit(self, job: str) -> None:
         self._dashboard().ask("submit", job, folder_of(job))

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 from sshcluster.errors import UnknownError
 from sshcluster.probes import source
+from sshcluster.probes.job_trials import Trials
 from sshcluster.remote.shell import Shell
 
 JOBS_FOLDER = "sshcluster-jobs"
+SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
+FETCHED = ".sshcluster-delivered"  # empty; its time is the start of the last complete fetch
 # Shell for a word that changes with each boot, also of a virtual host that shares a kernel.
 BOOT = (
     'boot() { echo "$(</proc/sys/kernel/random/boot_id)-$(cut -d" " -f22 /proc/1/stat 2>&1)"; }\n'
@@ -30,6 +33,7 @@ class JobRecord:
     has_rebooted: bool = False
     exit_code: int | None = None
     refusal: str | None = None  # why Ray could not start it
+    trials: Trials | None = None  # once its output has been searched for them
     was_stopped: bool = False
     was_told: bool = False
 
@@ -75,12 +79,14 @@ def _after(
             record, started=when, is_keepers=bool(keeper) and about["keeper"] == keeper, **own
         )
     if event == "submitted":
-        fresh = replace(record, has_begun=False, exit_code=None, refusal=None)
+        fresh = replace(record, has_begun=False, exit_code=None, refusal=None, trials=None)
         return replace(fresh, attempts=record.attempts + 1)
     if event == "begun":
         return replace(record, has_begun=True, has_rebooted=rest != boot)
     if event == "ended":
         return replace(record, exit_code=int(rest))
+    if event == "trials":
+        return replace(record, trials=Trials(**json.loads(rest)))
     if event == "refused":
         return replace(record, refusal=json.loads(rest))
     was_stopped, was_told = (

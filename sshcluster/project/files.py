@@ -108,6 +108,17 @@ def _make_fit(file: Path, logins: Collection[str]) -> None:
         file.write_bytes(data)
 
 
+def project_folder(here: Path) -> Path:
+    """The top of the project that this folder is in."""
+    home = Path.home().resolve()
+    marked = (
+        each
+        for each in (here, *here.parents)
+        if not home.is_relative_to(each) and any((each / mark).exists() for mark in _TOP_MARKS)
+    )
+    return next(marked, here)
+
+
 def find_project(
     script: str | None,
     working_dir: str | None,
@@ -123,12 +134,7 @@ def find_project(
     if working_dir and not os.path.isdir(working_dir):
         raise _refusal(f"{working_dir} is not a folder on this machine", "Correct --working-dir.")
     home = Path.home().resolve()
-    marked = (
-        each
-        for each in (here, *here.parents)
-        if not home.is_relative_to(each) and any((each / mark).exists() for mark in _TOP_MARKS)
-    )
-    folder = Path(working_dir).resolve() if working_dir else next(marked, here)
+    folder = Path(working_dir).resolve() if working_dir else project_folder(here)
     if path and not path.is_relative_to(folder):
         raise _refusal(f"{script} is not inside {folder}", "Correct --working-dir.")
     start = Path() if path or working_dir else here.relative_to(folder)

@@ -14,13 +14,12 @@ from typing import Any
 from sshcluster import quoting
 from sshcluster.errors import HostError, bad_input
 from sshcluster.probes import source
-from sshcluster.probes.job_records import BOOT, folder_of
+from sshcluster.probes.job_records import BOOT, SENT, folder_of
 from sshcluster.project import variables
 from sshcluster.project.files import Project, copy_module, find_project, shebang
 from sshcluster.project.package import Package, read_package
 from sshcluster.project.runtime_env import RuntimeEnv
 
-SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
 VARIABLES = f".sshcluster-variables/{variables.MODULE}"
 _COMMAND = ".sshcluster-command"
 _AMOUNTS = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}

@@ -125,7 +125,7 @@ def test_a_tune_sweep_outlives_a_cut_link_and_shows_in_the_dashboard(lab, instal
 
     again = cluster.start("jobs", "--follow", "last", "--fetch", "last").finish(7)
     assert f"arguments {json.dumps(arguments)}\n" in again.stdout
-    [fetched] = laptop.home("ada").glob("sshcluster-jobs/*")
+    [fetched] = laptop.home("ada").glob("sshcluster-jobs/my-sweep-*")
     assert (fetched / "output.log").read_text() == again.stdout
     assert files_in(fetched / "work") == ["hosts.json"]
     assert json.loads((fetched / "work/hosts.json").read_text()) == cluster.names
@@ -187,8 +187,11 @@ def test_through_a_jump_host_a_job_is_stopped_and_a_whole_run_leaves_nothing(lab
     whole_run = cluster.start("submit", "quick.py", "--start", "--stop", "--json", "--", *words)
     job = whole_run.finish(0).json["job"]
     cluster.assert_nothing_runs()
-    assert f"can still bring: {job['id']}, wait-" in cluster.run("jobs", code=1).stderr
-    assert "goes on" not in cluster.run("jobs", "--follow", "last", code=1).stderr
+    assert [each["status"] for each in cluster.run("jobs").json["submitted"]] == [
+        "STOPPED",
+        "SUCCEEDED",
+    ]
+    assert "goes on" not in cluster.run("jobs", "--follow", "last").stderr
     cluster.run("jobs", "--fetch", job["id"], "--to", "out")
     result = lab.laptop.home("ada") / "out" / job["id"] / "work/result"
     assert result.read_text() == f"done {words}\n"

@@ -159,6 +159,14 @@ def test_which_jobs_are_run_again(lab):
     said = cluster.start("jobs", "--follow", listed[3]["id"]).finish(1)
     assert ("attempt 1" in said.stdout, "the head rebooted under it" in said.stderr) == (True, True)
 
+    cluster.run("jobs", "--fetch", listed[0]["id"])
+    folders = head.home() / "sshcluster-jobs"
+    head.sh("find sshcluster-jobs -name .sshcluster-delivered -exec touch -d '8 days ago' {} +")
+    head.sh(f"cd sshcluster-jobs/{listed[0]['id']} && rm -r work/* output.log")  # no ctime is old
+    poll(lambda: not (folders / listed[0]["id"]).exists(), "the keeper to remove it", 90)
+    assert all((folders / job["id"] / "output.log").exists() for job in listed[1:])
+    assert not (folders / listed[1]["id"] / ".sshcluster-sent").exists()
+
 
 def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):
     cluster = Cluster(lab, workers=2, min_workers=1)

@@ -137,7 +137,8 @@ def test_rays_job_flags_and_removing_jobs(lab, ray):
     assert re.search(
         r"6 finished jobs left \d+ [kM]B", in_project(lab, "clean", "--dry-run").stdout
     )
-    assert cluster.run("jobs", "--rm", job, "--rm", "last").json["removed"] == [job, listed[-1]]
+    removal = in_project(lab, "jobs", "--rm", job, "--rm", "last", "--json")
+    assert removal.json["removed"] == [job, listed[-1]]
     left = [name for name in listed[:-1] if name != job]
     assert [each["id"] for each in cluster.run("jobs").json["submitted"]] == left
     cluster.run("down", "-y")

@@ -110,16 +110,18 @@ def test_an_unedited_sweep_with_no_storage_then_served_then_shared(lab):
     cluster = training_cluster(lab, 1, heads_cpus=0)
     lab.laptop.write("ada", "project/tune_it.py", UNEDITED)
 
-    def submit():
+    def submit(code=0):
         lab.laptop.sh("rm -rf sshcluster-jobs", "ada")
-        said = cluster.start("submit", "project/tune_it.py", "--fetch").finish(0).stderr
+        said = cluster.start("submit", "project/tune_it.py", "--fetch").finish(code).stderr
         return said, lab.laptop.sh("find sshcluster-jobs -path '*/ray_results/*' -name w1", "ada")
 
     del cluster.settings["storage"]
     cluster.run("up")
-    said, _ = submit()
+    said, _ = submit(code=1)
     assert "No shared storage on w1" in said
     assert "3 Tune trials ended in an error" in said
+    [job] = cluster.run("jobs").json["submitted"]
+    assert (job["status"], job["exit_code"], job["errored_trials"]) == ("FAILED", 0, 3)
 
     cluster.settings["storage"] = "~/results"
     assert "storage" in cluster.run("status").findings("warning")

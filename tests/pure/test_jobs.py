@@ -1,0 +1,280 @@
+"""`jobs` and a keeper's clearing up, on a head that is a folder here. Only Ray is a stand-in."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import sshcluster
+from sshcluster.cli import main
+from sshcluster.commands import jobs, submit
+from sshcluster.errors import HostError, UnreachableError, not_running
+from sshcluster.keeper.head_work import HeadWork
+from sshcluster.probes.keeper import Orders
+from sshcluster.remote import process
+from sshcluster.remote.login_errors import host_key_changed
+from sshcluster.remote.process import LocalLink
+from sshcluster.remote.shell import Shell
+from sshcluster.sources.file import FileSource
+
+CLUSTER = "lab@pc1:6379"
+FILE = "{cluster_name: lab, provider: {type: local, head_ip: pc1, worker_ips: [%s]}}"
+DAY = 24 * 3600
+
+
+class Head:
+    def __init__(self, top, monkeypatch, capfd):
+        self.folders = top / "home/sshcluster-jobs"
+        self.file = top / "cluster.yaml"
+        self.programs = top / "bin"
+        self.ray_error = not_running()
+        self._capfd = capfd
+        for folder in (self.folders, self.programs, top / "here"):
+            folder.mkdir(parents=True)
+        self.file.write_text(FILE % "")
+        monkeypatch.chdir(top / "here")
+        monkeypatch.setenv("HOME", str(top / "home"))
+        monkeypatch.setenv("XDG_STATE_HOME", str(top / "state"))
+        monkeypatch.setattr(process, "_LOGIN_PATH", f"{self.programs}:/usr/bin:/bin")
+        monkeypatch.setattr(FileSource, "open_link", self._open_link)
+        for module in (jobs, submit):
+            monkeypatch.setattr(module, "find_dashboard", self._dashboard)
+        monkeypatch.setattr(submit, "keep_private", lambda run: None)
+        monkeypatch.setattr(submit, "python_of", lambda raylet: "python")
+
+    def _open_link(self, node):
+        if node.role != "head":
+            raise UnreachableError("connect", "it is off", "Turn it on.")
+        return LocalLink()
+
+    def _dashboard(self, run):
+        if self.ray_error:
+            raise self.ray_error
+        return SimpleNamespace(ask=lambda *_: None, shell=run.head.host, raylet=None)
+
+    def run(self, command, *words, code=0):
+        status = main.run([command, str(self.file), "--json", *words])
+        stdout, stderr = self._capfd.readouterr()
+        assert status == code, stdout + stderr
+        return json.loads(stdout)
+
+    def submit(self, *words, code=0):
+        self.ray_error = None
+        return self.run("submit", "-d", *words, "--", "true", code=code)
+
+    def statuses(self):
+        self.ray_error = not_running()
+        return {job["id"]: job["status"] for job in self.run("jobs")["submitted"]}
+
+    def job(self, name, history="ended 103 0", output="", retries=0):
+        about = {"cluster": CLUSTER, "command": "x", "keeper": "k"}
+        about |= {"retries": retries, "retries_failures": False}
+        (folder := self.folders / name / "work").mkdir(parents=True)
+        (folder / "result").write_text("42")
+        (folder / f".sshcluster-{name}").write_text("")
+        (folder.parent / "output.log").write_text(output)
+        lines = f"made 100 {json.dumps(about)}\nsubmitted 101\nbegun 102 boot\n{history}\n"
+        (folder.parent / ".sshcluster-history").write_text(lines)
+        return folder.parent
+
+    def program(self, name, script):
+        (self.programs / name).write_text(f"#!/bin/bash\n{script}\n")
+        (self.programs / name).chmod(0o755)
+
+    def leave_free(self, blocks):
+        """Of a disk of 100 GB, in MB."""
+        facts = rf"\0block:1000000\0blocks:100000\0free:{blocks}\0inodes:0\0free-inodes:0\0"
+        self.program("stat", f'[[ $1 == -f ]] || exec /usr/bin/stat "$@"; printf "{facts}"')
+
+
+@pytest.fixture
+def head(tmp_path, monkeypatch, capfd):
+    return Head(tmp_path, monkeypatch, capfd)
+
+
+def test_last_is_of_this_project_and_this_submitter(head, tmp_path, monkeypatch):
+    ids = {}
+    for name in ("mine", "theirs"):
+        (tmp_path / name / "src").mkdir(parents=True)
+        (tmp_path / name / "pyproject.toml").touch()
+        monkeypatch.chdir(tmp_path / name)
+        ids[name] = head.submit()["job"]["id"]
+    monkeypatch.chdir(tmp_path / "mine/src")
+    assert head.run("jobs", "--stop", "last")["job"]["id"] == ids["mine"]
+    monkeypatch.chdir(tmp_path / "here")
+    head.run("jobs", "--stop", "last", code=1)
+    monkeypatch.chdir(tmp_path / "theirs")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    head.run("jobs", "--stop", "last", code=1)
+    assert head.statuses() == {ids["mine"]: "STOPPED", ids["theirs"]: "PENDING"}
+
+
+def test_each_job_that_is_named_is_stopped_followed_and_fetched(head):
+    first, second = (head.submit()["job"]["id"] for _ in range(2))
+    head.ray_error = not_running()
+    head.run("jobs", "--stop", "absent", "--stop", first, "--stop", second, code=1)
+    assert head.statuses() == {first: "STOPPED", second: "STOPPED"}
+    head.job("a", "ended 103 7")
+    head.job("b")
+    head.run("jobs", "--follow", "a", "--follow", "b", "--fetch", "a", "--fetch", "b", code=7)
+    assert len(list(Path().glob("sshcluster-jobs/[ab]/work/result"))) == 2
+
+
+def test_an_option_with_one_value_is_not_dropped_for_a_second(head):
+    flags = ["--entrypoint-resources", '{"a": 1}', "--entrypoint-resources", '{"b": 1}']
+    [finding] = head.submit(*flags, code=2)["findings"]
+    assert "--entrypoint-resources can be given only once" in finding["message"]
+
+
+def test_a_stop_that_has_failed_is_not_noted(head):
+    folder = head.job("a", history="")
+    with subprocess.Popen(["bash", "-c", "read", f"{folder}/"], stdin=subprocess.PIPE) as running:
+        (folder / ".sshcluster-begun").write_text(f"{running.pid}\n")
+        head.ray_error = HostError("job", "Ray's Jobs API cannot be asked", "")
+        head.run("jobs", "--stop", "a", code=1)
+    with (folder / ".sshcluster-history").open("a") as history:
+        history.write("ended 104 0\n")
+    assert head.run("jobs", "--follow", "a")["job"]["status"] == "SUCCEEDED"
+
+
+def test_an_incomplete_fetch_fails_and_brings_the_rest(head):
+    head.job("a")
+    head.file.write_text(FILE % "pc2")
+    assert head.run("jobs", "--fetch", "a", code=1)["findings"][0]["hosts"] == ["pc2"]
+    assert Path("sshcluster-jobs/a/work/result").read_text() == "42"
+    with pytest.raises(sshcluster.ClusterError, match="pc2: it is off"):
+        sshcluster.load(head.file).job("a").fetch()
+
+
+ERRORS = "ERROR tune.py:1035 -- Trials did not complete: [t_0, t_1]\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "code"),
+    [
+        (f"Trial status: 2 RUNNING\nTrial status: 2 ERROR\n{ERRORS}", "FAILED", 1),
+        (f"Trial status: 2 ERROR | 5 TERMINATED\n{ERRORS}", "TRIALS_FAILED", 0),
+        (ERRORS, "TRIALS_FAILED", 0),
+        (f"Trial status: 2 ERROR\n{ERRORS}sshcluster: attempt 2\n", "SUCCEEDED", 0),
+    ],
+)
+def test_errors_of_tune_trials_are_in_the_record(head, output, status, code):
+    folder = head.job("a", output=output)
+    assert head.run("jobs", "--follow", "a", code=code)["job"]["status"] == status
+    (folder / "output.log").unlink()
+    assert head.statuses() == {"a": status}
+
+
+def test_python_is_given_the_warnings(head):
+    head.job("a", output=ERRORS)
+    with pytest.warns(UserWarning, match="2 Tune trials ended in an error"):
+        assert sshcluster.load(head.file).job("a").wait() == 0
+
+
+def test_the_history_is_listed_with_ray_down(head):
+    head.job("a")
+    head.job("b", history="")
+    assert head.statuses() == {"a": "SUCCEEDED", "b": "LOST"}
+
+
+def test_fetched_jobs_are_not_in_git_status(head):
+    head.job("a")
+    subprocess.run(["git", "init", "-q"], check=True)
+    head.run("jobs", "--fetch", "a")
+    assert subprocess.check_output(["git", "status", "--short"]) == b""
+    head.run("jobs", "--fetch", "a", "--to", "results")
+    assert subprocess.check_output(["git", "status", "--short"]) == b"?? results/\n"
+
+
+def test_a_jobs_own_folder_is_no_copy_of_it(head, monkeypatch):
+    folder = head.job("a")
+    monkeypatch.chdir(head.folders.parent)
+    head.run("jobs", "--fetch", "a", "--rm", "a", code=1)
+    assert (folder / "work/result").exists()
+    assert not list(folder.glob(".sshcluster-delivered*"))
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [(host_key_changed("pc1", "known_hosts"), 0), (not_running(), 600)],
+    ids=["host-key", "not-running"],
+)
+def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
+    head, monkeypatch, error, seconds
+):
+    head.job("a", history="", retries=1)
+    off = [UnreachableError("connect", "it is off", "")] * 1000
+    looks = []
+    slept = []
+
+    def read_records(shell, keeper, job):
+        looks.append(job)
+        assert sum(slept) < 5000, "it waits for ever"
+        if len(looks) > 1:
+            raise off.pop() if off else error
+        return [jobs.JobRecord("a", retries=1, attempts=1, is_keepers=True, pid=1 << 30)]
+
+    clock = time.monotonic
+    monkeypatch.setattr("sshcluster.observe.jobs.read_records", read_records)
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(slept))
+    assert head.run("jobs", "--follow", "a", code=1)["findings"][0]["check"] == error.check
+    assert sum(slept) == pytest.approx(1000 + seconds, abs=10)
+
+
+def test_retries_work_with_the_sync_of_rhel_7(head, monkeypatch):
+    head.program("sync", '[[ $1 != -* ]] || { echo "sync: invalid option" >&2; exit 1; }')
+    monkeypatch.setattr("sshcluster.observe.judge.Observation.has_keeper", lambda *_: True)
+    job = head.submit("--retries=1")["job"]["id"]
+    assert (head.folders / job / ".sshcluster-sent").is_dir()
+
+
+def test_a_job_is_refused_before_the_disk_is_full(head):
+    head.leave_free(900)
+    [finding] = head.submit(code=1)["findings"]
+    assert "has 900 MB free, and this job needs 1.0 GB" in finding["message"]
+    assert not list(head.folders.iterdir())
+    head.leave_free(1100)
+    head.submit()
+
+
+def left_by_the_keeper(head, monkeypatch, days_later):
+    now = time.time()
+    orders = Orders(CLUSTER, "pc1", True, {}, [], [], "pc1", 6379, [], "", "", 30, None)
+    shell = Shell(LocalLink, 30, 30)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now + days_later * DAY)
+        work = HeadWork(orders, SimpleNamespace(shell=shell))
+        work.tend()
+        work._removing.result()
+    shell.close()
+    return sorted(os.listdir(head.folders))
+
+
+def test_a_keeper_removes_only_what_was_fetched_whole(head, monkeypatch):
+    kept = ["changed", "edited", "partly", "running", "unfetched"]
+    folders = {name: head.job(name) for name in [*kept, "fetched"]}
+    begun = folders["running"] / ".sshcluster-begun"
+    with subprocess.Popen(["bash", "-c", "read", begun], stdin=subprocess.PIPE) as running:
+        begun.write_text(f"{running.pid}\n")
+        head.run("jobs", "--fetch=running", "--fetch=edited")
+    (folders["edited"] / "work/result").write_text("the job's last word")
+    Path("sshcluster-jobs/edited/work/result").write_text("mine")
+    os.utime("sshcluster-jobs/edited/work/result", (time.time() + 60,) * 2)
+    head.run("jobs", "--fetch=changed", "--fetch=edited", "--fetch=fetched")
+    (folders["changed"] / "work/late").touch()
+    head.file.write_text(FILE % "pc2")
+    head.run("jobs", "--fetch=partly", code=1)
+
+    head.leave_free(50_000)
+    assert "fetched" in left_by_the_keeper(head, monkeypatch, days_later=6)
+    assert left_by_the_keeper(head, monkeypatch, days_later=8) == kept
+    head.file.write_text(FILE % "")
+    head.run("jobs", "--fetch=partly")
+    head.leave_free(1500)
+    kept.remove("partly")
+    assert left_by_the_keeper(head, monkeypatch, days_later=0) == kept
