@@ -102,8 +102,11 @@ def _not_activated(output: list[str]) -> HostError:
 def _with_variables(values: Mapping[str, str]) -> str:
     """Shell that sets them, for the command and for the tasks of any driver that it starts."""
     files = variables.module_files(values)
-    for_tasks = source.bash("exec_variables.sh", *(w for pair in files.items() for w in pair))
-    return for_tasks + quoting.exports(values)
+    words = [word for pair in files.items() for word in pair]
+    for_tasks = source.bash("exec_variables.sh", source.text("job_site.py"), *words)
+    return (
+        for_tasks + quoting.exports(values) + "export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH}\n"
+    )
 
 
 def execute(

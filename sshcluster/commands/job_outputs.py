@@ -1,8 +1,9 @@
 """Brings what a job has written, on any node, to the operator's machine."""
 
 import contextlib
-from pathlib import Path
-from posixpath import basename
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from sshcluster.commands.context import Run
 from sshcluster.commands.fetched import keeping_edits
@@ -13,6 +14,14 @@ from sshcluster.model import Finding
 from sshcluster.observe.rehearse import find_temp_dir
 from sshcluster.probes import source
 from sshcluster.probes.job_records import folder_of
+from sshcluster.probes.job_results import (
+    Results,
+    Span,
+    attribute,
+    claimed_by,
+    read_files,
+    read_spans,
+)
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
 
@@ -25,7 +34,8 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
     Returns whether every node has given its part.
     """
 
-    span: list[int] = []  # when it began and ended, by the head's clock
+    spans: dict[str, Span] = {}  # of the jobs, by the head's clock
+    claimed: set[PurePosixPath] = set()  # on the head
 
     def collect(node: Node) -> None:
         ahead = round((sum(node.connect().clock) - sum(run.head.facts.clock)) / 2)
@@ -33,18 +43,22 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
             return  # a spare, with no container
         shell = node.ray_shell()
         own = [folder_of(job), run.spec.storage or ""] if node.is_head else ["", ""]
-        times = [span[0] + ahead - 1, span[1] + ahead + 2] if span else []
+        here = {name: span.on_clock(ahead) for name, span in spans.items()}
+        times = [here[job].begun, here[job].ended] if job in here and not node.is_head else []
         script = source.bash("job_outputs.sh", job, find_temp_dir(run.observer, node), *own, *times)
         found = source.records(shell.run(script, node.timeouts.setup).output)
         if node.is_head and "job" not in dict(found):
             raise HostError("job", f"there is no {folder_of(job)}", "Check the job's id.")
+        tops = read_files(found)
+        claims = claimed.union(*(claimed_by(job, files) for files in tops.values()))
         if node.is_head:
-            span[:] = map(int, dict(found).get("span", "").split())
+            here = read_spans(found)
+            spans.update(here)
+            claimed.update(claims)
         transfer = Transfer(shell, _OUTPUTS, node.timeouts.setup, node.log)
         for kind, folder in found:
             places = {
                 "job": target,
-                "results": target / "ray_results" / basename(folder),
                 "tasks": target / "nodes" / node.name,
             }
             if kind in places:
@@ -52,6 +66,8 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
                 if kind == "tasks":
                     with contextlib.suppress(OSError):  # unless a task did write something
                         places[kind].rmdir()
+        for top, files in tops.items():
+            _fetch_results(node, top, attribute(job, here, files, claims), target / "ray_results")
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -68,3 +84,19 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
         fix = "Have them write to the shared home."
         run.reporter.note(Finding("job", "warning", (), message, fix))
     return list(passed) == run.source.workers
+
+
+def _fetch_results(node: Node, top: str, results: Results, target: Path) -> None:
+    for place in results.own:
+        # A run inside it is judged by itself.
+        inner = [str(run.relative_to(place)) for run in results.runs if place in run.parents]
+        patterns = [re.sub(r"[\[*?]", r"[\g<0>]", name) for name in inner]
+        only = replace(_OUTPUTS, excludes=[*_OUTPUTS.excludes, *(f"/{p}/" for p in patterns)])
+        transfer = Transfer(node.ray_shell(), only, node.timeouts.setup, node.log)
+        transfer.fetch(f"{top}/{place}", str(target / place), keeps_newer=True)
+    if results.unsure:
+        names = ", ".join(f"{top}/{place}" for place in results.unsure)
+        message = (
+            f"not fetched, as other work ran at the same time and may have written it: {names}"
+        )
+        node.warn("results", message, "If it is this job's, copy it with `sshcluster rsync-down`.")

@@ -1,16 +1,15 @@
-"""Keeps what a job is given from the other users of its nodes."""
+"""Keeps what a job is given, and what it prints, from the other users of its nodes."""
 
-from sshcluster import quoting
 from sshcluster.commands.context import Run
 from sshcluster.engine.node import Node
 from sshcluster.engine.parallel import on_each
 from sshcluster.errors import HostError
 from sshcluster.observe import ownership
-from sshcluster.probes.session_files import UNPACKED, privacy_script
+from sshcluster.probes.session_files import is_private, privacy_script
 
 
 def keep_private(run: Run) -> None:
-    """`up` closes the folders that Ray unpacks a job in. A Ray started otherwise has them open."""
+    """`up` closes Ray's session folders. A Ray that was started otherwise has them open."""
 
     def sessions(node: Node) -> set[str]:
         return ownership.sessions(run.observer.processes(node).raylets)
@@ -19,11 +18,9 @@ def keep_private(run: Run) -> None:
         if (found := sessions(node)) and (
             result := node.ray_shell().ask(privacy_script(found))
         ).status:
-            fix = "Check that Ray's temp dir is this user's."
-            raise HostError("project", "others may read the job's files", fix, result.lines[-2:])
+            fix = "Check that Ray's temp dir is this user's, and on a local disk, which has ACLs."
+            message = "others may read the job's files and output"
+            raise HostError("project", message, fix, result.lines[-2:])
 
-    folders = [f"{session}/{name}" for session in sessions(run.head) for name in UNPACKED]
-    if folders and set(run.head.ray_shell().ask(f"stat -c %a {quoting.join(folders)}").lines) != {
-        "700"
-    }:
+    if not all(is_private(run.head.ray_shell(), folder) for folder in sessions(run.head)):
         on_each(run.source.listed, "ship", close, optional=run.source.listed)

@@ -8,8 +8,8 @@ from sshcluster.errors import HostError
 from sshcluster.probes import source
 from sshcluster.remote.shell import Shell, clean_lines
 
-UNPACKED = ("runtime_resources/working_dir_files", "runtime_resources/py_modules_files")
 MARK = "sshcluster"  # a file in the session's folder that names its cluster
+_STAYS_CLOSED = "sshcluster-private"  # another, there if all that is made in it will be private
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,15 @@ def mark_script(folders: Iterable[str], identity: str) -> str:
 
 
 def privacy_script(folders: Iterable[str]) -> str:
-    """Ray unpacks a job's files for all to read, and keeps reopening the folders above this."""
-    unpacked = (quoting.quote(f"{folder}/{name}") for folder in folders for name in UNPACKED)
-    return "".join(f"mkdir -p {folder} && chmod 700 {folder} || exit\n" for folder in unpacked)
+    """Ray leaves each job's files and output for all to read."""
+    return source.bash("close_session.sh", _STAYS_CLOSED, *folders)
+
+
+def is_private(shell: Shell, folder: str) -> bool:
+    script = f"""cd {quoting.quote(folder)} && closed() {{ [[ $(stat -c %a "$1") == 700 ]]; }} &&
+        closed runtime_resources/working_dir_files && closed runtime_resources/py_modules_files &&
+        {{ [[ -e {_STAYS_CLOSED} ]] || closed .; }}"""
+    return not shell.ask(script).status
 
 
 def read_daemon_logs(shell: Shell, temp_dir: str, since: int) -> dict[str, list[str]]:

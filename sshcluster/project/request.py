@@ -77,15 +77,17 @@ class Request:
         self.project.copy_to(folder / "work", f".sshcluster-{job}", logins)
         files = {f"work/{name}": text for name, text in self.package.files.items()}
         files[f"work/{_COMMAND}"] = source.text("job_command.sh")
+        files["work/.sshcluster-site/sitecustomize.py"] = source.text("job_site.py")
         if settings.variables:
             module = variables.module_files(settings.variables)
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
-        command, runtime_env = self._command(python), self._runtime_env()
+        command, runtime_env = self._command(python), self._runtime_env(job)
         if settings.entrypoint:
             amounts = {f"entrypoint_{name}": value for name, value in settings.entrypoint.items()}
             driver = {"entrypoint": quoting.join(command), "runtime_env": runtime_env, **amounts}
             files[".sshcluster-driver"] = json.dumps(driver)
             files[".sshcluster-relay.py"] = source.text("job_relay.py")
+            files["work/.sshcluster-escape.py"] = source.text("job_escape.py")
             command, runtime_env = [python, "../.sshcluster-relay.py", job], {}
         place = quoting.quote_path(folder_of(job))
         script = f"{BOOT}set -- {place}/ {quoting.join(command)}\n{source.text('job.sh')}"
@@ -124,7 +126,7 @@ class Request:
         places = [":".join(self._imports), str(project.start)]
         return ["bash", _COMMAND, python, *places, *words]
 
-    def _runtime_env(self) -> dict[str, Any]:
+    def _runtime_env(self, job: str) -> dict[str, Any]:
         fields = dict(self.settings.runtime_env.fields)
         env = {
             k: v for k, v in fields.get("env_vars", {}).items() if k not in self.settings.variables
@@ -132,7 +134,9 @@ class Request:
         # Python makes these absolute as each worker starts, in its own copy of the folder.
         if paths := [*self._imports, *filter(None, [env.get("PYTHONPATH")])]:
             env["PYTHONPATH"] = ":".join(paths)
+        env["SSHCLUSTER_JOB"] = job
         if self.settings.variables:
+            env["SSHCLUSTER_HAS_VARIABLES"] = "1"  # job_site.py takes the last module for them
             fields["py_modules"] = [*fields.get("py_modules", ()), VARIABLES]
         return fields | {"working_dir": SENT if self.settings.retries else "work", "env_vars": env}
 

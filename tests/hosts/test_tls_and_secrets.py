@@ -8,10 +8,15 @@ from tests.lab.cluster import ACTIVATE, BARE_RAY, OLD_FULL_RAY, OLD_RAY, SMALL, 
 from tests.lab.plant import as_root, use_tls
 
 JOB = """
-import ray
+import os, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
-ray.init()
-read = ray.remote(num_cpus=0)(lambda: open(".env").read())
+ray.init(runtime_env={"py_modules": ["helper"]})
+
+@ray.remote(num_cpus=0)
+def read():
+    print(text := open(".env").read())
+    return text + os.environ["MORE"]
+
 tasks = [read.options(scheduling_strategy=On(n["NodeID"], False)).remote() for n in ray.nodes()]
 print(*ray.get(tasks), file=open("result", "w"))
 """
@@ -26,6 +31,7 @@ def test_under_tls_a_job_reads_its_secrets_and_nobody_else_does(lab):
         host.sh("sed -i '1i case $- in *i*) ;; *) return ;; esac' .bashrc; chmod 755 ~")
     laptop.write("ada", "project/job.py", JOB)
     laptop.write("ada", "project/.env", "KEY=hush", 0o644)
+    laptop.write("ada", "project/helper/__init__.py", "")
     cluster.head.write("lab", "job.py", COUNT)
 
     line = cluster.start("up").finish(0).stdout.splitlines()[-1]
@@ -34,13 +40,14 @@ def test_under_tls_a_job_reads_its_secrets_and_nobody_else_does(lab):
     for host in cluster.hosts:  # `up` has closed it; a Ray that was started otherwise has it open
         unpacked = "/tmp/ray/session_latest/runtime_resources/working_dir_files"
         assert host.sh(f"stat -c %a {unpacked}; chmod 777 {unpacked}") == "700\n"
-    run = cluster.run("submit", "project/job.py", "--fetch")
+    run = cluster.run("submit", "project/job.py", "--fetch", "--env", "MORE=!")
     assert "That includes secrets: .env" in run.stderr
     result = laptop.home("ada") / "sshcluster-jobs" / run.json["job"]["id"] / "work/result"
-    assert result.read_text() == "KEY=hush KEY=hush\n"
+    assert result.read_text() == "KEY=hush! KEY=hush!\n"
     for host in cluster.hosts:
         find = "grep -rls KEY=hush /tmp/ray/session_2* /home/lab; true"
         assert ".env" in host.sh(find)
+        assert "/logs/worker-" in host.sh(find)
         assert host.sh(find, "bob") == ""
 
     result.write_text("edited")

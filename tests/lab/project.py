@@ -81,8 +81,7 @@ class SecretSearch:
         texts |= {p: p.read_bytes() for p in laptop.home("ada").glob(".local/state/*/logs/*/*")}
         assert [name for name, text in texts.items() if b"s3cr3t" in text] == []
         for host in cluster.hosts:
-            everywhere = "--exclude='job-driver-*' /tmp /home/lab"  # but what a job has printed
-            assert host.sh(f"grep -rls s3cr3t {everywhere}; true", "bob") == ""
+            assert host.sh("grep -rls s3cr3t /tmp /home/lab; true", "bob") == ""
             # The search itself works.
             host.start(["bash", "-c", "sleep 1; true", "s3cr3t"])
         poll(lambda: all((h.home("bob") / "found").read_text() for h in cluster.hosts), "the bait")

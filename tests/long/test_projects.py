@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.hosts.test_training import variables_of_raylet
 from tests.lab.cluster import ACTIVATE, NEW_RAY, OLD_FULL_RAY, SMALL, WITH_DASHBOARD, Cluster
 from tests.lab.hosts import poll
 from tests.lab.indexes import in_project, write_wheel
@@ -19,6 +20,7 @@ from tests.lab.project import (
     write_project,
 )
 from tests.long.test_jobs import only_ssh
+from tests.long.test_training import training_cluster
 
 ROOT = Path(__file__).parents[2]
 BOTH_RAYS = pytest.mark.parametrize("ray", [NEW_RAY, OLD_FULL_RAY], ids=["new", "old"])
@@ -75,7 +77,9 @@ def test_a_project_runs_by_each_way_of_naming_its_command(lab, ray):
     assert "no-such-program: not found" in submit(lab, "--", "no-such-program", code=127)[0].stderr
 
     own = "runtime_env={'env_vars': {'API_KEY': 'own'}}"
-    script = f"{ON_EVERY_NODE}\nray.init(); key = lambda: os.environ['API_KEY']\n"
+    cluster.head.write("lab", "helper/__init__.py", "")
+    init = "ray.init(runtime_env={'py_modules': ['helper']})"
+    script = f"{ON_EVERY_NODE}\n{init}; key = lambda: os.environ['API_KEY']\n"
     cluster.head.write(
         "lab",
         "keys.py",
@@ -146,6 +150,79 @@ def test_rays_job_flags_and_removing_jobs(lab, ray):
     assert sorted(path.name for path in cluster.head.home().glob("sshcluster-jobs/*")) == sorted(
         left
     )
+
+
+@BOTH_RAYS
+def test_a_job_with_an_entry_point_waits_its_turn_and_prints_any_bytes(lab, ray):
+    running(lab, ray)
+    camera = ["--entrypoint-resources", '{"camera": 1}']
+    command = r"printf 'a\377b\r100%%41\n\303'; sleep 2; printf '\251\nend\n'; exit 7"
+    _, out = submit(lab, *camera, "--", "bash", "-c", command, code=7)
+    assert (out / "output.log").read_bytes().endswith(b"a\xffb\r100%41\n\xc3\xa9\nend\n")
+
+    def detached(*command):
+        return in_project(lab, "submit", "-d", *camera, "--", *command).stdout.strip()
+
+    def output(job):
+        return lab["head"].sh(f"cat sshcluster-jobs/{job}/output.log; true")
+
+    holder = detached("sleep", "1234")
+    poll(lambda: "sleep 1234" in lab["w1"].processes().values(), "the driver")
+    dropped = detached("touch", "/home/lab/ran")
+    patient = detached("echo", "my turn")
+    poll(lambda: all("waiting for" in output(job) for job in (dropped, patient)), "both to wait")
+    assert variables_of_raylet(lab["head"])["RAY_JOB_START_TIMEOUT_SECONDS"] == "inf"
+    in_project(lab, "jobs", "--stop", dropped)
+    poll(lambda: "ray.kill" in output(dropped), "Ray to drop it", 20)
+    in_project(lab, "jobs", "--rm", dropped)
+    in_project(lab, "jobs", "--stop", holder)
+    assert in_project(lab, "jobs", "--follow", patient).stdout.endswith("my turn\n")
+    assert not (lab["w1"].home() / "ran").exists()
+
+
+SWEEP = """
+import os, time
+from ray import tune
+
+def trial(config):
+    while not os.path.exists("/home/lab/enough"):
+        tune.report({"x": 1})
+        time.sleep(0.3)
+
+tune.Tuner(trial, run_config=tune.RunConfig(name="sweep", verbose=0)).fit()
+"""
+TRAINER = """
+import os
+from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+place = RunConfig(name="trained", storage_path=os.environ["SSHCLUSTER_STORAGE"])
+size = ScalingConfig(num_workers=1, resources_per_worker={"CPU": 0, "camera": 1})
+DataParallelTrainer(lambda: None, scaling_config=size, run_config=place).fit()
+"""
+
+
+def test_jobs_that_run_together_each_get_their_own_results(lab):
+    cluster = training_cluster(lab, 1)
+    cluster.settings["hosts"] = {"w1": {"resources": {"camera": 1}}}
+    cluster.run("up")
+    lab.laptop.write("ada", "a/sweep.py", SWEEP)
+    lab.laptop.write("ada", "b/trainer.py", TRAINER)
+    lab.laptop.write("ada", "c/plain.py", "import time; time.sleep(15)")
+
+    def fetched(job):
+        assert cluster.run("jobs", "--fetch", job).findings("warning") == {}
+        results = lab.laptop.home("ada").glob(f"sshcluster-jobs/{job}/ray_results/*")
+        return [path.name for path in results]
+
+    sweep = cluster.run("submit", "a/sweep.py", "--detach").json["job"]["id"]
+    poll(lambda: list(cluster.head.home().glob("ray_results/sweep/*.json")), "the sweep", 120)
+    assert fetched(cluster.run("submit", "c/plain.py").json["job"]["id"]) == []
+    assert fetched(cluster.run("submit", "b/trainer.py").json["job"]["id"]) == ["trained"]
+    for host in cluster.hosts:
+        host.write("lab", "enough", "")
+    cluster.run("jobs", "--follow", sweep)
+    assert fetched(sweep) == ["sweep"]
 
 
 @BOTH_RAYS

@@ -8,6 +8,11 @@ flock -w 30 9 || (($? > 1)) || exit # another attempt still runs; some disks hav
 grep -q '^stopped' ../.sshcluster-history && exit 1
 SSHCLUSTER_ATTEMPT=$(grep -c '^submitted' ../.sshcluster-history)
 export SSHCLUSTER_ATTEMPT
+# Ray keeps the raylet's pid from a job, but the raylet is among our ancestors.
+raylet=$PPID
+while ((raylet)) && ! grep -qsx raylet "/proc/$raylet/comm"; do
+    raylet=$(sed -n 's/^PPid:\s*//p' "/proc/$raylet/status" 2>/dev/null)
+done
 trap 'was_signalled=yes' TERM
 rm -f ../.sshcluster-ended
 echo $$ >../.sshcluster-begun && echo "begun $(date +%s) $(boot)" >&9 && : >>../output.log || exit
@@ -19,6 +24,6 @@ status=$?
 : >../.sshcluster-ended
 sleep 0.2
 # A shutdown's SIGTERM and a dead raylet end a script too, and then that is no failure of its own.
-[[ -z ${RAY_RAYLET_PID-} ]] || grep -qs '^State:.[RSD]' "/proc/$RAY_RAYLET_PID/status" || was_signalled=yes
+((raylet == 0)) || grep -qs '^State:.[RSD]' "/proc/$raylet/status" || was_signalled=yes
 [[ ${was_signalled-} ]] || { echo "ended $(date +%s) $status" >&9 && sync ../.sshcluster-history; }
 exit $status

@@ -10,8 +10,12 @@ export PYTHONPATH
 [[ -z ${SSHCLUSTER_STORAGE-} ]] || export RAY_STORAGE=${RAY_STORAGE:-$SSHCLUSTER_STORAGE}
 # Otherwise Ray refuses a script that passes a `working_dir` of its own to ray.init.
 export SSHCLUSTER_PYTHON RAY_OVERRIDE_JOB_RUNTIME_ENV=${RAY_OVERRIDE_JOB_RUNTIME_ENV:-1}
+export PYTHONPATH=$PWD/.sshcluster-site${PYTHONPATH:+:$PYTHONPATH}
+escape=$PWD/.sshcluster-escape.py
 cd "./$3" || exit
 shift 3
 [[ $1 != python ]] || set -- "$SSHCLUSTER_PYTHON" "${@:2}"
 type -P -- "$1" >/dev/null || [[ -e $1 ]] || { echo "$1: not found on $HOSTNAME" >&2 && exit 127; }
+# Only a job whose output comes back through Ray has that file.
+[[ ! -e $escape ]] || set -- "$SSHCLUSTER_PYTHON" -I -S "$escape" bash -c 'exec -- "$@"' bash "$@"
 exec -- "$@"

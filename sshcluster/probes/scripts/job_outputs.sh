@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # job_outputs.sh JOB TEMP_DIR FOLDER STORAGE [BEGUN ENDED]
-# Names the folders in which a job has left something. A worker gets the times, and no folders.
+# Names the folders in which a job has left something, and lists what job_results.py needs to tell
+# its results from other jobs'. A worker gets the times, and no folders.
 exec 2>/dev/null
 shopt -s nullglob
 manifest=.sshcluster-$1 folder=${3/#\~/$HOME} storage=${4/#\~/$HOME} begun=$5 ended=$6 tops=()
@@ -11,24 +12,34 @@ mark_unchanged() {
         sed -n 's/[][*?]/\\&/g; s,^\(.*\): OK$,/\1,p' >.sshcluster-unchanged)
 }
 
+# Sets `begun` and `ended` for the job in this folder, if it was ever started.
+read_span() {
+    begun=$(date -r "$1/.sshcluster-request" +%s.%N || date -r "$1/.sshcluster-begun" +%s.%N) || return
+    if [[ -e $1/.sshcluster-ended ]]; then
+        ended=$(date -r "$1/.sshcluster-ended" +%s.%N)
+    elif grep -qF "/${1##*/}/" "/proc/$(<"$1/.sshcluster-begun")/cmdline"; then
+        ended=$(date -d tomorrow +%s)
+    else
+        ended=$(date -r "$1/output.log" +%s.%N)
+    fi
+}
+
 if [[ -n $folder && -d $folder/work ]]; then
     mark_unchanged "$folder/work"
-    begun=$(date -r "$folder/.sshcluster-request" +%s.%N || date -r "$folder/.sshcluster-begun" +%s.%N)
-    ended=$(date -d tomorrow +%s)
-    if [[ -e $folder/.sshcluster-ended ]]; then
-        ended=$(date -r "$folder/.sshcluster-ended" +%s.%N)
-    elif ! kill -0 "$(<"$folder/.sshcluster-begun")"; then
-        ended=$(date -r "$folder/output.log" +%s.%N)
-    fi
-    printf '\0job:%s\0span:%s\0' "$folder" "${begun:+${begun%.*} ${ended%.*}}"
+    printf '\0job:%s\0' "$folder"
+    for other in "${folder%/*}"/*; do
+        [[ $other == "$folder" ]] && continue
+        [[ -e $other/.sshcluster-ended && $other/.sshcluster-ended -ot $folder/.sshcluster-request ]] && continue
+        read_span "$other" && printf '\0span:%s %s %s\0' "$begun" "$ended" "${other##*/}"
+    done
+    read_span "$folder" && printf '\0span:%s %s %s\0' "$begun" "$ended" "$1"
 fi
-# Tune and Train name their folders themselves, so a job's are known by when they were written.
 [[ $storage && ! $storage -ef ~/ray_results ]] && tops=("$storage")
 for top in ~/ray_results "${tops[@]}"; do
-    for results in "$top"/*/; do
-        [[ -z $begun || -z $(find "$results" -newermt "@$begun" ! -newermt "@$ended" -print -quit) ]] ||
-            printf '\0results:%s\0' "${results%/}"
-    done
+    [[ $begun && $ended && -d $top ]] || continue
+    printf '\0top:%s\0' "$top"
+    find "$top/" ! -type d \( -name '.sshcluster-job-*' -o -name .validate_storage_marker \
+        -o ! -name '.sshcluster-*' -newermt "@$begun" ! -newermt "@$ended" \) -printf 'file:%T@ %P\0'
 done
 for copy in "$2"/session_2*/runtime_resources/working_dir_files/*/; do
     [[ -f $copy$manifest ]] && mark_unchanged "$copy" && printf '\0tasks:%s\0' "$copy"

@@ -7,6 +7,8 @@ grep -qs '"usage_stats": *true' ~/.ray/config.json ||
     export RAY_USAGE_STATS_ENABLED=${RAY_USAGE_STATS_ENABLED:-0}
 export RAY_ROTATION_MAX_BYTES=${RAY_ROTATION_MAX_BYTES:-50000000}
 export RAY_ROTATION_BACKUP_COUNT=${RAY_ROTATION_BACKUP_COUNT:-3}
+# Ray would fail a job that has waited 15 minutes for a busy GPU.
+export RAY_JOB_START_TIMEOUT_SECONDS=${RAY_JOB_START_TIMEOUT_SECONDS:-inf}
 export GRPC_DNS_RESOLVER=${GRPC_DNS_RESOLVER:-native}
 (($(ulimit -Sn) >= 1048576)) || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard
 
