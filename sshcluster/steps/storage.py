@@ -24,6 +24,12 @@ FOLDER_VARIABLE = "SSHCLUSTER_STORAGE_FOLDER"
 SERVED = "fsspec+sshcluster://storage"
 _FIRST_PORT = 8270
 _STEP = "storage"
+# pyarrow asks fsspec for the first name. fsspec.open and pandas ask for the second.
+_ENTRY_POINTS = """\
+[fsspec.specs]
+sshcluster = sshcluster_storage:Storage
+fsspec+sshcluster = sshcluster_storage:Storage
+"""
 
 
 def set_up_storage(
@@ -131,7 +137,7 @@ def _client_version() -> str:
 def _client_files() -> Iterator[tuple[str, bytes]]:
     info = "sshcluster_storage-1.dist-info"
     yield "sshcluster_storage.py", source.text("storage_client.py").encode()
-    yield f"{info}/entry_points.txt", b"[fsspec.specs]\nsshcluster = sshcluster_storage:Storage\n"
+    yield f"{info}/entry_points.txt", _ENTRY_POINTS.encode()
     yield f"{info}/METADATA", b"Metadata-Version: 2.1\nName: sshcluster-storage\nVersion: 1\n"
     for file in (file for library in _libraries() for file in library.files or ()):
         if file.suffix not in (".pyc", ".so") and not {"..", "test"}.intersection(file.parts):

@@ -13,8 +13,8 @@ def write(name, size):
     try:
         with fs.open_output_stream(f"{top}/{name}") as stream:
             stream.write(b"x" * size)
-    except Exception as error:
-        print(name, type(error).__name__)
+    except OSError as error:
+        print(name, error.strerror)
 
 fs.create_dir(f"{top}/run/lr=0.1,é 50%")
 write("run/lr=0.1,é 50%/model", 3_000_000)
@@ -79,9 +79,9 @@ def test_hosts_with_no_shared_disk_get_storage_interfaces_and_paths(lab):
     head.sh(f"ln -s ~ '{folder}/link'")
     w1.write("lab", "client.py", CLIENT)
     assert on_w1("python client.py").splitlines() == [
-        "run/lr=0.1,é 50%/model InsufficientStorage",
-        "too-large InsufficientStorage",
-        "link/planted HTTPError",
+        "run/lr=0.1,é 50%/model No space left on device",
+        "too-large No space left on device",
+        "link/planted Forbidden",
         "read 3000000 b'x'",
     ]
     assert re.fullmatch("207 401 401 403 40[034] ", on_w1(REQUESTS))

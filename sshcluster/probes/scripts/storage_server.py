@@ -6,10 +6,14 @@ import contextlib
 import errno
 import hmac
 import os
+import shutil
 import sys
 import tempfile
+import threading
 import urllib.parse
-from typing import Any
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import IO, Any
 
 sys.path.insert(0, os.path.join(os.path.realpath(sys.argv[2]), "libraries.d"))
 
@@ -22,12 +26,22 @@ from wsgidav.wsgidav_app import WsgiDAVApp
 
 SHARE = "/storage"
 BLOCK = 1 << 20
+DRAFT = ".sshcluster-part-"
+APPENDING = threading.Lock()
+STATUS_OF_ERRNO: dict[int | None, int] = {
+    errno.EACCES: 403,
+    errno.ENOENT: 404,
+    errno.EISDIR: 405,
+    errno.ENOSPC: 507,
+    errno.EDQUOT: 507,
+}
 LOGIN = f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}".encode()
 os.umask(UMASK := os.umask(0))
 
-# It refuses every path that leads out of the folder, by a link or otherwise.
+# It refuses every path that leads out of the folder, by a link or otherwise. It would also refuse
+# the folder itself, if that is a link.
 provider = FilesystemProvider(
-    os.environ["SSHCLUSTER_STORAGE_FOLDER"], fs_opts={"follow_symlinks": False}
+    os.path.realpath(os.environ["SSHCLUSTER_STORAGE_FOLDER"]), fs_opts={"follow_symlinks": False}
 )
 webdav = WsgiDAVApp(
     {
@@ -41,43 +55,113 @@ webdav = WsgiDAVApp(
 )
 
 
-def receive(request: dict[str, Any]) -> str:
-    """wsgidav writes in place, and takes a body that is cut short for the whole."""
-    name, left = request["PATH_INFO"].encode("latin-1").decode(), request.get("CONTENT_LENGTH", "")
-    if not (left.isdecimal() and name.startswith(f"{SHARE}/") and name[len(SHARE) :].strip("/.")):
-        return "400 Bad Request"
-    draft = None
+def path_of(name: str, request: dict[str, Any]) -> str:
+    """Where the file with this unquoted URL path lies."""
+    if not (name.startswith(f"{SHARE}/") and name[len(SHARE) :].strip("/.")):
+        raise DAVError(403)
+    return str(provider._loc_to_file_path(name[len(SHARE) :], request))
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """A draft that takes the file's place once it is whole. wsgidav writes in place."""
+    descriptor, draft = tempfile.mkstemp(prefix=DRAFT, dir=os.path.dirname(path))
     try:
-        path, left = provider._loc_to_file_path(name[len(SHARE) :], request), int(left)
-        if os.path.isdir(path):
-            return "405 Method Not Allowed"
-        descriptor, draft = tempfile.mkstemp(prefix=".sshcluster-part-", dir=os.path.dirname(path))
         with open(descriptor, "wb") as file:
-            while left and (data := request["wsgi.input"].read(min(BLOCK, left))):
-                left -= file.write(data)
-            if left:
-                return "400 Bad Request"
+            yield file
             file.flush()
             os.fchmod(descriptor, 0o666 & ~UMASK)
             os.fdatasync(descriptor)
         os.replace(draft, path)
-        return "201 Created"
-    except DAVError:
-        return "403 Forbidden"
+    except BaseException:
+        os.unlink(draft)
+        raise
+
+
+def receive(request: dict[str, Any], file: IO[bytes]) -> None:
+    """wsgidav takes a body that is cut short for the whole."""
+    if not request.get("CONTENT_LENGTH", "").isdecimal():
+        raise DAVError(400)
+    left = int(request["CONTENT_LENGTH"])
+    while left and (data := request["wsgi.input"].read(min(BLOCK, left))):
+        left -= file.write(data)
+    if left:
+        raise DAVError(400)
+
+
+def put(path: str, request: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        receive(request, draft)
+
+
+def append(path: str, request: dict[str, Any]) -> None:
+    """WebDAV cannot append. If clients rewrote the file, they would lose each other's lines."""
+    with tempfile.TemporaryFile(prefix=DRAFT, dir=os.path.dirname(path)) as addition:
+        receive(request, addition)
+        addition.seek(0)
+        with APPENDING:
+            size = os.path.getsize(path) if os.path.exists(path) else 0
+            try:
+                with open(path, "ab") as file:
+                    shutil.copyfileobj(addition, file, BLOCK)
+                    file.flush()
+                    os.fdatasync(file.fileno())
+            except OSError:
+                os.truncate(path, size)
+                raise
+
+
+def destination(request: dict[str, Any]) -> str:
+    """wsgidav unquotes this URL before it parses it, and so cuts a name at `?` or `;`."""
+    url = urllib.parse.urlsplit(request.get("HTTP_DESTINATION", ""))
+    path = path_of(urllib.parse.unquote(url.path), request)
+    if request.get("HTTP_OVERWRITE") == "F" and os.path.lexists(path):
+        raise DAVError(412)
+    return path
+
+
+def copy(path: str, request: dict[str, Any]) -> None:
+    if os.path.isdir(path):
+        shutil.copytree(path, destination(request), symlinks=True)
+        return
+    with open(path, "rb") as original, replacing(destination(request)) as draft:
+        shutil.copyfileobj(original, draft, BLOCK)
+
+
+def move(path: str, request: dict[str, Any]) -> None:
+    """In one step, so that a reader always finds a file. wsgidav deletes the old one first."""
+    target = destination(request)
+    try:
+        os.replace(path, target)
     except OSError as error:
-        code = 507 if error.errno in (errno.ENOSPC, errno.EDQUOT) else 409
-        return f"{code} {error.strerror or 'Timed out'}"
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft or "")
+        if error.errno != errno.EXDEV:  # another disk is mounted inside the folder
+            raise
+        copy(path, request)
+        remove = shutil.rmtree if os.path.isdir(path) else os.unlink
+        remove(path)
+
+
+WRITERS = {"PUT": put, "POST": append, "COPY": copy, "MOVE": move}
+
+
+def write(request: dict[str, Any]) -> str:
+    """Returns the status line."""
+    try:
+        path = path_of(request["PATH_INFO"].encode("latin-1").decode(), request)
+        WRITERS[request["REQUEST_METHOD"]](path, request)
+    except DAVError as error:
+        return f"{error.value} {HTTPStatus(error.value).phrase}"
+    except OSError as error:
+        return f"{STATUS_OF_ERRNO.get(error.errno, 409)} {error.strerror or 'Timed out'}"
+    return "201 Created"
 
 
 def application(request: dict[str, Any], respond: Any) -> Any:
     if not hmac.compare_digest(request.get("HTTP_AUTHORIZATION", "").encode("latin-1"), LOGIN):
         respond("401 Unauthorized", [("Content-Length", "0"), ("Connection", "close")])
         request["wsgi.input"].remaining = 0  # or cheroot would read a stranger's body into memory
-    elif request["REQUEST_METHOD"] == "PUT":
-        respond(receive(request), [("Content-Length", "0")])
+    elif request["REQUEST_METHOD"] in WRITERS:
+        respond(write(request), [("Content-Length", "0")])
         while request["wsgi.input"].read(BLOCK):  # the client reads no answer until it has sent all
             pass
     else:

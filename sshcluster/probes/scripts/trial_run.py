@@ -54,6 +54,7 @@ class Agent:
         import pyarrow.fs
 
         system, top = pyarrow.fs.FileSystem.from_uri(storage)
+        system.create_dir(top)
         with system.open_output_stream(f"{top}/{name}") as stream:
             stream.write(data)
 

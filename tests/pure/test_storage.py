@@ -1,0 +1,312 @@
+"""The storage's real client against its real server, on the loopback address."""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from sshcluster.probes import source
+from sshcluster.steps.storage import SERVED, _client_files
+
+fsspec = pytest.importorskip("fsspec")
+abstract = pytest.importorskip("fsspec.tests.abstract")
+arrow_fs = pytest.importorskip("pyarrow.fs")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """The folder that a node has on its PYTHONPATH."""
+    client = tmp_path_factory.mktemp("client")
+    for name, content in _client_files():
+        (client / name).parent.mkdir(parents=True, exist_ok=True)
+        (client / name).write_bytes(content)
+    return client
+
+
+@contextlib.contextmanager
+def serving(folder, client):
+    """Yields the variables that Ray would have."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    variables = {
+        "SSHCLUSTER_STORAGE": SERVED,
+        "SSHCLUSTER_STORAGE_FOLDER": str(folder),
+        "SSHCLUSTER_STORAGE_URL": f"http://127.0.0.1:{port}",
+        "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(),
+    }
+    name = f"storage-test-{secrets.token_hex()}"
+    command = [sys.executable, source.path("storage_server.py"), name, client]
+    subprocess.run(command, env=os.environ | variables, check=True)
+    server = subprocess.run(["pgrep", "-f", name], capture_output=True, check=True).stdout
+    try:
+        yield variables
+    finally:
+        os.kill(int(server), signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def served(client, tmp_path_factory):
+    """The folder on the head. This process is a node that uses it."""
+    served = tmp_path_factory.mktemp("served")
+    with serving(served, client) as variables, pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        patch.setattr(sys, "path", [*sys.path, str(client)])
+        fsspec.register_implementation("sshcluster", "sshcluster_storage.Storage", clobber=True)
+        yield served
+
+
+@pytest.fixture
+def folder(served):
+    folder = served / secrets.token_hex(4)
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def top(folder):
+    return f"storage/{folder.name}"
+
+
+@pytest.fixture
+def arrow(served):
+    return arrow_fs.FileSystem.from_uri(SERVED)[0]
+
+
+@pytest.fixture
+def spec(served):
+    return fsspec.filesystem("sshcluster")
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def save(arrow, path, data):
+    with arrow.open_output_stream(path) as stream:
+        stream.write(data)
+
+
+def run_on_node(script, client, cwd, variables=()):
+    env = os.environ | {"PYTHONPATH": str(client)} | dict(variables)
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
+
+
+class TestFsspecsOwnSuite(
+    abstract.AbstractFixtures,
+    abstract.AbstractCopyTests,
+    abstract.AbstractGetTests,
+    abstract.AbstractPutTests,
+    abstract.AbstractOpenTests,
+    abstract.AbstractPipeTests,
+):
+    test_copy_glob_edge_cases = pytest.mark.long(
+        abstract.AbstractCopyTests.test_copy_glob_edge_cases
+    )
+    test_get_glob_edge_cases = pytest.mark.long(abstract.AbstractGetTests.test_get_glob_edge_cases)
+    test_put_glob_edge_cases = pytest.mark.long(abstract.AbstractPutTests.test_put_glob_edge_cases)
+
+    @pytest.fixture
+    def fs(self, spec):
+        return spec
+
+    @pytest.fixture
+    def fs_path(self, top):
+        return top
+
+
+# Every test that pyarrow runs on each of its file systems, with ours as the only one.
+PYARROWS_SUITE = """
+import inspect, os, pickle, pytest, pyarrow.fs
+from pyarrow.tests import test_fs
+from pyarrow.tests.test_fs import allow_append_to_file, allow_move_dir, fs, pathfn
+from pyarrow.tests.test_fs import pickle_with_and_without_subtree_filesystem
+
+for name, test in vars(test_fs).items():
+    if name.startswith("test_") and "fs" in inspect.signature(test).parameters:
+        globals()[name] = test
+del test
+
+@pytest.fixture
+def pickle_module():
+    return pickle
+
+@pytest.fixture
+def filesystem_config():
+    fs, top = pyarrow.fs.FileSystem.from_uri(os.environ["SSHCLUSTER_STORAGE"])
+    fs.create_dir(top := f"{top}/{os.urandom(4).hex()}")
+    return dict(fs=fs, pathfn=f"{top}/".__add__, allow_move_dir=True, allow_append_to_file=True)
+"""
+
+
+def test_pyarrows_own_suite(served, client, tmp_path):
+    """It has a pytest of its own, since ours refuses pyarrow's markers."""
+    (tmp_path / "test_it.py").write_text(PYARROWS_SUITE)
+    script = "import pytest; raise SystemExit(pytest.main(['-q', '--tb=short', '-Wignore']))"
+    run = run_on_node(script, client, tmp_path)
+    assert run.returncode == 0, run.stdout
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) >= 30
+
+
+OPENERS = {
+    "pyarrow": lambda arrow, spec, path: arrow.open_output_stream(path),
+    "buffered": lambda arrow, spec, path: arrow.open_output_stream(path, buffer_size=64),
+    "compressed": lambda arrow, spec, path: arrow.open_output_stream(path, compression="gzip"),
+    "appending": lambda arrow, spec, path: arrow.open_append_stream(path),
+    "fsspec": lambda arrow, spec, path: spec.open(path, "wb"),
+    "fsspec.open": lambda arrow, spec, path: fsspec.open(f"sshcluster://{path}", "wb"),
+    "text": lambda arrow, spec, path: spec.open(path, "w"),
+}
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt, SystemExit])
+@pytest.mark.parametrize("opener", OPENERS)
+def test_an_exception_in_a_with_block_keeps_the_good_file(
+    arrow, spec, folder, top, caplog, opener, error
+):
+    (folder / "model").write_bytes(b"good")
+
+    def fail_halfway():
+        with OPENERS[opener](arrow, spec, f"{top}/model") as stream:
+            stream.write("half" if opener == "text" else b"half")
+            raise error
+
+    with pytest.raises(error):
+        fail_halfway()
+    assert contents(folder) == {"model": b"good"}
+    assert f"{top}/model was not saved" in caplog.text
+
+
+def test_what_a_script_saves_while_it_handles_an_exception_is_kept(arrow, folder, top):
+    log = arrow.open_output_stream(f"{top}/log")
+    log.write(b"so far")
+    try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(save, arrow, f"{top}/on-the-way-out", b"1")
+            raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        save(arrow, f"{top}/rescued", b"2")
+        log.close()
+    assert contents(folder) == {"log": b"so far", "on-the-way-out": b"1", "rescued": b"2"}
+
+
+NAMES = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), min_size=1, max_size=12)
+AWKWARD = st.lists(st.sampled_from([*"%#?;*[]+& \\\n:.a", "%20", "%2F"]), min_size=1, max_size=6)
+
+
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given((NAMES | AWKWARD.map("".join)).filter(lambda name: name not in (".", "..", "a b")))
+@example("a%20b")
+@example("a b#1")
+@example("a b?")
+@example("a b;c")
+@example("a?b")
+@example("[a] b")
+@example("a b ")
+@example("\b")
+def test_a_name_means_that_file_and_no_other(arrow, folder, top, name):
+    shutil.rmtree(folder)
+    (folder / "in").mkdir(parents=True)
+    (folder / "in/a b").write_bytes(b"other")
+    (folder / "a b").write_bytes(b"other")
+    others = contents(folder)
+
+    save(arrow, f"{top}/in/{name}", b"mine")
+    assert contents(folder) == others | {f"in/{name}": b"mine"}
+    assert arrow.open_input_file(f"{top}/in/{name}").read_at(3, 1) == b"ine"
+    arrow.create_dir(inner := f"{top}/folders/{name}")
+    arrow.copy_file(f"{top}/in/{name}", f"{inner}/{name}")
+    listed = arrow.get_file_info(arrow_fs.FileSelector(f"{top}/folders", recursive=True))
+    assert [each.path for each in listed] == [inner, f"{inner}/{name}"]
+    arrow.delete_file(f"{top}/in/{name}")
+    arrow.move(f"{inner}/{name}", f"{top}/in/{name}")
+    arrow.delete_dir(inner)
+    assert contents(folder) == others | {f"in/{name}": b"mine"}
+
+
+def test_a_move_or_a_copy_replaces_a_file(arrow, folder, top):
+    for version in (b"1", b"2"):
+        save(arrow, f"{top}/draft", version)
+        arrow.copy_file(f"{top}/draft", f"{top}/copy")
+        arrow.move(f"{top}/draft", f"{top}/model")
+        assert contents(folder) == {"copy": version, "model": version}
+    arrow.move(f"{top}/model", f"{top}/./model")
+    assert contents(folder) == {"copy": b"2", "model": b"2"}
+
+
+def test_a_folder_with_files_is_not_replaced_or_deleted_by_accident(arrow, folder, top):
+    for name in ("old", "new"):
+        arrow.create_dir(f"{top}/{name}")
+        save(arrow, f"{top}/{name}/{name}", b"1")
+    with pytest.raises(OSError, match="not empty"):
+        arrow.move(f"{top}/new", f"{top}/old")
+    with pytest.raises(IsADirectoryError):
+        arrow.delete_file(f"{top}/old")
+    assert contents(folder) == {"old/old": b"1", "new/new": b"1"}
+
+
+def test_nothing_is_moved_or_copied_out_of_the_folder(spec, folder, top, tmp_path):
+    (folder / "model").write_bytes(b"1")
+    (folder / "link").symlink_to(tmp_path)
+    for method in ("COPY", "MOVE"):
+        with pytest.raises(PermissionError):
+            spec._transfer(method, f"{top}/model", f"{top}/link/model")
+    assert contents(tmp_path) == {}
+
+
+def test_the_storage_can_be_written_after_all_of_it_was_deleted(arrow, served, folder):
+    arrow.delete_dir("storage")
+    save(arrow, "storage/again", b"1")
+    assert os.listdir(served) == ["again"]
+
+
+def test_nodes_make_one_folder_and_append_to_one_file_at_once(arrow, folder, top):
+    def log(rank):
+        arrow.create_dir(f"{top}/a/b/c")
+        with arrow.open_append_stream(f"{top}/a/b/c/log") as stream:
+            stream.write(b"%d\n" % rank)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(log, range(16)))
+    assert sorted(map(int, (folder / "a/b/c/log").read_bytes().split())) == list(range(16))
+
+
+def test_an_empty_file_is_read_and_one_that_is_arriving_is_not_listed(arrow, spec, folder, top):
+    (folder / "empty").touch()
+    (folder / ".sshcluster-part-abc").touch()
+    assert arrow.open_input_file(f"{top}/empty").size() == 0
+    assert spec.ls(top, detail=False) == [f"{top}/empty"]
+
+
+def test_a_refusal_is_not_taken_for_a_missing_file(spec, top, monkeypatch):
+    monkeypatch.setenv("SSHCLUSTER_STORAGE_SECRET", "outdated")
+    with pytest.raises(OSError, match="Unauthorized"):
+        type(spec)(skip_instance_cache=True).exists(top)
+
+
+def test_a_folder_that_is_a_link_is_served_to_pyarrow_and_fsspec(client, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to("disk")
+    script = """
+import os, fsspec, pyarrow.fs
+fs, top = pyarrow.fs.FileSystem.from_uri(os.environ["SSHCLUSTER_STORAGE"])
+fs.create_dir(top)
+fs.create_dir(top + "/run")
+with fsspec.open(os.environ["SSHCLUSTER_STORAGE"] + "/run/model.pt", "wb") as file:
+    file.write(b"1")
+"""
+    with serving(tmp_path / "link", client) as variables:
+        assert run_on_node(script, client, tmp_path, variables).stderr == ""
+    assert contents(tmp_path / "disk") == {"run/model.pt": b"1"}
