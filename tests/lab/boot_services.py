@@ -6,8 +6,8 @@ _MANAGER = """
 mkdir -p /run/systemd/system /run/user/{uid} /run/cgroup && chown {uid} /run/user/{uid} &&
 mount -t tmpfs none /var/lib/systemd && mkdir /var/lib/systemd/linger &&
 touch /var/lib/systemd/linger/lab && mount -t cgroup2 none /sys/fs/cgroup &&
-mkdir -p /sys/fs/cgroup/{group} && chown -R {uid} /sys/fs/cgroup/{group} || exit
-(echo $BASHPID > /sys/fs/cgroup/{group}/cgroup.procs && cd /home/lab &&
+mkdir -p /sys/fs/cgroup/manager && chown -R {uid} /sys/fs/cgroup/manager || exit
+(echo $BASHPID > /sys/fs/cgroup/manager/cgroup.procs && cd /home/lab &&
  HOME=/home/lab USER=lab XDG_RUNTIME_DIR=/run/user/{uid} exec setsid \
  setpriv --reuid {uid} --regid {uid} --init-groups /lib/systemd/systemd --user) &>/run/manager.log &
 """
@@ -27,11 +27,6 @@ def with_cron(host):
 
 
 def with_systemd(host):
-    group = f"sshcluster-{host.lab.folder.name}-{host.name}"
-    host.at_boot(_MANAGER.format(uid=UIDS["lab"], group=group))
-    host.before_power_off = (
-        f"cd /sys/fs/cgroup && echo 1 > {group}/cgroup.kill; "
-        f"for _ in {{1..50}}; do find {group} -depth -type d -delete && break; sleep 0.1; done"
-    )
+    host.at_boot(_MANAGER.format(uid=UIDS["lab"]))
     ask = f"XDG_RUNTIME_DIR=/run/user/{UIDS['lab']} systemctl --user show-environment"
     poll(lambda: "HOME=" in host.sh(ask, check=False), "the user's manager", 20)

@@ -12,6 +12,7 @@ import pytest
 from tests.lab.cluster import NEW_RAY
 from tests.lab.containers import build_root
 from tests.lab.hosts import CACHE, Lab
+from tests.lab.janitor import Janitor
 
 _SCRATCH = "SSHCLUSTER_TEST_SCRATCH"
 ROOT = Path(__file__).parents[2]
@@ -27,7 +28,7 @@ def pytest_configure(config):
     """The workers of one run inherit this, and share what is built in it."""
     if _SCRATCH not in os.environ:
         os.environ[_SCRATCH] = folder = str(CACHE / f"run-{os.getpid()}")
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        config.add_cleanup(Janitor(folder).clean_up)
 
 
 @pytest.fixture(scope="session")

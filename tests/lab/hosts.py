@@ -8,6 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.lab import cgroups
+from tests.lab.janitor import Janitor, remove_cgroup
+
 CACHE = Path(os.environ.get("SSHCLUSTER_TEST_CACHE", "/var/cache/sshcluster-tests"))
 USERS = {
     "ada": "/bin/bash",  # the operator
@@ -70,8 +73,9 @@ def first_child(pid):
     return int(poll(Path(f"/proc/{pid}/task/{pid}/children").read_text, "a child").split()[0])
 
 
-def _isolated(*command, more=()):
+def _isolated(cgroup, *command, more=()):
     argv = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", *more, *command]
+    argv = [*cgroups.joining(cgroup), *argv]
     process = subprocess.Popen(
         argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": PATH}, cwd="/"
     )
@@ -87,7 +91,9 @@ class Host:
     def __init__(self, lab, name):
         self.lab, self.name, self.address = lab, name, (ADDRESSES | MORE_ADDRESSES)[name]
         self.folder = lab.folder / name
-        self._init = self._sshd = self.before_power_off = None
+        self._init = self._sshd = None
+        # The top of all cgroups, as the host sees them.
+        self.cgroup = lab.cgroups[cgroups.UNIFIED] / name
         self._boots = 0
         self._at_boot = []
         self._write_etc()
@@ -119,7 +125,11 @@ class Host:
     def boot(self):
         script = Path(__file__).with_name("boot.sh").read_text()
         command = ["bash", "-c", script, "init", self.name, self.folder]
-        self._init, self.pid = _isolated(*command, more=["--uts", "--ipc", "--cgroup"])
+        (self.cgroup / "processes").mkdir(parents=True)
+        self._init, self.pid = _isolated(self.cgroup, *command, more=["--uts", "--ipc", "--cgroup"])
+        # A cgroup can hand controllers down only while it has no process of its own.
+        for pid in (self._init.pid, self.pid):
+            (self.cgroup / "processes/cgroup.procs").write_text(str(pid))
         self._boots += 1
         self.add_interface("eth0", f"{self.address}/21")
         # Ray finds its own address by a default route. Nothing is at the other end.
@@ -170,12 +180,12 @@ class Host:
 
     def power_off(self):
         if self._init:
-            if self.before_power_off:
-                self.sh(self.before_power_off, user="root", check=False)
             _power_off(self._init)
             self._init = None
             if self._sshd:
                 self._sshd.wait()
+            for top in self.lab.cgroups.values():
+                remove_cgroup(top / self.name)
 
     def reboot(self):
         self.power_off()
@@ -186,6 +196,7 @@ class Host:
         variables = {"PATH": PATH, "HOME": f"/home/{user}", "USER": user, "LANG": "C.UTF-8"}
         variables |= self.lab.variables
         return [
+            *cgroups.joining(self.cgroup / "processes"),
             *(
                 "nsenter",
                 "-t",
@@ -266,13 +277,16 @@ class Lab:
         (CACHE / "labs").mkdir(exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(dir=CACHE / "labs"))
         self.folder.chmod(0o755)
+        self.cgroups = cgroups.of_lab(self.folder.name)
+        self._janitor = Janitor(self.folder, self.cgroups.values())
         self.variables = {}
         if thrifty:
             site = shutil.copytree(Path(__file__).with_name("site"), self.folder / "site")
             self.variables = {"PYTHONPATH": str(site), **_THRIFTY_RAY}
         keygen(self.folder / "key")
         self.hosts = {}
-        self._hub, self._hub_pid = _isolated("bash", "-c", "echo booted; read -r _")
+        (hub := self.cgroups[cgroups.UNIFIED] / "hub").mkdir(parents=True)
+        self._hub, self._hub_pid = _isolated(hub, "bash", "-c", "echo booted; read -r _")
         self.ip("link add switch type bridge")
         self.ip("link set switch up")
         self.laptop = self["laptop"]
@@ -299,6 +313,4 @@ class Lab:
         for host in self.hosts.values():
             host.power_off()
         _power_off(self._hub)
-        for folder in self.folder.glob("disk-*"):
-            subprocess.run(["umount", "--lazy", folder], check=True)
-        shutil.rmtree(self.folder)
+        self._janitor.clean_up()

@@ -7,6 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.lab import cgroups
 from tests.lab.hosts import ADDRESSES, poll
 
 
@@ -40,25 +41,22 @@ def limit(cluster, name, option):
 
 def confine(cluster, name, controller, old_file, old_value, new_file=None, new_value=None):
     """Put logins in a cgroup below the top one, as systemd does."""
-    host, top = cluster.lab[name], "/sys/fs/cgroup"
-    group = f"{cluster.lab.folder.name}-{name}"
-    if as_root(cluster, name, f"grep -w {controller} /proc/self/cgroup; true"):
-        mount, file, value = (
-            f"mount -t cgroup -o $(grep -w {controller} /proc/self/cgroup | cut -d: -f2)",
-            old_file,
-            old_value,
-        )
+    lab = cluster.lab
+    if controller in lab.cgroups:  # version 1
+        group = lab.cgroups[controller] / name
+        group.mkdir(parents=True)
+        (group / old_file).write_text(str(old_value))
+        kind = f"cgroup -o $(grep -w {controller} /proc/self/cgroup | cut -d: -f2)"
+        inside = group.relative_to(cgroups.ours(controller))
     else:
-        mount, file, value = "mount -t cgroup2", new_file or old_file, new_value or old_value
-    enable = f"echo +{controller} 2>/dev/null > cgroup.subtree_control"
-    as_root(
-        cluster,
-        name,
-        f"{mount} none {top} && cd {top} && mkdir {group} && "
-        f"{{ {enable}; echo {value} > {group}/{file}; }}",
-    )
-    as_root(cluster, name, f"pgrep -o sshd > {top}/{group}/cgroup.procs")
-    host.before_power_off = f"kill -KILL -1; until rmdir {top}/{group}; do sleep 0.1; done"
+        inside = "logins"
+        (group := lab[name].cgroup / inside).mkdir()
+        for above in (lab.cgroups[cgroups.UNIFIED], lab[name].cgroup):
+            (above / "cgroup.subtree_control").write_text(f"+{controller}")
+        (group / (new_file or old_file)).write_text(str(new_value or old_value))
+        kind = "cgroup2"
+    as_root(cluster, name, f"mount -t {kind} none /sys/fs/cgroup")
+    as_root(cluster, name, f"pgrep -o sshd > /sys/fs/cgroup/{inside}/cgroup.procs")
 
 
 def hold_port(cluster, name, port, user="bob"):
