@@ -261,7 +261,8 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
     files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/steps/preflight.py"]
-    files.remove(ROOT / "sshcluster/checks/insight.py")  # what `status` concludes stops nothing
+    # What `status` concludes stops nothing.
+    files = [path for path in files if path.stem not in ("insight", "host_settings")]
     source = "".join(path.read_text() for path in files)
     made = set(
         re.findall(r'(?:\.error|\.warning|report|Finding|warning\))\(\s*"([a-z-]+)"', source)

@@ -4,9 +4,11 @@
 SSHCLUSTER_PYTHON=$(type -P "$1" || type -P python || type -P python3)
 [[ $(type -P "${SSHCLUSTER_PYTHON##*/}") == "$SSHCLUSTER_PYTHON" ]] || PATH=${SSHCLUSTER_PYTHON%/*}:$PATH
 chmod +x .sshcluster-package/bin/* 2>/dev/null && PATH=$PWD/.sshcluster-package/bin:$PATH
-# With quotes around the whole, bash 4.2 would put the inner ones into the value.
-[[ -z $2 ]] || PYTHONPATH=$PWD/${2//:/":$PWD/"}${PYTHONPATH:+:$PYTHONPATH}
-export PYTHONPATH
+IFS=: read -ra folders <<<"$2"
+imports=
+for folder in "${folders[@]}"; do imports+=$PWD/$folder:; done
+PYTHONPATH=$imports${PYTHONPATH-}
+PYTHONPATH=${PYTHONPATH%:}
 [[ -z ${SSHCLUSTER_STORAGE-} ]] || export RAY_STORAGE=${RAY_STORAGE:-$SSHCLUSTER_STORAGE}
 # Otherwise Ray refuses a script that passes a `working_dir` of its own to ray.init.
 export SSHCLUSTER_PYTHON RAY_OVERRIDE_JOB_RUNTIME_ENV=${RAY_OVERRIDE_JOB_RUNTIME_ENV:-1}
