@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sshcluster.errors import ClusterError, ConfigError
-from sshcluster.model import ExecResult, Finding, NodeReport, Outcome, Report, State
+from sshcluster.base.errors import ClusterError, ConfigError
+from sshcluster.base.model import ExecResult, Finding, NodeReport, Outcome, Report, State
 
 if TYPE_CHECKING:
     from sshcluster.api import Cluster, Job, load

@@ -13,9 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
-from sshcluster import quoting
-from sshcluster.commands import jobs, last_job, ray_client, submit
-from sshcluster.commands.context import Command, Run
+from sshcluster.base import quoting
+from sshcluster.base.errors import AbortError, ClusterError, bad_input
+from sshcluster.base.events import Event, Operator, Progress
+from sshcluster.base.model import ClusterSpec, ExecResult, Outcome, Report, State
+from sshcluster.base.threads import Deadline
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Command, Run
+from sshcluster.commands import jobs, ray_client, submit
 from sshcluster.commands.down import DownOptions, down
 from sshcluster.commands.execute import Gathered, Placement, execute
 from sshcluster.commands.status import status
@@ -23,16 +28,12 @@ from sshcluster.commands.up import UpOptions, up
 from sshcluster.commands.verify import verify
 from sshcluster.config import cluster_file
 from sshcluster.config.nodes import named_nodes
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import AbortError, ClusterError, bad_input
-from sshcluster.events import Event, Operator, Progress
-from sshcluster.model import ClusterSpec, ExecResult, Outcome, Report, State
-from sshcluster.observe.jobs import Job as JobState
-from sshcluster.probes.job_records import JOBS_FOLDER
-from sshcluster.project.request import Settings, make_request
-from sshcluster.project.runtime_env import read_runtime_env
-from sshcluster.project.variables import read_variables
-from sshcluster.threads import Deadline
+from sshcluster.features.jobs import last as last_job
+from sshcluster.features.jobs.book import Job as JobState
+from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.project.runtime_env import read_runtime_env
+from sshcluster.features.jobs.project.variables import read_variables
+from sshcluster.features.jobs.records import JOBS_FOLDER
 
 T = TypeVar("T")
 _Path = str | os.PathLike[str]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from sshcluster.errors import HostError, TransientError, UnknownError
-from sshcluster.observe.judge import Observation
-from sshcluster.probes.processes import Listener, Process, Snapshot
-from sshcluster.probes.prover import RayNode
+from sshcluster.base.errors import HostError, TransientError, UnknownError
+from sshcluster.cluster.facts.processes import Listener, Process, Snapshot
+from sshcluster.cluster.facts.prover import RayNode
+from sshcluster.cluster.observe.judge import Observation
 
 ADDRESS = "10.0.0.2"
 RAYLET = Process(10, "raylet", ("raylet", f"--node_ip_address={ADDRESS}"), sockets=frozenset({7}))

@@ -11,18 +11,18 @@ from functools import partial
 
 import click
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.events import Notice
+from sshcluster.base.model import Finding, Outcome
 from sshcluster.cli import render
 from sshcluster.cli.invocation import Invocation, default_file
 from sshcluster.cli.streams import HostStreams
 from sshcluster.cli.tables import node_table
+from sshcluster.cluster.schedulers.allocation import Agents, find_allocation
+from sshcluster.cluster.sources.job import JobSource, fit
 from sshcluster.commands import in_allocation
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.config.cluster_file import load
-from sshcluster.events import Notice
-from sshcluster.model import Finding, Outcome
-from sshcluster.schedulers.allocation import Agents, find_allocation
-from sshcluster.sources.job import JobSource, fit
 
 _EVENTS = {"unknown": "is lost", "dead": "is lost", "repair-failed": "cannot rejoin"}
 

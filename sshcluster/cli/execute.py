@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
+from sshcluster.base.model import ClusterSpec
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.render import tell
 from sshcluster.cli.streams import MOST_STREAMED, HostStreams
-from sshcluster.commands.context import Run
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Run
 from sshcluster.commands.execute import Placement, execute, terminal_command
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.model import ClusterSpec
-from sshcluster.project.variables import as_setting, read_variables
+from sshcluster.features.jobs.project.variables import as_setting, read_variables
 
 
 def _placement(

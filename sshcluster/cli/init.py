@@ -11,15 +11,15 @@ from pathlib import Path
 
 import click
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import Outcome
 from sshcluster.cli import render
 from sshcluster.cli.invocation import Invocation
-from sshcluster.commands.context import Run
+from sshcluster.cluster.run import Run
 from sshcluster.commands.discover import discover
 from sshcluster.commands.verify import verify
 from sshcluster.config import hosts
 from sshcluster.config.cluster_file import load
-from sshcluster.model import Outcome
 
 _TEMPLATE = """\
 # `sshcluster up {file}` starts this cluster; `sshcluster config {file}` shows how it is read.

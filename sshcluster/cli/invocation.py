@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sshcluster.base.errors import ConfigError
+from sshcluster.base.events import Operator
+from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
 from sshcluster.cli import render
 from sshcluster.cli.progress import Display
 from sshcluster.config.cluster_file import Overrides, load
 from sshcluster.config.nodes import named_nodes
 from sshcluster.config.search import FILE_NAME, nearest_file
-from sshcluster.errors import ConfigError
-from sshcluster.events import Operator
-from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 if TYPE_CHECKING:  # `config` contacts no host, so the SSH libraries are imported late
-    from sshcluster.commands.context import Command, MakeSource, Run
+    from sshcluster.cluster.run import Command, MakeSource, Run
 
 _PAUSE_SECONDS = 1
 _STILL_UP = "The cluster is still up; `sshcluster down` stops it."
@@ -133,7 +133,7 @@ class Invocation:
 
     def keep_reporting(self, command: Command) -> Outcome:
         """For `status --watch`: the same report again and again, over the same connections."""
-        from sshcluster.commands.context import Run
+        from sshcluster.cluster.run import Run
 
         spec = self.spec
         ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None

@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import click
 
-from sshcluster.amounts import size
+from sshcluster.base.amounts import size
+from sshcluster.base.errors import AbortError
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.output import write_all
 from sshcluster.cli.render import printable, tell
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Run
 from sshcluster.commands import jobs
-from sshcluster.commands.context import Run
-from sshcluster.commands.last_job import resolve
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import AbortError
-from sshcluster.observe.jobs import Job
+from sshcluster.features.jobs.book import Job
+from sshcluster.features.jobs.last import resolve
 
 T = TypeVar("T")
 

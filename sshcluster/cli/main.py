@@ -13,10 +13,10 @@ from collections.abc import Sequence
 
 import click
 
+from sshcluster.base.errors import ConfigError
+from sshcluster.base.model import Finding, Outcome, Report
 from sshcluster.cli import cluster_commands, work_commands
 from sshcluster.cli.output import StreamError, guard_output
-from sshcluster.errors import ConfigError
-from sshcluster.model import Finding, Outcome, Report
 
 _EXIT_CODES = """\b
 Exit codes:

@@ -8,8 +8,8 @@ import termios
 import threading
 from collections.abc import Iterator, Sequence
 
+from sshcluster.base.events import Event, Operator, Progress, Warned
 from sshcluster.cli.tables import MANY_HOSTS
-from sshcluster.events import Event, Operator, Progress, Warned
 
 
 class Display:

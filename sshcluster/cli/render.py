@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from sshcluster import quoting
-from sshcluster.amounts import counted, size
+from sshcluster.base import quoting
+from sshcluster.base.amounts import counted, size
+from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
 from sshcluster.cli.tables import group_hosts, node_table
 from sshcluster.config.hosts import host_list
-from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
 
 _SHOWN_RESTARTS = 5
 _COLOURS = {"error": "red", "warning": "yellow"}

@@ -7,9 +7,9 @@ import tempfile
 import time
 from dataclasses import replace
 
-from sshcluster.commands.context import Command, MakeSource, Run
-from sshcluster.events import Event, Operator, Progress
-from sshcluster.model import ClusterSpec, Report
+from sshcluster.base.events import Event, Operator, Progress
+from sshcluster.base.model import ClusterSpec, Report
+from sshcluster.cluster.run import Command, MakeSource, Run
 
 KEPT_RUNS = 100
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import ClusterSpec, EnvironmentSpec, NodeSpec, Outcome, PoolSpec, Report
 from sshcluster.cli import render
 from sshcluster.cli.tables import group_hosts
 from sshcluster.config import commands
 from sshcluster.config.document import SCHEMA_FILE
-from sshcluster.model import ClusterSpec, EnvironmentSpec, NodeSpec, Outcome, PoolSpec, Report
 
 
 def show_schema() -> Outcome:

@@ -10,7 +10,7 @@ from typing import IO
 
 import click
 
-from sshcluster.amounts import size
+from sshcluster.base.amounts import size
 from sshcluster.cli.output import StreamError, write_all
 from sshcluster.commands.execute import Gathered
 from sshcluster.config.hosts import host_list

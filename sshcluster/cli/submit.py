@@ -11,15 +11,15 @@ import click
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.jobs import fetch_job, follow_job
 from sshcluster.cli.render import printable, tell
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Run
 from sshcluster.commands import submit
-from sshcluster.commands.context import Run
 from sshcluster.commands.execute import forward
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.probes.job_records import folder_of
-from sshcluster.project.files import shebang
-from sshcluster.project.request import Settings, make_request
-from sshcluster.project.runtime_env import read_runtime_env
-from sshcluster.project.variables import as_setting, read_variables
+from sshcluster.features.jobs.project.files import shebang
+from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.project.runtime_env import read_runtime_env
+from sshcluster.features.jobs.project.variables import as_setting, read_variables
+from sshcluster.features.jobs.records import folder_of
 
 
 def is_cluster_file(word: str, is_alone: bool) -> bool:

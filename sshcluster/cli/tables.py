@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import click
 
+from sshcluster.base.model import NodeReport, Outcome, Report, State, Usage
 from sshcluster.config.hosts import host_list
-from sshcluster.model import NodeReport, Outcome, Report, State, Usage
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ from dataclasses import asdict
 
 import click
 
+from sshcluster.base.model import Outcome
 from sshcluster.cli import render
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.tables import MANY_HOSTS
 from sshcluster.commands.trial_run import Results, trial_run
-from sshcluster.model import Outcome
 
 
 def test_cluster(call: Invocation) -> Outcome:

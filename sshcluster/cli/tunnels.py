@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import click
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import Outcome
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.render import show_json, show_outcome, tell
-from sshcluster.commands.context import Run
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import open_dashboard
-from sshcluster.commands.notebook import open_notebook
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.model import Outcome
+from sshcluster.features.notebook.server import open_notebook
 from sshcluster.remote.tunnel import LOOPBACK, Tunnel
 
 Opened = tuple[Tunnel, list[str], dict[str, Any]]  # with the lines to show, and the JSON's fields

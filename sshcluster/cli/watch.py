@@ -12,15 +12,15 @@ from typing import Any
 
 import click
 
-from sshcluster import quoting, threads
+from sshcluster.base import quoting, threads
+from sshcluster.base.events import Event, Notice, Operator
+from sshcluster.base.model import ClusterSpec, Outcome, Report
 from sshcluster.cli import render
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.run_log import run_logged
-from sshcluster.commands.context import Command, Run
+from sshcluster.cluster.run import Command, Run
 from sshcluster.commands.watch import Watcher
 from sshcluster.config.cluster_file import load
-from sshcluster.events import Event, Notice, Operator
-from sshcluster.model import ClusterSpec, Outcome, Report
 
 HOOK_SECONDS = 60
 _UNIT = """\

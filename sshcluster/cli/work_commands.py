@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.errors import ConfigError
+from sshcluster.base.model import Mount
 from sshcluster.cli import options
 from sshcluster.cli.options import WithArguments, cluster_file, flag
-from sshcluster.errors import ConfigError
-from sshcluster.model import Mount
 
 if TYPE_CHECKING:
     from sshcluster.cli.invocation import Invocation
-    from sshcluster.commands.context import Run
+    from sshcluster.cluster.run import Run
 
 Words = tuple[str, ...]
 
@@ -318,8 +318,8 @@ def _archive_logs(call: Invocation, path: str) -> int:
 
 def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
     from sshcluster.cli.render import show_outcome
+    from sshcluster.cluster.reconcile.provision import missing_sources
     from sshcluster.commands.files import download, upload
-    from sshcluster.steps.provision import missing_sources
 
     usage = "Give both SOURCE and TARGET, or neither."
     paths = _after_file(call, words, 2 if len(words) > 1 else 0, usage)

@@ -1,9 +1,9 @@
 """`get-head-ip` and `get-worker-ips`."""
 
-from sshcluster.commands.context import Run
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, on_each
-from sshcluster.errors import not_running
+from sshcluster.base.errors import not_running
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each
+from sshcluster.cluster.run import Run
 
 
 def running_addresses(run: Run, of_workers: bool) -> list[str]:

@@ -5,18 +5,23 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sshcluster.amounts import counted, size
+from sshcluster.base.amounts import counted, size
+from sshcluster.base.model import EnvironmentSpec, Outcome
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, connect, on_each
+from sshcluster.cluster.facts.session_files import (
+    LogFile,
+    SessionFolder,
+    list_sessions,
+    remove_logs,
+)
+from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
+from sshcluster.cluster.run import Run
 from sshcluster.commands import jobs
-from sshcluster.commands.context import Run
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, connect, on_each
-from sshcluster.environment.lock import pinned_name
-from sshcluster.model import EnvironmentSpec, Outcome
-from sshcluster.observe.observer import Observer
-from sshcluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
-from sshcluster.probes.job_records import JOBS_FOLDER
-from sshcluster.probes.session_files import LogFile, SessionFolder, list_sessions, remove_logs
-from sshcluster.probes.stored_environments import remove_unused
+from sshcluster.features.environment.lock import pinned_name
+from sshcluster.features.environment.stored import remove_unused
+from sshcluster.features.jobs.records import JOBS_FOLDER
 
 # In a running session: a log that is named after a process, or one that Ray has moved on from.
 _OF_A_PROCESS = re.compile(

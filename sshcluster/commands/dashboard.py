@@ -3,10 +3,10 @@
 import contextlib
 import http.client
 
-from sshcluster.commands.context import Run
-from sshcluster.errors import HostError, not_running
-from sshcluster.notes.token import running_token
-from sshcluster.observe.dashboard import DEFAULT_PORT, Dashboard, dashboard_in
+from sshcluster.base.errors import HostError, not_running
+from sshcluster.cluster.notes.token import running_token
+from sshcluster.cluster.run import Run
+from sshcluster.features.jobs.dashboard import DEFAULT_PORT, Dashboard, dashboard_in
 from sshcluster.remote.tunnel import LOOPBACK, Tunnel
 
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from sshcluster import quoting
-from sshcluster.commands.context import Run
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import connect, on_each
-from sshcluster.probes import source
+from sshcluster.base import quoting, script_output
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import connect, on_each
+from sshcluster.cluster.run import Run
 from sshcluster.remote.login_shell import in_login_shell
 
+_SCRIPTS = Scripts(__file__)
 Versions = tuple[str, str]  # of Ray and of Python
 
 
@@ -32,9 +33,9 @@ def discover(run: Run, ray: str | None) -> dict[str, str]:
 
 def _search(node: Node) -> dict[Versions, str]:
     node.say("looking for Ray")
-    result = node.host.run(in_login_shell(source.text("find_ray.sh"), {}))
+    result = node.host.run(in_login_shell(_SCRIPTS.text("find_ray.sh"), {}))
     found: dict[Versions, str] = {}
-    for key, value in source.records(result.output):
+    for key, value in script_output.records(result.output):
         if key == "ray":
             ray, python, how, folder = value.split(" ", 3)
             found.setdefault((ray, python), _activation(how, folder))

@@ -3,21 +3,21 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-from sshcluster.commands.context import Run
+from sshcluster.base.errors import AbortError
+from sshcluster.base.model import Outcome
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import connect, on_each
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.notes import workers as noted_workers
+from sshcluster.cluster.notes.taken_down import TakenDown
+from sshcluster.cluster.observe.observer import Depth
+from sshcluster.cluster.observe.rehearse import learn_port
+from sshcluster.cluster.plan.actions import Action, Policy, make_plan
+from sshcluster.cluster.plan.describe import describe_action
+from sshcluster.cluster.plan.quota import Quota
+from sshcluster.cluster.reconcile.stop import Stopping, shut_down
+from sshcluster.cluster.run import Run
 from sshcluster.commands.running_jobs import confirm_losing_jobs
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import connect, on_each
-from sshcluster.errors import AbortError
-from sshcluster.model import Outcome
-from sshcluster.notes import taken_down
-from sshcluster.notes import workers as noted_workers
-from sshcluster.notes.taken_down import TakenDown
-from sshcluster.observe.observer import Depth
-from sshcluster.observe.rehearse import learn_port
-from sshcluster.plan.actions import Action, Policy, make_plan
-from sshcluster.plan.describe import describe_action
-from sshcluster.plan.quota import Quota
-from sshcluster.steps.stop import Stopping, shut_down
 
 # A host that is off should not keep the user waiting as long as `up` would wait for it.
 _PATIENCE_SECONDS = 10

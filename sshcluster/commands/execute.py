@@ -8,25 +8,26 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from sshcluster import quoting, threads
-from sshcluster.amounts import size
-from sshcluster.commands.context import Run
-from sshcluster.commands.privacy import keep_private
+from sshcluster.base import quoting, threads
+from sshcluster.base.amounts import size
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import ExecResult, State
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each
+from sshcluster.cluster.observe.rehearse import likely_address
+from sshcluster.cluster.run import Run
 from sshcluster.config import commands
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE, ray_variables
 from sshcluster.config.rehearsal import rehearsal
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, on_each
-from sshcluster.errors import HostError
-from sshcluster.model import ExecResult, State
-from sshcluster.observe.rehearse import likely_address
-from sshcluster.probes import source
-from sshcluster.project import variables
+from sshcluster.features.jobs.privacy import keep_private
+from sshcluster.features.jobs.project import variables
 from sshcluster.remote.command import NotBegunError, StreamedCommand
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Shell
 from sshcluster.remote.tunnel import Tunnel
 
+_SCRIPTS = Scripts(__file__)
 MAX_GATHERED = 50_000_000  # from all hosts together; as JSON it takes five times that
 _DETACH = {"tmux": "tmux new-session -d", "screen": "screen -L -dm"}
 _ATTACH = {
@@ -80,8 +81,8 @@ def activation(head: Node, node: Node, on_host: bool) -> tuple[Shell, str]:
 
     `on_host` asks for a plain login shell: no container, and no activation.
     """
-    dump = source.text("dump_environment.sh")
-    probe = quoting.armoured(dump + source.text("tell_environment.sh"))
+    dump = _SCRIPTS.text("dump_environment.sh")
+    probe = quoting.armoured(dump + _SCRIPTS.text("tell_environment.sh"))
     rays = ray_variables(node.cluster, node.spec, likely_address(head))
     tries = [probe]
     if not on_host:
@@ -90,23 +91,13 @@ def activation(head: Node, node: Node, on_host: bool) -> tuple[Shell, str]:
     logins = [in_login_shell(each, rays | dict(node.spec.env)) for each in tries]
     marker = "" if on_host else f"{CLUSTER_VARIABLE}={node.cluster.identity}"
     enter = quoting.join(["enter", node.timeouts.probe, marker or "-", *logins])
-    script = "".join([dump, source.text("terminal.sh"), source.text("enter.sh"), enter])
+    script = "".join([dump, _SCRIPTS.text("terminal.sh"), _SCRIPTS.text("enter.sh"), enter])
     return node.host if on_host else node.ray_shell(), script
 
 
 def _not_activated(output: list[str]) -> HostError:
     fix = "Repair it with `exec --run-env host`, which activates nothing."
     return HostError("environment", "the environment does not activate", fix, output[-6:])
-
-
-def _with_variables(values: Mapping[str, str]) -> str:
-    """Shell that sets them, for the command and for the tasks of any driver that it starts."""
-    files = variables.module_files(values)
-    words = [word for pair in files.items() for word in pair]
-    for_tasks = source.bash("exec_variables.sh", source.text("job_site.py"), *words)
-    return (
-        for_tasks + quoting.exports(values) + "export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH}\n"
-    )
 
 
 def execute(
@@ -121,7 +112,7 @@ def execute(
 def _user_command(run: Run, node: Node, text: str, place: Placement) -> StreamedCommand:
     script = f"exec bash -c {quoting.quote(text)}"
     if place.variables:
-        script = _with_variables(place.variables) + script
+        script = variables.setting_script(place.variables) + script
     if name := place.multiplexer:
         inner = quoting.quote(f"({script}); interactive")
         script = f'needs {name}; {_DETACH[name]} bash "$(staged {inner})"'

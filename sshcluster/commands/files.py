@@ -4,13 +4,13 @@ import os
 import posixpath
 from collections.abc import Sequence
 
-from sshcluster import quoting
-from sshcluster.commands.context import Run
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_each
-from sshcluster.errors import HostError
-from sshcluster.model import Mount, Outcome
-from sshcluster.steps.provision import send_mounts, transfer_to
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Mount, Outcome
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.reconcile.provision import send_mounts, transfer_to
+from sshcluster.cluster.run import Run
 
 
 def _inside(source: str, target: str) -> str:

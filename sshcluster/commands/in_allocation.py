@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from sshcluster import quoting, threads
-from sshcluster.commands.context import Command, MakeSource, Run
+from sshcluster.base import quoting, threads
+from sshcluster.base.errors import HostError
+from sshcluster.base.events import Notice, Operator
+from sshcluster.base.model import ClusterSpec, Outcome, Report
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.run import Command, MakeSource, Run
 from sshcluster.commands.execute import Streams, activation, run_with_streams
 from sshcluster.commands.watch import Watcher
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import HostError
-from sshcluster.events import Notice, Operator
-from sshcluster.model import ClusterSpec, Outcome, Report
 from sshcluster.remote.command import StreamedCommand
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)

@@ -11,19 +11,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sshcluster import quoting
-from sshcluster.commands.context import Run
+from sshcluster.base import quoting
+from sshcluster.base.errors import (
+    HostError,
+    LinkLostError,
+    TransientError,
+    UnreachableError,
+    bad_input,
+)
+from sshcluster.base.threads import Deadline
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.commands.fetched import has_edits, hide_from_git
-from sshcluster.commands.job_outputs import collect_outputs
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import HostError, LinkLostError, TransientError, UnreachableError, bad_input
-from sshcluster.observe import ownership
-from sshcluster.observe.jobs import Job, JobBook
-from sshcluster.probes.job_records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
-from sshcluster.probes.keeper import keeper_name
+from sshcluster.features.jobs.book import Job, JobBook
+from sshcluster.features.jobs.fetched import has_edits, hide_from_git
+from sshcluster.features.jobs.outputs import collect_outputs
+from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
+from sshcluster.features.keep_alive.folder import keeper_name
 from sshcluster.remote.command import Sink, StreamedCommand
-from sshcluster.threads import Deadline
 
 _ENDING_SECONDS = 10  # from Ray's word that a job has stopped to the end of its process
 _RETURN_SECONDS = 600  # for a head that answers to run Ray again; twice a keeper's longest pause

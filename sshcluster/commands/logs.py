@@ -13,19 +13,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import BinaryIO
 
-from sshcluster import quoting
-from sshcluster.commands.context import Run
+from sshcluster.base import quoting, script_output
+from sshcluster.base.errors import AbortError, HostError
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.observe.rehearse import find_temp_dir, likely_address, read_environment
+from sshcluster.cluster.run import Run
 from sshcluster.commands.submit import is_worth_hiding
 from sshcluster.commands.verify import verify
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_each
-from sshcluster.errors import AbortError, HostError
-from sshcluster.observe.rehearse import find_temp_dir, likely_address, read_environment
-from sshcluster.probes import source
-from sshcluster.probes.job_records import JOBS_FOLDER
-from sshcluster.project.request import VARIABLES
+from sshcluster.features.jobs.project.request import VARIABLES
+from sshcluster.features.jobs.records import JOBS_FOLDER
 from sshcluster.remote.command import StreamedCommand
 
+_SCRIPTS = Scripts(__file__)
 DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
 ARCHIVED_FILES = 120
 ARCHIVED_BYTES = 250_000  # of each file
@@ -77,7 +78,7 @@ def _jobs_variables(run: Run) -> Iterator[str]:
         f"""for file in {files}; do [ ! -s "$file" ] || printf '\\0job:%s\\0' "$(<"$file")"; done"""
     )
     shell = run.head.runtime.current()
-    for _, text in source.records(shell.ask(script).output) if shell else ():
+    for _, text in script_output.records(shell.ask(script).output) if shell else ():
         with contextlib.suppress(ValueError):  # it is being written
             for value in filter(is_worth_hiding, json.loads(text).values()):
                 yield from (value, json.dumps(value)[1:-1], repr(value)[1:-1])
@@ -112,9 +113,11 @@ def write_archive(run: Run, file: BinaryIO) -> None:
         add(f"{node.name}/facts.txt", pprint.pformat(shown, width=1000))
         node.say("collecting logs")
         folder = _folder(run, node)
-        script = source.bash("collect_logs.sh", folder, ARCHIVED_FILES, ARCHIVED_BYTES)
+        script = _SCRIPTS.bash("collect_logs.sh", folder, ARCHIVED_FILES, ARCHIVED_BYTES)
         name = ""
-        for key, value in source.records(node.ray_shell().run(script, node.timeouts.setup).output):
+        for key, value in script_output.records(
+            node.ray_shell().run(script, node.timeouts.setup).output
+        ):
             if key == "file":
                 name = value.replace("..", "_")
             elif key == "text":

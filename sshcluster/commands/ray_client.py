@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from importlib import metadata, util
 from typing import Any
 
-from sshcluster.checks.installation import release
-from sshcluster.commands.context import Run
+from sshcluster.base.errors import AbortError, HostError, not_running
+from sshcluster.base.threads import Deadline
+from sshcluster.cluster.checks.installation import release
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.notes.token import running_token
+from sshcluster.cluster.observe.judge import Observation
+from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import open_tunnel
-from sshcluster.engine.node import Node
-from sshcluster.errors import AbortError, HostError, not_running
-from sshcluster.notes.token import running_token
-from sshcluster.observe.judge import Observation
 from sshcluster.remote.tunnel import LOOPBACK
-from sshcluster.threads import Deadline
 
 _SERVER = "ray.util.client.server"
 _ATTEMPTS = 4

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from sshcluster.commands.context import Run
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import connect, on_each, on_one
-from sshcluster.errors import AbortError
-from sshcluster.model import Outcome
-from sshcluster.notes import taken_down
-from sshcluster.notes.lock import ClusterLock
-from sshcluster.notes.taken_down import TakenDown
-from sshcluster.observe.rehearse import learn_port
-from sshcluster.plan.actions import Policy
-from sshcluster.plan.quota import Quota
-from sshcluster.sources.queue import QueueSource
-from sshcluster.sources.queue_fill import Orders, QueueFiller, Tell
-from sshcluster.steps.provision import Provisioning
-from sshcluster.steps.rejoin import prove_head, rejoin
+from sshcluster.base.errors import AbortError
+from sshcluster.base.model import Outcome
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import connect, on_each, on_one
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.notes.taken_down import TakenDown
+from sshcluster.cluster.observe.rehearse import learn_port
+from sshcluster.cluster.plan.actions import Policy
+from sshcluster.cluster.plan.quota import Quota
+from sshcluster.cluster.reconcile.provision import Provisioning
+from sshcluster.cluster.reconcile.rejoin import prove_head, rejoin
+from sshcluster.cluster.run import Run
+from sshcluster.cluster.sources.queue import QueueSource
+from sshcluster.cluster.sources.queue_fill import Orders, QueueFiller, Tell
 
 
 def restart(run: Run, hosts: Sequence[str], drain: bool) -> Outcome:

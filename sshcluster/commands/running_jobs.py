@@ -1,10 +1,10 @@
 """Asks before running jobs are lost."""
 
-from sshcluster.commands.context import Run
-from sshcluster.engine.parallel import on_one
-from sshcluster.errors import AbortError, TransientError
-from sshcluster.model import Finding
-from sshcluster.observe.observer import Observer
+from sshcluster.base.errors import AbortError, TransientError
+from sshcluster.base.model import Finding
+from sshcluster.cluster.engine.parallel import on_one
+from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.run import Run
 
 
 def _running_jobs(observer: Observer) -> list[str]:

@@ -2,22 +2,22 @@
 
 from collections.abc import Collection, Mapping
 
-from sshcluster.checks import insight
-from sshcluster.commands.context import Run
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Finding, Outcome, State
+from sshcluster.cluster.checks import insight
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, connect, on_each
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.observe.judge import Health, Observation
+from sshcluster.cluster.observe.observer import Depth
+from sshcluster.cluster.observe.rehearse import learn_port
+from sshcluster.cluster.observe.usage import Samples, measure_usage, start_sampling
+from sshcluster.cluster.plan.quota import Quota
+from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.run import Run
 from sshcluster.commands.summary import summarize
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, connect, on_each
-from sshcluster.errors import HostError
-from sshcluster.model import Finding, Outcome, State
-from sshcluster.notes import taken_down
-from sshcluster.observe.judge import Health, Observation
-from sshcluster.observe.observer import Depth
-from sshcluster.observe.rehearse import learn_port
-from sshcluster.observe.usage import Samples, measure_usage, start_sampling
-from sshcluster.plan.quota import Quota
-from sshcluster.probes.keeper import keeper_name, read_keeper
-from sshcluster.steps.converge import Proofs
-from sshcluster.steps.ship import moved_on
+from sshcluster.features.environment.ship import moved_on
+from sshcluster.features.keep_alive.folder import keeper_name, read_keeper
 
 
 def status(run: Run) -> Outcome:

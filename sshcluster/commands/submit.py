@@ -8,27 +8,26 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sshcluster import quoting
-from sshcluster.amounts import counted, size
-from sshcluster.commands.advice import advice
-from sshcluster.commands.context import Run
+from sshcluster.base import quoting, script_output
+from sshcluster.base.amounts import counted, size
+from sshcluster.base.errors import HostError
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
 from sshcluster.commands.jobs import job_book, keeper_of
-from sshcluster.commands.last_job import note_last
-from sshcluster.commands.privacy import keep_private
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.environment.inputs import read_inputs
-from sshcluster.errors import HostError
-from sshcluster.observe.dashboard import Dashboard
-from sshcluster.probes import source
-from sshcluster.probes.job_records import JOBS_FOLDER, SENT, folder_of
-from sshcluster.probes.job_room import Room, read_room
-from sshcluster.probes.keeper import keeper_folder
-from sshcluster.probes.prover import python_of
-from sshcluster.project.request import Request
+from sshcluster.features.environment.inputs import read_inputs
+from sshcluster.features.environment.ship import moved_on
+from sshcluster.features.jobs.advice import advice
+from sshcluster.features.jobs.dashboard import Dashboard
+from sshcluster.features.jobs.last import note_last
+from sshcluster.features.jobs.privacy import keep_private
+from sshcluster.features.jobs.project.request import Request
+from sshcluster.features.jobs.records import JOBS_FOLDER, SENT, folder_of
+from sshcluster.features.jobs.room import Room, read_room
+from sshcluster.features.keep_alive.folder import keeper_folder
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.transfer import Transfer
-from sshcluster.steps.ship import moved_on
 
 _SYNC = "{ sync -f . 2>/dev/null || sync; }"  # coreutils before 8.24 has no -f
 _TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
@@ -119,7 +118,7 @@ def _start(run: Run, job: str, request: Request) -> None:
     if made.status:
         raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
     about = {"cluster": run.spec.identity, "command": request.as_typed, "retries": settings.retries}
-    about |= {"retries_failures": settings.retry_failed, **dict(source.records(made.output))}
+    about |= {"retries_failures": settings.retry_failed, **dict(script_output.records(made.output))}
     book = job_book(run)
     book.note(job, "made", json.dumps(about))
     with run.head.tolerating():

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from sshcluster import threads
-from sshcluster.checks import auth, host_settings
-from sshcluster.commands.context import Run
+from sshcluster.base import threads
+from sshcluster.base.model import Finding, Outcome
+from sshcluster.cluster.checks import auth, host_settings
+from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.observe.judge import lost_error
+from sshcluster.cluster.observe.paths import prove_paths
+from sshcluster.cluster.plan.quota import Quota
+from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.run import Run
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import STORAGE_VARIABLE
-from sshcluster.engine.parallel import on_each
-from sshcluster.model import Finding, Outcome
-from sshcluster.observe.judge import lost_error
-from sshcluster.observe.paths import prove_paths
-from sshcluster.plan.quota import Quota
-from sshcluster.probes.prover import python_of
-from sshcluster.steps.converge import Proofs
 
 
 def summarize(run: Run, proofs: Proofs) -> tuple[Outcome, Proofs]:

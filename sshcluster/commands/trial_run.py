@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sshcluster import quoting
-from sshcluster.amounts import counted
-from sshcluster.checks import network, training
-from sshcluster.commands.context import Run
+from sshcluster.base import quoting, script_output
+from sshcluster.base.amounts import counted
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Finding, Outcome
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.checks import network
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_one
+from sshcluster.cluster.facts.prover import PROCESS_NAME
+from sshcluster.cluster.facts.raylet import beside_raylet
+from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.run import Run
 from sshcluster.commands.status import prove_running
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import ONCE, on_one
-from sshcluster.errors import HostError
-from sshcluster.model import Finding, Outcome
-from sshcluster.probes import source
-from sshcluster.probes.prover import PROCESS_NAME, beside_raylet
-from sshcluster.steps.converge import Proofs
-from sshcluster.steps.storage import FOLDER_VARIABLE
+from sshcluster.features.storage.set_up import FOLDER_VARIABLE
+from sshcluster.features.trial_run import checks as training
 
+_SCRIPTS = Scripts(__file__)
 _ALL_PAIRS_UP_TO = 5  # the links take turns, so that one does not slow another
 _LARGEST_OBJECT = 64 << 20
 _NUMBERS = 4_000_000
@@ -70,10 +73,10 @@ def _drive(run: Run, proofs: Proofs) -> list[dict[str, Any]]:
     }
     raylet = proofs[head].raylets[0]
     words = [PROCESS_NAME, raylet.option("--gcs-address"), proofs[head].address, json.dumps(plan)]
-    script = beside_raylet(raylet, "trial_run.py", quoting.join(words))
+    script = beside_raylet(raylet, _SCRIPTS, "trial_run.py", quoting.join(words))
 
     def hear(line: str) -> None:
-        if answer := source.answer([line]):
+        if answer := script_output.answer([line]):
             if answer["test"] not in {"end", *(each["test"] for each in answers)}:
                 head.say(f"testing: {answer['test']}")
             answers.append(answer)
@@ -81,7 +84,7 @@ def _drive(run: Run, proofs: Proofs) -> list[dict[str, Any]]:
     # Each step has a deadline of its own. This one is for a driver that hangs.
     result = head.ray_shell().run(script, 5 * limits.start + limits.join * (5 + len(pairs)), hear)
     if {"test": "end"} not in answers:
-        said = [line for line in result.lines if source.ANSWER not in line][-6:]
+        said = [line for line in result.lines if script_output.ANSWER not in line][-6:]
         raise HostError(
             "test", "the test's driver failed", "Run it again, or `sshcluster status`.", said
         )

@@ -5,30 +5,30 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sshcluster.checks.head_address import is_own
-from sshcluster.commands.context import Run
+from sshcluster.base.errors import AbortError, HostError
+from sshcluster.base.model import Outcome
+from sshcluster.cluster.checks.head_address import is_own
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.observe.judge import Health, lost_error
+from sshcluster.cluster.observe.observer import Depth
+from sshcluster.cluster.observe.rehearse import learn_port
+from sshcluster.cluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
+from sshcluster.cluster.plan.describe import describe_action, describe_setup
+from sshcluster.cluster.plan.quota import Quota, choose_workers
+from sshcluster.cluster.reconcile.launch import Head, Launch, flags_in
+from sshcluster.cluster.reconcile.loop import converge
+from sshcluster.cluster.reconcile.preflight import preflight
+from sshcluster.cluster.reconcile.prepare import prepare, running_head
+from sshcluster.cluster.reconcile.provision import Provisioning, missing_sources
+from sshcluster.cluster.reconcile.stop import Stopping
+from sshcluster.cluster.run import Run
 from sshcluster.commands.running_jobs import confirm_losing_jobs
 from sshcluster.commands.summary import summarize
-from sshcluster.engine.node import Node
-from sshcluster.engine.parallel import on_each
-from sshcluster.errors import AbortError, HostError
-from sshcluster.model import Outcome
-from sshcluster.notes import taken_down
-from sshcluster.notes.lock import ClusterLock
-from sshcluster.observe.judge import Health, lost_error
-from sshcluster.observe.observer import Depth
-from sshcluster.observe.rehearse import learn_port
-from sshcluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
-from sshcluster.plan.describe import describe_action, describe_setup
-from sshcluster.plan.quota import Quota, choose_workers
-from sshcluster.steps.converge import converge
-from sshcluster.steps.keep import keep
-from sshcluster.steps.launch import Head, Launch, flags_in
-from sshcluster.steps.preflight import preflight
-from sshcluster.steps.prepare import prepare, running_head
-from sshcluster.steps.provision import Provisioning, missing_sources
-from sshcluster.steps.ship import Shipping, ship
-from sshcluster.steps.stop import Stopping
+from sshcluster.features.environment.ship import Shipping, ship
+from sshcluster.features.keep_alive.install import keep
 
 Launches = dict[Node, Launch]
 

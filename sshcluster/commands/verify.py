@@ -1,11 +1,11 @@
 """`verify`: pre-flight alone."""
 
-from sshcluster.commands.context import Run
-from sshcluster.engine.parallel import connect
-from sshcluster.model import Outcome, State
-from sshcluster.steps.preflight import preflight
-from sshcluster.steps.provision import missing_sources
-from sshcluster.steps.ship import Shipping, ship
+from sshcluster.base.model import Outcome, State
+from sshcluster.cluster.engine.parallel import connect
+from sshcluster.cluster.reconcile.preflight import preflight
+from sshcluster.cluster.reconcile.provision import missing_sources
+from sshcluster.cluster.run import Run
+from sshcluster.features.environment.ship import Shipping, ship
 
 
 def verify(run: Run) -> Outcome:

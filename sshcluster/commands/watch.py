@@ -11,23 +11,23 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 
-from sshcluster import threads
-from sshcluster.amounts import counted
+from sshcluster.base import threads
+from sshcluster.base.amounts import counted
+from sshcluster.base.errors import BugError, ConfigError, HostError, TransientError, as_host_error
+from sshcluster.base.events import Notice
+from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.reporter import Reporter
+from sshcluster.cluster.notes.taken_down import UNLISTED
+from sshcluster.cluster.observe.watching import Look, look_at
+from sshcluster.cluster.plan.repairs import RestartBudget, Standing, empty_places, standing
+from sshcluster.cluster.run import Command, Run
+from sshcluster.cluster.sources.queue import QueueSource
+from sshcluster.cluster.sources.queue_watch import QueueWatch
 from sshcluster.commands.clean import tidy
-from sshcluster.commands.context import Command, Run
 from sshcluster.commands.restart import repair, repair_queue
 from sshcluster.commands.up import UpOptions, up
-from sshcluster.engine.node import Node
-from sshcluster.engine.reporter import Reporter
-from sshcluster.errors import BugError, ConfigError, HostError, TransientError, as_host_error
-from sshcluster.events import Notice
-from sshcluster.model import ClusterSpec, Finding, Outcome, Report, State
-from sshcluster.notes.taken_down import UNLISTED
-from sshcluster.observe.watching import Look, look_at
-from sshcluster.plan.repairs import RestartBudget, Standing, empty_places, standing
 from sshcluster.remote.login_errors import RejectedError
-from sshcluster.sources.queue import QueueSource
-from sshcluster.sources.queue_watch import QueueWatch
 
 Runner = Callable[[ClusterSpec, Command], Report]
 

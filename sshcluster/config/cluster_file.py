@@ -3,13 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from sshcluster.config import commands, hosts, shell_syntax
-from sshcluster.config.document import Document
-from sshcluster.config.environment import read_environment, with_environment
-from sshcluster.config.nodes import folder_on_node, local_path, read_login, read_nodes
-from sshcluster.config.pool import read_pool
-from sshcluster.errors import ConfigError
-from sshcluster.model import (
+from sshcluster.base.errors import ConfigError
+from sshcluster.base.model import (
     ClusterSpec,
     Mount,
     NodeSpec,
@@ -19,6 +14,11 @@ from sshcluster.model import (
     WatchPolicy,
     fold,
 )
+from sshcluster.config import commands, hosts, shell_syntax
+from sshcluster.config.document import Document
+from sshcluster.config.environment import read_environment, with_environment
+from sshcluster.config.nodes import folder_on_node, local_path, read_login, read_nodes
+from sshcluster.config.pool import read_pool
 
 DEFAULT_PORT = 6379
 DEFAULT_LOG_BUDGET_MB = 2000

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from posixpath import basename
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import NodeSpec
 from sshcluster.config.shell_syntax import Edit, Script, SimpleCommand, Word, parse
-from sshcluster.model import NodeSpec
 
 # Programs that run the rest of their arguments as a command, on this host and as this user.
 _RUNNER = re.compile(

@@ -14,9 +14,9 @@ from typing import Any, cast
 import jsonschema
 import yaml
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import Finding, Severity
 from sshcluster.config.yaml_source import read_tree
-from sshcluster.model import Finding, Severity
 
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
 _SCHEMA = json.loads(SCHEMA_FILE.read_text())

@@ -5,12 +5,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.digest import digest
+from sshcluster.base.model import ClusterSpec, EnvironmentSpec, NodeSpec
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import folder_on_node
 from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
-from sshcluster.digest import digest
-from sshcluster.model import ClusterSpec, EnvironmentSpec, NodeSpec
 
 _KEY = ("provider", "sshcluster", "environment")
 _MISSING = "The environment is not on this host yet: `sshcluster up` sends it."

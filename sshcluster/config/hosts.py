@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from sshcluster.model import Login
+from sshcluster.base.model import Login
 
 MAX_HOSTS = 10_000
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sshcluster.amounts import bytes_of
+from sshcluster.base.amounts import bytes_of
+from sshcluster.base.model import STORE_RESOURCE, ClusterSpec, Container, Login, NodeSpec, Role
 from sshcluster.config import hosts
 from sshcluster.config.document import VARIABLE, VARIABLE_FIX, Document, Key
-from sshcluster.model import STORE_RESOURCE, ClusterSpec, Container, Login, NodeSpec, Role
 
 T = TypeVar("T")
 Section = dict[str, Any]

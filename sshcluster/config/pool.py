@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from sshcluster.amounts import bytes_of
+from sshcluster.base.amounts import bytes_of
+from sshcluster.base.model import STORE_RESOURCE, PoolSpec
 from sshcluster.config import hosts
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import parsed, unlisted_worker
-from sshcluster.model import STORE_RESOURCE, PoolSpec
 
 _KEY = ("provider", "sshcluster", "scheduler")
 _SMALLEST_MEMORY = 300 << 20

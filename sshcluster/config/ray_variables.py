@@ -3,7 +3,7 @@
 import json
 from urllib.parse import quote
 
-from sshcluster.model import ClusterSpec, NodeSpec
+from sshcluster.base.model import ClusterSpec, NodeSpec
 
 # They mark running clusters, so later releases must know them.
 CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"

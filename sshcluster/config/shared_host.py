@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import STORE_RESOURCE, ClusterSpec, NodeSpec, PoolSpec
 from sshcluster.config import commands
-from sshcluster.model import STORE_RESOURCE, ClusterSpec, NodeSpec, PoolSpec
 
 # The agent makes this folder for each job, and removes it.
 _OWN_TEMP_DIR = '--temp-dir="$SSHCLUSTER_TEMP/ray"'

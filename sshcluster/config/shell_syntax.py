@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from sshcluster import quoting
+from sshcluster.base import quoting
 
 MAX_BYTES = 128 * 1024  # Linux passes no longer string to a program
 MAX_OPERATORS = 2500  # in some shapes, the parser's time and memory go with their square

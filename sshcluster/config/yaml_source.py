@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from sshcluster.errors import bad_input
+from sshcluster.base.errors import bad_input
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50

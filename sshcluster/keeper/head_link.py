@@ -7,7 +7,7 @@ closed when that process dies, and reset by a host that has rebooted.
 import contextlib
 import socket
 
-from sshcluster.threads import Deadline
+from sshcluster.base.threads import Deadline
 
 _RENEW_SECONDS = 20  # gRPC closes a connection that has been silent for two minutes
 

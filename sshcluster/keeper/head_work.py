@@ -5,17 +5,17 @@ import os
 import shutil
 from pathlib import Path
 
-from sshcluster import threads
-from sshcluster.errors import HostError
+from sshcluster.base import threads
+from sshcluster.base.errors import HostError
+from sshcluster.base.threads import Deadline
+from sshcluster.features.jobs.book import JobBook
+from sshcluster.features.jobs.dashboard import Dashboard, dashboard_in
+from sshcluster.features.jobs.old_folders import remove_fetched
+from sshcluster.features.jobs.records import JOBS_FOLDER, SENT
+from sshcluster.features.keep_alive.folder import Orders
 from sshcluster.keeper import folder
-from sshcluster.keeper.job_folders import remove_fetched
 from sshcluster.keeper.own_ray import OwnRay
-from sshcluster.observe.dashboard import Dashboard, dashboard_in
-from sshcluster.observe.jobs import JobBook
-from sshcluster.probes.job_records import JOBS_FOLDER, SENT
-from sshcluster.probes.keeper import Orders
 from sshcluster.remote.login_shell import in_login_shell
-from sshcluster.threads import Deadline
 
 _JOB_SECONDS = 5
 _NODE_SECONDS = 20

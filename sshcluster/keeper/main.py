@@ -7,18 +7,21 @@ import time
 import traceback
 from pathlib import Path
 
-from sshcluster.errors import HostError, TransientError
+from sshcluster.base import script_output
+from sshcluster.base.errors import HostError, TransientError
+from sshcluster.base.scripts import Scripts
+from sshcluster.base.threads import Deadline
+from sshcluster.cluster.observe.judge import Health, Observation
+from sshcluster.features import keep_alive
+from sshcluster.features.jobs.records import BOOT
+from sshcluster.features.keep_alive.folder import OUT_OF_DATE, Orders
+from sshcluster.features.storage.server import serve_storage
 from sshcluster.keeper import folder
 from sshcluster.keeper.head_link import HeadLink
 from sshcluster.keeper.head_work import HeadWork
 from sshcluster.keeper.own_ray import OwnRay
-from sshcluster.observe.judge import Health, Observation
-from sshcluster.probes import source
-from sshcluster.probes.job_records import BOOT
-from sshcluster.probes.keeper import OUT_OF_DATE, Orders
-from sshcluster.steps.serve_storage import serve_storage
-from sshcluster.threads import Deadline
 
+_SCRIPTS = Scripts(keep_alive.__file__)
 _LOOK_SECONDS = 1.5
 _LONGEST_PAUSE = 300
 _STEADY_SECONDS = 60  # a Ray that has run this long was not part of a crash loop
@@ -50,7 +53,7 @@ class Keeper:
             time.sleep(_LOOK_SECONDS)
         if self._patience.passed:
             own = f"SSHCLUSTER_KEEPER={os.getpid()}\n"
-            self._ray.shell.run(own + source.bash("keeper.sh", "remove", Path.cwd().name))
+            self._ray.shell.run(own + _SCRIPTS.bash("keeper.sh", "remove", Path.cwd().name))
 
     def _round(self) -> None:
         if not self._orders.is_head and self._link.has_ended():
@@ -106,7 +109,7 @@ class Keeper:
 
     def _has_heads_generation(self) -> bool:
         result = self._ray.shell.run(self._orders.compare, 45)
-        if "generation" not in (answer := source.answer(result.lines)):
+        if "generation" not in (answer := script_output.answer(result.lines)):
             raise TransientError("ray", "the head does not answer", "", result.lines[-5:])
         return bool(answer["generation"] == self._orders.generation)
 

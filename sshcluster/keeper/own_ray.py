@@ -6,16 +6,16 @@ from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 
-from sshcluster import quoting, threads
-from sshcluster.errors import TransientError
-from sshcluster.observe import ownership
-from sshcluster.observe.judge import Health, Observation
-from sshcluster.probes.keeper import Orders
-from sshcluster.probes.processes import Process, take_snapshot
-from sshcluster.probes.session_files import mark_script, privacy_script
+from sshcluster.base import quoting, threads
+from sshcluster.base.errors import TransientError
+from sshcluster.cluster.facts.processes import Process, take_snapshot
+from sshcluster.cluster.facts.session_files import mark_script, privacy_script
+from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.observe.judge import Health, Observation
+from sshcluster.cluster.reconcile.end_ray import end_ray
+from sshcluster.features.keep_alive.folder import Orders
 from sshcluster.remote.process import LocalLink
 from sshcluster.remote.shell import Shell
-from sshcluster.steps.end_ray import end_ray
 
 _APPEARING_SECONDS = 20  # a start command may put Ray in the background
 

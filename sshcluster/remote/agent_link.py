@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sshcluster import quoting, threads
-from sshcluster.errors import HostError
+from sshcluster.base import quoting, threads
+from sshcluster.base.errors import HostError
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.shell import clean_lines
 

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable
 
-from sshcluster import quoting, threads
+from sshcluster.base import quoting, threads
 from sshcluster.remote.login_errors import login_files_hang
 from sshcluster.remote.login_shell import is_in_login_files
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_lines

@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from sshcluster import threads
+from sshcluster.base import threads
+from sshcluster.base.errors import HostError, UnreachableError
+from sshcluster.base.model import Login, SshOptions, Timeouts
 from sshcluster.config.hosts import parse_login
-from sshcluster.errors import HostError, UnreachableError
-from sshcluster.model import Login, SshOptions, Timeouts
 from sshcluster.remote import known_hosts, login_errors, ssh_settings
 from sshcluster.remote.credentials import MAX_QUESTIONS, Credentials, Secrets
 from sshcluster.remote.link import Link

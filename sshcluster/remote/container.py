@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sshcluster import quoting
-from sshcluster.digest import digest
-from sshcluster.errors import HostError, TransientError
-from sshcluster.model import Container, Mount, Timeouts
+from sshcluster.base import quoting
+from sshcluster.base.digest import digest
+from sshcluster.base.errors import HostError, TransientError
+from sshcluster.base.model import Container, Mount, Timeouts
+from sshcluster.base.threads import Deadline
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.runtime import Runtime
 from sshcluster.remote.shell import Result, Shell
-from sshcluster.threads import Deadline
 
 CLUSTER_LABEL = "sshcluster.cluster"
 SETTINGS_LABEL = "sshcluster.settings"

@@ -7,8 +7,8 @@ and it ends itself when they stop. So nothing of ours outlives us for long, howe
 import threading
 from collections.abc import Callable
 
-from sshcluster import threads
-from sshcluster.errors import LinkLostError
+from sshcluster.base import threads
+from sshcluster.base.errors import LinkLostError
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_line
 
 

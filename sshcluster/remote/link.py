@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from sshcluster import quoting
-from sshcluster.errors import HostError
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError
 
 BOOTSTRAP_COMMAND = f"exec {quoting.join(quoting.BOOTSTRAP)}"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sshcluster import quoting
-from sshcluster.errors import HostError, UnreachableError
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError, UnreachableError
 
 
 class UnresolvedError(HostError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sshcluster import quoting
+from sshcluster.base import quoting
 
 # Printed before and after the login files. Terminals and `clean_line` drop such control sequences.
 _BEGUN, _DONE = "\x1b[?7701h", "\x1b[?7701l"

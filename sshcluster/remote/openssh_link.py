@@ -8,9 +8,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sshcluster import quoting
-from sshcluster.errors import HostError
-from sshcluster.model import Timeouts
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Timeouts
+from sshcluster.base.threads import Deadline
 from sshcluster.remote import login_errors
 from sshcluster.remote.credentials import Secrets
 from sshcluster.remote.link import BOOTSTRAP_COMMAND, Link
@@ -18,7 +19,6 @@ from sshcluster.remote.paramiko_link import locked_keys
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import clean_lines
 from sshcluster.remote.ssh_settings import SshSettings, run_openssh
-from sshcluster.threads import Deadline
 
 _READY = "sshcluster-is-in"
 # Settings meant for a person's own sessions.

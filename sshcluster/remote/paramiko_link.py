@@ -13,8 +13,8 @@ from typing import Any
 import paramiko
 from paramiko.common import cMSG_CHANNEL_CLOSE, cMSG_CHANNEL_EOF, cMSG_CHANNEL_REQUEST
 
-from sshcluster import threads
-from sshcluster.model import Timeouts
+from sshcluster.base import threads
+from sshcluster.base.model import Timeouts
 from sshcluster.remote import known_hosts, login_errors
 from sshcluster.remote.credentials import Secrets
 from sshcluster.remote.link import BOOTSTRAP_COMMAND, Link, Pipe

@@ -9,7 +9,7 @@ import subprocess
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
-from sshcluster import quoting, threads
+from sshcluster.base import quoting, threads
 from sshcluster.remote.link import Link
 
 _WRITE_SECONDS = 60

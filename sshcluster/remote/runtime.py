@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sshcluster.model import Mount
+from sshcluster.base.model import Mount
 from sshcluster.remote.shell import Shell
 
 

@@ -7,7 +7,7 @@ import shutil
 import stat
 from typing import Any
 
-from sshcluster import quoting
+from sshcluster.base import quoting
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.paramiko_link import sftp_over
 from sshcluster.remote.process import ProcessPipe

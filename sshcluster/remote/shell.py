@@ -9,12 +9,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
-from sshcluster import quoting, threads
-from sshcluster.errors import CancelledError, LinkLostError, TransientError
+from sshcluster.base import quoting, threads
+from sshcluster.base.errors import CancelledError, LinkLostError, TransientError
+from sshcluster.base.threads import Deadline
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.login_errors import login_files_hang
 from sshcluster.remote.login_shell import is_in_login_files
-from sshcluster.threads import Deadline
 
 HEARTBEAT_SECONDS = 2
 _LONG_WAIT = 1  # between looks at the deadlines, which cost CPU for each host that is waited for

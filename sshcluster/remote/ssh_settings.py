@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sshcluster.errors import HostError
-from sshcluster.model import Login
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Login
 
 Options = Mapping[str, list[str]]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sshcluster import quoting, threads
-from sshcluster.errors import HostError
+from sshcluster.base import quoting, threads
+from sshcluster.base.errors import HostError
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.sftp import Sftp
 from sshcluster.remote.shell import HEARTBEAT_SECONDS, Shell, clean_line, clean_lines

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from sshcluster import threads
-from sshcluster.errors import HostError
+from sshcluster.base import threads
+from sshcluster.base.errors import HostError
 from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.shell import Shell
 

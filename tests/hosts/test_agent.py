@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster import schedulers
+from sshcluster.cluster.schedulers.job_queue import JobQueue, enter_job
+from sshcluster.cluster.schedulers.pool_plan import AgentAddress
 from sshcluster.config.cluster_file import load
-from sshcluster.probes import source
 from sshcluster.remote.agent_link import AgentLink
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
-from sshcluster.schedulers.job_queue import JobQueue, enter_job
-from sshcluster.schedulers.pool_plan import AgentAddress
 from tests.lab.cluster import BARE_RAY, MIDDLE_RAY
 from tests.lab.hosts import CACHE, PATH, poll
 from tests.lab.schedulers import pool_file, shell_on
@@ -32,7 +33,7 @@ print(seen)
 
 
 def agent_on(host, python, env=None):
-    host.write("lab", "agent.py", source.text("agent.py"))
+    host.write("lab", "agent.py", Scripts(schedulers.__file__).text("agent.py"))
     argv = [python, "-I", "agent.py", "agent", "--temp=/tmp/job", "--folder=~"]
     link = AgentLink(ProcessPipe(host.argv(argv, env=env)))
     assert link.is_ready(60), link.said

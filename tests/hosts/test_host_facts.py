@@ -9,11 +9,13 @@ from types import SimpleNamespace
 
 import uv
 
-from sshcluster.checks import auth, host, installation
-from sshcluster.checks.subject import Subject
-from sshcluster.probes import source
-from sshcluster.probes.host import read_host
-from sshcluster.probes.ray_environment import parse_environment, probe_command
+from sshcluster import commands
+from sshcluster.base import script_output
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.checks import auth, host, installation
+from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.facts.host import read_host
+from sshcluster.cluster.facts.ray_environment import parse_environment, probe_command
 from tests.lab.cluster import Cluster
 from tests.lab.plant import as_root, fake_logind, fake_nvidia_smi, use_tls
 
@@ -118,6 +120,8 @@ def test_logs_are_collected_with_the_coreutils_of_rhel_7(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 1000 - age))
     refusing = 'TOOL() { [[ $1 != -z* ]] && command TOOL "$@"; }'
     no_z = "\n".join(refusing.replace("TOOL", tool) for tool in ("cut", "head", "tail"))
-    script = f"{no_z}\n{source.bash('collect_logs.sh', tmp_path, 3, 3)}"
-    values = [value for _, value in source.records(subprocess.check_output(["bash", "-c", script]))]
+    script = f"{no_z}\n{Scripts(commands.__file__).bash('collect_logs.sh', tmp_path, 3, 3)}"
+    values = [
+        value for _, value in script_output.records(subprocess.check_output(["bash", "-c", script]))
+    ]
     assert values == ["raylet.out", "t 3", "new one.log", "t 0", "older\n.log", "t 1"]

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from sshcluster.cluster.schedulers.job_queue import JobQueue
 from sshcluster.config.cluster_file import load
-from sshcluster.schedulers.job_queue import JobQueue
 from tests.lab.cluster import MIDDLE_RAY, OLD_RAY
 from tests.lab.hosts import poll
 from tests.lab.schedulers import GridEngine, Slurm, pool_file, shell_on

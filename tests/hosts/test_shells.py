@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sshcluster import quoting
-from sshcluster.errors import HostError, LinkLostError
-from sshcluster.model import Container, Login, SshOptions, Timeouts
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError, LinkLostError
+from sshcluster.base.model import Container, Login, SshOptions, Timeouts
 from sshcluster.remote.connector import Connector
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.login_shell import in_login_shell

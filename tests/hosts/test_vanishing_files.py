@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import paramiko
 import pytest
 
-from sshcluster.errors import HostError
-from sshcluster.project.files import find_project
+from sshcluster.base.errors import HostError
+from sshcluster.cluster.reconcile import provision
+from sshcluster.features.jobs.project.files import find_project
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.process import LocalLink, ProcessPipe
 from sshcluster.remote.shell import Shell
 from sshcluster.remote.transfer import Transfer
-from sshcluster.steps import provision
 
 
 class WithSftp(LocalLink):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import yaml
 
-from sshcluster.quoting import BOOTSTRAP
+from sshcluster.base.quoting import BOOTSTRAP
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
 from tests.lab.cluster import BARE_RAY, Cluster

@@ -2,8 +2,8 @@ import textwrap
 
 import pytest
 
+from sshcluster.base.errors import ConfigError
 from sshcluster.config.cluster_file import Overrides, load
-from sshcluster.errors import ConfigError
 
 HOSTS = "provider: {type: local, head_ip: pc1, worker_ips: [pc2, pc3]}\n"
 

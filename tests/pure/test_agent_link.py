@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from sshcluster.errors import HostError
-from sshcluster.probes import source
+from sshcluster.base.errors import HostError
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster import schedulers
 from sshcluster.remote import agent_link
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
@@ -20,7 +21,7 @@ FLOOD = f"head -c {8 * LIMIT} /dev/zero"
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
     monkeypatch.setattr(agent_link, "_UNREAD_BYTES", LIMIT)
-    argv = [sys.executable, "-I", str(source.path("agent.py")), "agent"]
+    argv = [sys.executable, "-I", str(Scripts(schedulers.__file__).path("agent.py")), "agent"]
     pipe = ProcessPipe([*argv, f"--temp={tmp_path}/temp", f"--folder={tmp_path}"])
     link = agent_link.AgentLink(pipe)
     assert link.is_ready(60)

@@ -8,7 +8,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sshcluster.errors import ConfigError
+from sshcluster.base.errors import ConfigError
 
 
 def hosts(*workers):

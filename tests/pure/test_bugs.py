@@ -7,20 +7,20 @@ from dataclasses import replace
 
 import pytest
 
+from sshcluster.base.errors import AbortError, HostError, LinkLostError
+from sshcluster.base.events import Operator
+from sshcluster.base.model import Outcome, State
+from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.facts.host import HostFacts
+from sshcluster.cluster.notes.taken_down import TakenDown
+from sshcluster.cluster.observe.judge import Health
+from sshcluster.cluster.observe.observer import Depth
+from sshcluster.cluster.observe.watching import Look
+from sshcluster.cluster.reconcile.loop import last_look
+from sshcluster.cluster.run import Run
+from sshcluster.cluster.sources.base import NodeSource
 from sshcluster.commands import watch
-from sshcluster.commands.context import Run
 from sshcluster.commands.in_allocation import keep_watch
-from sshcluster.engine.parallel import on_each
-from sshcluster.errors import AbortError, HostError, LinkLostError
-from sshcluster.events import Operator
-from sshcluster.model import Outcome, State
-from sshcluster.notes.taken_down import TakenDown
-from sshcluster.observe.judge import Health
-from sshcluster.observe.observer import Depth
-from sshcluster.observe.watching import Look
-from sshcluster.probes.host import HostFacts
-from sshcluster.sources.base import NodeSource
-from sshcluster.steps.converge import last_look
 from tests.observations import TIMED_OUT, seen, working
 
 NO_FILES = OSError(errno.EMFILE, "Too many open files")

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.checks import auth, disk, host, limits, signatures
-from sshcluster.checks.preflight import check_node
-from sshcluster.checks.subject import Subject
-from sshcluster.errors import TransientError
-from sshcluster.probes.host import HostFacts, Logind
-from sshcluster.probes.ray_environment import Disk, Environment, Machine
+from sshcluster.base.errors import TransientError
+from sshcluster.cluster.checks import auth, disk, host, limits, signatures
+from sshcluster.cluster.checks.preflight import check_node
+from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.facts.host import HostFacts, Logind
+from sshcluster.cluster.facts.ray_environment import Disk, Environment, Machine
 
 GB = 10**9
 BIG = Machine(

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import click
 import pytest
 
+from sshcluster.base.errors import HostError
 from sshcluster.cli import main, streams
 from sshcluster.cli.main import sshcluster as group
 from sshcluster.config import hosts
 from sshcluster.config.hosts import host_list
-from sshcluster.errors import HostError
 
 FILE = """
 provider:

@@ -10,11 +10,11 @@ import jsonschema
 import pytest
 import yaml
 
+from sshcluster.base.model import Login, RetryPolicy
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import load
 from sshcluster.config.document import SCHEMA_FILE, check_names
 from sshcluster.config.shared_host import in_slot
-from sshcluster.model import Login, RetryPolicy
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
@@ -260,7 +260,8 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
 
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
-    files = [*(ROOT / "sshcluster/checks").glob("*.py"), ROOT / "sshcluster/steps/preflight.py"]
+    patterns = ["cluster/checks/*.py", "cluster/reconcile/preflight.py", "features/*/checks.py"]
+    files = [path for pattern in patterns for path in (ROOT / "sshcluster").glob(pattern)]
     # What `status` concludes stops nothing.
     files = [path for path in files if path.stem not in ("insight", "host_settings")]
     source = "".join(path.read_text() for path in files)

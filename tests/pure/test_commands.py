@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sshcluster import quoting
+from sshcluster.base import quoting
+from sshcluster.base.model import Login
 from sshcluster.config import commands, hosts
 from sshcluster.config.rehearsal import builds_own_environment, rehearsal
-from sshcluster.model import Login
 
 AUTOSCALING = "--autoscaling-config=~/ray_bootstrap_config.yaml"
 text = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=20)

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sshcluster.checks import shipping
-from sshcluster.environment import indexes
-from sshcluster.environment.inputs import read_inputs
-from sshcluster.environment.lock import Platform, make_lock, read_lock
-from sshcluster.errors import HostError
-from sshcluster.model import EnvironmentSpec
-from sshcluster.probes import source
-from sshcluster.probes.stored_environments import Store, quota_left
-from sshcluster.quoting import without_passwords
+from sshcluster import content
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import EnvironmentSpec
+from sshcluster.base.quoting import without_passwords
+from sshcluster.base.scripts import Scripts
+from sshcluster.features.environment import checks as shipping
+from sshcluster.features.environment import indexes
+from sshcluster.features.environment.inputs import read_inputs
+from sshcluster.features.environment.lock import Platform, make_lock, read_lock
+from sshcluster.features.environment.stored import Store, quota_left
 
 PYTHON = {"name": "python", "version": "3.12.1", "sha256": "aa", "noarch": None}
 PYLOCK = """\
@@ -181,7 +182,9 @@ def test_no_password_outlasts_the_blanking(password, rest):
 @given(st.lists(st.lists(st.sampled_from([b"/OLD/PREFIX", b"/lib", b":", b"\n"])).map(b"".join)))
 def test_a_program_keeps_its_length_when_it_is_moved(strings):
     [function] = (
-        n for n in ast.parse(source.text("receive.py")).body if "def filled_in" in ast.unparse(n)
+        n
+        for n in ast.parse(Scripts(content.__file__).text("receive.py")).body
+        if "def filled_in" in ast.unparse(n)
     )
     exec(ast.unparse(function), names := {})
     program = b"".join(string + b"\0" for string in strings)

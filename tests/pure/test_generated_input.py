@@ -8,18 +8,18 @@ from types import SimpleNamespace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sshcluster.base import script_output
+from sshcluster.base.errors import ConfigError, HostError
+from sshcluster.cluster.facts.host import reach, read_host
+from sshcluster.cluster.facts.processes import take_snapshot
+from sshcluster.cluster.facts.ray_environment import parse_environment
+from sshcluster.cluster.facts.session_files import list_sessions
+from sshcluster.cluster.schedulers import SCHEDULERS
 from sshcluster.config import commands, hosts, rehearsal, shell_syntax
-from sshcluster.errors import ConfigError, HostError
-from sshcluster.probes import source
-from sshcluster.probes.host import reach, read_host
-from sshcluster.probes.job_records import read_records
-from sshcluster.probes.keeper import read_keeper
-from sshcluster.probes.processes import take_snapshot
-from sshcluster.probes.ray_environment import parse_environment
-from sshcluster.probes.session_files import list_sessions
-from sshcluster.probes.stored_environments import read_store
+from sshcluster.features.environment.stored import read_store
+from sshcluster.features.jobs.records import read_records
+from sshcluster.features.keep_alive.folder import read_keeper
 from sshcluster.remote.shell import Result
-from sshcluster.schedulers import SCHEDULERS
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -193,7 +193,7 @@ PROBES = {
     "keeper": (lambda shell: read_keeper(shell, "k"), b'\0restarts:[[1.5, "cause"]]\0state:\0'),
     "environment": (
         lambda shell: parse_environment(shell.run().lines),
-        f"noise\n{source.ANSWER}{json.dumps(_FOUND)}\n".encode(),
+        f"noise\n{script_output.ANSWER}{json.dumps(_FOUND)}\n".encode(),
     ),
 }
 

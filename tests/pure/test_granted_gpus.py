@@ -5,12 +5,12 @@ import os
 import sys
 
 import pytest
+from sshcluster.schedulers import SCHEDULERS
 
-from sshcluster.probes import source
 from sshcluster.remote.agent_link import AgentLink
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
-from sshcluster.schedulers import SCHEDULERS
+from tests import node_scripts
 
 pytestmark = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="AMD's have another variable")
 UUID = "GPU-5b1c0a52-7e0d-4c53-9a3f-0123456789ab"
@@ -18,7 +18,7 @@ UUID = "GPU-5b1c0a52-7e0d-4c53-9a3f-0123456789ab"
 
 @pytest.fixture
 def agent(tmp_path):
-    argv = [sys.executable, "-I", str(source.path("agent.py")), "agent"]
+    argv = [sys.executable, "-I", str(node_scripts.path("agent.py")), "agent"]
     return [*argv, f"--temp={tmp_path}/temp", f"--folder={tmp_path}"]
 
 

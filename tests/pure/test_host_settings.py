@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.checks.host_settings import check_applied
+from sshcluster.cluster.checks.host_settings import check_applied
 from sshcluster.config.ray_variables import ray_variables
 from tests.observations import ENTRY
 

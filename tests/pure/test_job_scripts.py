@@ -12,10 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sshcluster.probes import source
-from sshcluster.probes.job_results import Span, attribute, claimed_by, read_files, read_spans
-from sshcluster.probes.session_files import privacy_script
-from sshcluster.project.request import Settings, make_request
+from sshcluster.base import script_output
+from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS
+from sshcluster.cluster.facts.session_files import privacy_script
+from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.results import Span, attribute, claimed_by, read_files, read_spans
+from tests import node_scripts
 from tests.pure.test_work import make
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes are Linux")
@@ -48,7 +50,7 @@ def test_a_failure_under_a_dead_raylet_is_not_the_jobs_own(
 
 
 def test_ray_lets_a_job_wait_unless_the_user_sets_a_limit():
-    script = f"{source.ray_defaults()}\necho $RAY_JOB_START_TIMEOUT_SECONDS"
+    script = f"{RAY_DEFAULTS}\necho $RAY_JOB_START_TIMEOUT_SECONDS"
     assert float(bash(script)) == float("inf")
     assert float(bash(script, RAY_JOB_START_TIMEOUT_SECONDS="60")) == 60
 
@@ -57,7 +59,7 @@ def test_ray_lets_a_job_wait_unless_the_user_sets_a_limit():
 @given(st.binary())
 def test_any_output_reaches_rays_log_as_plain_ascii(data):
     data += b"\xff\r%41\xc3"
-    command = [sys.executable, source.path("job_escape.py"), "bash", "-c", "cat; exit 7"]
+    command = [sys.executable, node_scripts.path("job_escape.py"), "bash", "-c", "cat; exit 7"]
     result = subprocess.run(command, input=data, capture_output=True)
     assert result.returncode == 7
     assert b"\r" not in result.stdout
@@ -74,7 +76,7 @@ def test_what_ray_writes_later_is_private_though_it_opens_its_folders_again(tmp_
 
 def test_the_environments_own_sitecustomize_and_hook_still_run(tmp_path):
     make(tmp_path, {"theirs/sitecustomize.py": "def hook(env): return {**env, 'theirs': 1}"})
-    make(tmp_path, {"ours/sitecustomize.py": source.text("job_site.py")})
+    make(tmp_path, {"ours/sitecustomize.py": node_scripts.text("job_site.py")})
     program = """
 import importlib, os
 module, name = os.environ["RAY_RUNTIME_ENV_HOOK"].split(".")
@@ -117,8 +119,8 @@ def test_whose_a_result_is(tmp_path, times, own, unsure):
     make(tmp_path, dict.fromkeys(files, ""))
     for name, when in files.items():
         os.utime(tmp_path / name, (when, when))
-    script = source.bash("job_outputs.sh", "mine", tmp_path, "~/jobs/mine", "")
-    records = source.records(bash(script, HOME=str(tmp_path)))
+    script = node_scripts.bash("job_outputs.sh", "mine", tmp_path, "~/jobs/mine", "")
+    records = script_output.records(bash(script, HOME=str(tmp_path)))
     [listed] = read_files(records).values()
     results = attribute("mine", read_spans(records), listed, claimed_by("mine", listed))
     assert list(map(str, results.own)) == own

@@ -10,16 +10,16 @@ from types import SimpleNamespace
 import pytest
 
 import sshcluster
+from sshcluster.base.errors import HostError, UnreachableError, not_running
 from sshcluster.cli import main
+from sshcluster.cluster.sources.file import FileSource
 from sshcluster.commands import jobs, submit
-from sshcluster.errors import HostError, UnreachableError, not_running
+from sshcluster.features.keep_alive.folder import Orders
 from sshcluster.keeper.head_work import HeadWork
-from sshcluster.probes.keeper import Orders
 from sshcluster.remote import process
 from sshcluster.remote.login_errors import host_key_changed
 from sshcluster.remote.process import LocalLink
 from sshcluster.remote.shell import Shell
-from sshcluster.sources.file import FileSource
 
 CLUSTER = "lab@pc1:6379"
 FILE = "{cluster_name: lab, provider: {type: local, head_ip: pc1, worker_ips: [%s]}}"
@@ -219,7 +219,7 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
         return [jobs.JobRecord("a", retries=1, attempts=1, is_keepers=True, pid=1 << 30)]
 
     clock = time.monotonic
-    monkeypatch.setattr("sshcluster.observe.jobs.read_records", read_records)
+    monkeypatch.setattr("sshcluster.features.jobs.book.read_records", read_records)
     monkeypatch.setattr(jobs, "time", SimpleNamespace(sleep=slept.append))
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(slept))
     assert head.run("jobs", "--follow", "a", code=1)["findings"][0]["check"] == error.check
@@ -228,7 +228,7 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
 
 def test_retries_work_with_the_sync_of_rhel_7(head, monkeypatch):
     head.program("sync", '[[ $1 != -* ]] || { echo "sync: invalid option" >&2; exit 1; }')
-    monkeypatch.setattr("sshcluster.observe.judge.Observation.has_keeper", lambda *_: True)
+    monkeypatch.setattr("sshcluster.cluster.observe.judge.Observation.has_keeper", lambda *_: True)
     job = head.submit("--retries=1")["job"]["id"]
     assert (head.folders / job / ".sshcluster-sent").is_dir()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 
-from sshcluster.observe.judge import Health, has_lost_ray, judge, since_proof
+from sshcluster.cluster.observe.judge import Health, has_lost_ray, judge, since_proof
 from tests.observations import (
     AGENT,
     BLOCKED,

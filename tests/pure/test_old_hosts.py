@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from sshcluster.probes import source
-from sshcluster.steps import send
+from sshcluster.content import send
+from tests import node_scripts
 
 OLD_SYNC = 'sync() { [[ $1 != -* ]] && touch "$HOME/synced"; }'
 both_bashes = pytest.mark.parametrize("compatibility", ["4.2", ""], ids=["4.2", "current"])
@@ -34,7 +34,7 @@ def test_an_environment_is_flushed_and_moved_into_place(tmp_path):
 
 @both_bashes
 def test_init_writes_the_home_as_a_tilde(tmp_path, compatibility):
-    functions = source.text("find_ray.sh").partition("on_path=")[0]
+    functions = node_scripts.text("find_ray.sh").partition("on_path=")[0]
     assert run(f'{functions}\nshort "$HOME/env"', tmp_path, compatibility) == b"~/env"
 
 
@@ -42,6 +42,6 @@ def test_init_writes_the_home_as_a_tilde(tmp_path, compatibility):
 def test_a_job_can_import_from_each_of_its_folders(tmp_path, compatibility):
     (home := tmp_path / "R&D work").mkdir()
     command = ["printenv", "PYTHONPATH"]
-    script = source.bash("job_command.sh", sys.executable, "src:lib", ".", *command)
+    script = node_scripts.bash("job_command.sh", sys.executable, "src:lib", ".", *command)
     paths = os.fsdecode(run(script, home, compatibility)).strip().split(":")
     assert paths[-2:] == [f"{home}/src", f"{home}/lib"]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sshcluster.notes.setup import first_to_run
-from sshcluster.observe.ownership import Claim, owned, raylets
-from sshcluster.probes.processes import Process, Snapshot
+from sshcluster.cluster.facts.processes import Process, Snapshot
+from sshcluster.cluster.notes.setup import first_to_run
+from sshcluster.cluster.observe.ownership import Claim, owned, raylets
 
 SESSION = "/tmp/ray/session_2026-01-02_03-04-05_678901_23"
 CLAIM = Claim(

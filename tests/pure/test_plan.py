@@ -4,18 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sshcluster.model import Outcome
-from sshcluster.observe.judge import Health
-from sshcluster.plan.actions import (
-    Action,
-    Place,
-    Policy,
-    make_plan,
-    policy_to_repair,
-)
-from sshcluster.plan.describe import describe_action
-from sshcluster.plan.quota import Quota, choose_workers
-from sshcluster.plan.repairs import Standing, empty_places, standing
+from sshcluster.base.model import Outcome
+from sshcluster.cluster.observe.judge import Health
+from sshcluster.cluster.plan.actions import Action, Place, Policy, make_plan, policy_to_repair
+from sshcluster.cluster.plan.describe import describe_action
+from sshcluster.cluster.plan.quota import Quota, choose_workers
+from sshcluster.cluster.plan.repairs import Standing, empty_places, standing
 from tests.observations import AGENT, RAYLET, SECOND, TIMED_OUT, frozen, observations, seen, working
 
 UP, REPAIR, RESTART, DOWN = Policy

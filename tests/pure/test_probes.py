@@ -8,14 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from sshcluster.errors import HostError
-from sshcluster.observe import usage
-from sshcluster.probes import source
-from sshcluster.probes.processes import Process, Snapshot, parse_snapshot, take_snapshot
-from sshcluster.probes.prover import python_of
-from sshcluster.probes.session_files import list_sessions
+from sshcluster.base.errors import HostError
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster import facts
+from sshcluster.cluster.facts.processes import Process, Snapshot, parse_snapshot, take_snapshot
+from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.facts.session_files import list_sessions
+from sshcluster.cluster.observe import usage
+from sshcluster.cluster.schedulers.job_queue import JobQueue
 from sshcluster.remote.shell import Result
-from sshcluster.schedulers.job_queue import JobQueue
 
 CHURN = """
 import socket
@@ -62,7 +63,7 @@ def test_a_process_that_opens_and_closes_sockets_spoils_no_snapshot():
 @pytest.mark.parametrize("link", ["", "/dev/null", "/etc/passwd", "pipe:[1234567]", "/tmp/ab/123x"])
 def test_a_socket_that_has_become_something_else_is_left_out(link):
     pid = os.getpid()
-    output = Here().ask(source.bash("processes.sh"), 60).output
+    output = Here().ask(Scripts(facts.__file__).bash("processes.sh"), 60).output
     before = parse_snapshot(output)
     assert parse_snapshot(output + f"/proc/{pid}/fd/999:{link}\0".encode()) == before
     assert parse_snapshot(output + f"/proc/{pid}/fd/999:socket:[7]\0".encode()) != before

@@ -12,13 +12,13 @@ from packaging.requirements import Requirement
 
 from sshcluster import ConfigError
 from sshcluster.cli.submit import is_cluster_file
-from sshcluster.commands.advice import left_behind
-from sshcluster.observe.jobs import Job
-from sshcluster.project.files import find_project
-from sshcluster.project.package import lacking, read_package
-from sshcluster.project.request import Settings, make_request
-from sshcluster.project.runtime_env import read_runtime_env
-from sshcluster.project.variables import read_variables
+from sshcluster.features.jobs.advice import left_behind
+from sshcluster.features.jobs.book import Job
+from sshcluster.features.jobs.project.files import find_project
+from sshcluster.features.jobs.project.package import lacking, read_package
+from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.project.runtime_env import read_runtime_env
+from sshcluster.features.jobs.project.variables import read_variables
 from tests.pure.test_work import make, shipped
 
 

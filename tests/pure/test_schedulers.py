@@ -7,20 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sshcluster.checks import disk, limits
-from sshcluster.checks.subject import Subject
-from sshcluster.commands.context import Run
+from sshcluster.base.events import Operator
+from sshcluster.base.model import Finding, Outcome, PoolSpec, Report
+from sshcluster.cluster.checks import disk, limits
+from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.facts.prover import RayNode
+from sshcluster.cluster.facts.ray_environment import Environment, Machine
+from sshcluster.cluster.run import Run
+from sshcluster.cluster.schedulers import SCHEDULERS
+from sshcluster.cluster.schedulers.job_queue import JobQueue, Listing
+from sshcluster.cluster.schedulers.pool_plan import AgentAddress, QueueJob, plan_pool
+from sshcluster.cluster.sources.queue_watch import QueueWatch
 from sshcluster.config import commands
 from sshcluster.config.pool import seconds_of
 from sshcluster.config.shared_host import in_slot
-from sshcluster.events import Operator
-from sshcluster.model import Finding, Outcome, PoolSpec, Report
-from sshcluster.probes.prover import RayNode
-from sshcluster.probes.ray_environment import Environment, Machine
-from sshcluster.schedulers import SCHEDULERS
-from sshcluster.schedulers.job_queue import JobQueue, Listing
-from sshcluster.schedulers.pool_plan import AgentAddress, QueueJob, plan_pool
-from sshcluster.sources.queue_watch import QueueWatch
 
 POOL = PoolSpec("slurm", 2, walltime=1000, overlap=200, template=None, submit_host=None)
 FILE = "provider: {type: local, head_ip: pc1, %s sshcluster: {scheduler: {type: SGE, %s}}}\n"

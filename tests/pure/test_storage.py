@@ -15,8 +15,8 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from sshcluster.probes import source
-from sshcluster.steps.storage import SERVED, _client_files
+from sshcluster.features.storage.set_up import SERVED, _client_files
+from tests import node_scripts
 
 fsspec = pytest.importorskip("fsspec")
 abstract = pytest.importorskip("fsspec.tests.abstract")
@@ -45,7 +45,7 @@ def serving(folder, client):
         "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(),
     }
     name = f"storage-test-{secrets.token_hex()}"
-    command = [sys.executable, source.path("storage_server.py"), name, client]
+    command = [sys.executable, node_scripts.path("storage_server.py"), name, client]
     subprocess.run(command, env=os.environ | variables, check=True)
     server = subprocess.run(["pgrep", "-f", name], capture_output=True, check=True).stdout
     try:

@@ -3,14 +3,14 @@
 import hashlib
 from types import SimpleNamespace
 
+from sshcluster.base.quoting import BOOTSTRAP
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.reporter import Reporter
+from sshcluster.cluster.facts.host import HostFacts
+from sshcluster.cluster.notes import taken_down, workers
+from sshcluster.cluster.schedulers.job_queue import JobQueue
 from sshcluster.config.ray_variables import ray_variables
-from sshcluster.engine.node import Node
-from sshcluster.engine.reporter import Reporter
-from sshcluster.notes import taken_down, workers
-from sshcluster.probes.host import HostFacts
-from sshcluster.quoting import BOOTSTRAP
 from sshcluster.remote.process import ProcessPipe
-from sshcluster.schedulers.job_queue import JobQueue
 
 
 def sha256(text):

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from sshcluster.model import WatchPolicy
-from sshcluster.plan.repairs import RestartBudget
+from sshcluster.base.model import WatchPolicy
+from sshcluster.cluster.plan.repairs import RestartBudget
 
 
 def test_restarts_back_off_run_out_and_come_back():

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sshcluster
-from sshcluster.checks.training import Link, slow_links
-from sshcluster.commands.fetched import keeping_edits
 from sshcluster.commands.logs import without_secrets
-from sshcluster.observe.jobs import Job, judge_job
-from sshcluster.probes.job_records import parse_record
-from sshcluster.project.files import MAX_BYTES, find_project
+from sshcluster.features.jobs.book import Job, judge_job
+from sshcluster.features.jobs.fetched import keeping_edits
+from sshcluster.features.jobs.project.files import MAX_BYTES, find_project
+from sshcluster.features.jobs.records import parse_record
+from sshcluster.features.trial_run.checks import Link, slow_links
 from sshcluster.remote.command import Unmarker
 
 

@@ -1,0 +1,120 @@
+"""Pre-flight's look at one node: its environment, limits and ports. It changes nothing."""
+
+from dataclasses import replace
+
+from sshcluster.base import threads
+from sshcluster.base.model import Finding
+from sshcluster.cluster.checks import head_address, host, limits, ports
+from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.facts.processes import Snapshot, take_snapshot, user_names
+from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.observe.rehearse import likely_address, read_environment, take_port
+from sshcluster.cluster.reconcile.launch import Head, Launch, Shipped, flags_in
+from sshcluster.config.ray_variables import CLUSTER_VARIABLE
+from sshcluster.features.environment import checks as shipping
+from sshcluster.features.keep_alive.folder import boot_service
+
+ADDRESS_FLAG = "--node-ip-address"
+
+
+def measure(
+    observer: Observer, node: Node, running: Head | None, setup_has_run: bool, shipped: Shipped
+) -> tuple[Launch, list[Finding]]:
+    node.say("checking")
+    heads = running.address if running else likely_address(observer.head)
+    environment, findings = None, list[Finding]()
+    # Whose a process is may depend on the port, which the rehearsal has yet to find.
+    looking = threads.background(lambda: observer.processes(node)) if observer.port else None
+    if node not in shipped.lacking:
+        environment, findings = read_environment(node, heads, setup_has_run, shipped.variables)
+    if shipped.name and environment and environment.is_rays:
+        findings += shipping.check_use(node.name, environment, shipped.name)
+    if node.is_head:
+        take_port(observer, environment)
+    if node.is_head and running and environment:
+        environment = replace(environment, token=running.token)
+    if node.cluster.keep_alive and not node.spec.shares_host:
+        findings += host.check_keeper(node.name, boot_service(node.host), environment)
+    seen, current = (
+        looking.result() if looking else observer.processes(node),
+        node.runtime.current(),
+    )
+    others = ownership.other_clusters(seen.snapshot, observer.claim(node))
+    is_replaced = current is not node.runtime.upcoming()
+    findings += host.check_neighbours(node.name, others, node.cluster.name, is_replaced)
+    on_host = seen.snapshot if current is node.host else take_snapshot(node.host)
+    own_ports = {listener.port for listener in seen.snapshot.listeners_of(seen.ours)}
+    taken_ports = {listener.port for listener in on_host.listeners}
+
+    address = node.spec.address
+    if (interface := node.spec.interface) and not address:
+        address = head_address.on_interface(node.facts, interface)
+        if address is None:
+            findings.append(head_address.no_such_interface(node.name, node.facts, interface))
+    added = {ADDRESS_FLAG: address} if address else {}
+    subject = None
+    if environment:
+        if not address and (written := environment.flags.get(ADDRESS_FLAG)) is not None:
+            address = next(iter(environment.resolved.get(written, ())), written)
+        own_threads = sum(process.threads for process in seen.ours)
+        subject = Subject(
+            node.name,
+            node.is_head,
+            node.facts,
+            environment,
+            added,
+            node.spec.resources,
+            ray_threads=own_threads,
+            other_threads=sum(each.threads for each in seen.snapshot.processes) - own_threads,
+            engine=node.spec.engine,
+            auth_mode=node.cluster.auth_mode,
+        )
+        if environment.is_rays:
+            added = _fitted(node, subject, observer.port or 0, taken_ports) | added
+            subject = replace(subject, added_flags=flags_in(added))
+    if address is not None:
+        findings += head_address.check_node_address(node.name, address, node.facts)
+    if observer.port or not node.is_head:
+        findings += _check_ports(node, subject, observer.port or 0, on_host, own_ports)
+    return Launch(subject, added | shipped.variables, address, own_ports, taken_ports), findings
+
+
+def _fitted(node: Node, subject: Subject, ray_port: int, taken: set[int]) -> dict[str, str]:
+    """Prevent what can be prevented, and say so."""
+    adjustments, machine = list(limits.adjustments(subject)), subject.machine
+    added = {each.name: each.value for each in adjustments}
+    notes = [f"{each.name}={each.value} ({each.reason})" for each in adjustments]
+    if 0 < machine.open_files_at_login < (machine.open_files or 0):
+        notes.append(f"ulimit -n {machine.open_files} (raised from {machine.open_files_at_login})")
+    node.record(adjustments=tuple(notes))
+    if pinned := node.cluster.ports:
+        keeps_last = node.is_head and node.cluster.storage  # for the storage's server
+        added |= ports.pinned(subject, pinned[:-1] if keeps_last else pinned)
+        subject = replace(subject, added_flags=flags_in(added))
+        node.record(open_ports=tuple(ports.to_open(subject, ray_port, pinned)))
+    elif node.spec.shares_host:
+        added |= ports.unshared(subject, ray_port, taken)
+    return added
+
+
+def _check_ports(
+    node: Node, subject: Subject | None, port: int, snapshot: Snapshot, own_ports: set[int]
+) -> list[Finding]:
+    subject = subject if subject and subject.environment.is_rays else None
+    wanted = {*ports.fixed_ports(subject, port).values()} if subject else {port}
+    foreign = [each for each in snapshot.listeners if each.port not in own_ports]
+    uids = {each.uid for each in foreign if each.port in wanted}
+    users, holders = user_names(node.host, uids), {}
+    for listener in foreign:
+        process = next((p for p in snapshot.processes if listener.inode in p.sockets), None)
+        user = users.get(listener.uid, "another user")
+        holders[listener.port] = f"{process or 'a process'} of {user}"
+        if process and (cluster := process.env.get(CLUSTER_VARIABLE)):
+            holders[listener.port] = f"the cluster {cluster.rpartition('@')[0]!r}"
+    if subject:
+        return list(ports.check_ports(subject, port, holders))
+    if node.is_head and port in holders:
+        return [ports.head_port_held(node.name, port, holders[port])]
+    return []

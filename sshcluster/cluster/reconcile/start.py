@@ -1,0 +1,176 @@
+"""One node's attempt: stop, start, prove. This is the unit that is retried."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from sshcluster.base import threads
+from sshcluster.base.errors import (
+    CrashError,
+    HostError,
+    LinkLostError,
+    TransientError,
+    UnreachableError,
+)
+from sshcluster.base.model import State
+from sshcluster.cluster.checks import host, signatures
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.facts.host import is_listening_within
+from sshcluster.cluster.facts.session_files import mark_script, privacy_script, read_daemon_logs
+from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.observe.judge import SEE_LOGS, Observation
+from sshcluster.cluster.observe.observer import Depth, Observer
+from sshcluster.cluster.reconcile.launch import Launch, start_scripts
+from sshcluster.cluster.reconcile.stop import Stopping, stop_ray
+from sshcluster.config import commands
+
+_LOOK_SECONDS = 2.5
+_POLL_SECONDS = 0.5
+_EARLY_SECONDS = 6
+# Later raylets of one session get a number.
+_RAYLET_LOG = re.compile(r"raylet(\.\d+)?\.out")
+# The warnings of pre-flight that can explain a failed start, the likeliest first.
+_SUSPECTS = ("localhost", "threads", "address-space", "open-files", "temp-dir-length", "proxy")
+
+
+class Starter:
+    def __init__(self, observer: Observer, node: Node, launch: Launch, head_address: str | None):
+        self._observer = observer
+        self._node = node
+        self._launch = launch
+        self._head_address = head_address
+        self._silent_deaths = 0
+
+    def attempt(
+        self, on_started: Callable[[], object], on_listening: Callable[[], object] | None = None
+    ) -> Observation:
+        """Returns the node's proof. `on_listening` may be called earlier, when its GCS is."""
+        node, output = self._node, list[str]()
+        if node.is_head:
+            self._observer.close_prover()
+        began = self.stop()  # whatever the last attempt left, known or not, goes first
+        node.runtime.switch()
+        try:
+            node.say("starting Ray")
+            output = self._start({}, on_listening)
+            on_started()
+            call = commands.start_call(node.spec.start)
+            seen = self._prove(may_be_starting=call is None or call.command.background)
+            folders = ownership.sessions(seen.raylets)
+            script = mark_script(folders, node.cluster.identity) + privacy_script(folders)
+            node.upcoming_shell().ask(script)
+        except (LinkLostError, UnreachableError):
+            raise
+        except TransientError as error:
+            error.output = error.output or tuple(output[-4:])
+            raise self._diagnose(error, began) from error
+        if self._launch.subject and (listed := seen.verdict.listed):
+            node.check(host.check_joined_gpus(self._launch.subject, listed.resources.get("GPU", 0)))
+        return seen
+
+    def stop(self) -> int:
+        """Returns the time on the node."""
+        return stop_ray(self._observer, self._node, Stopping(not self._node.is_head)).now
+
+    def _start(
+        self, more: Mapping[str, str], on_listening: Callable[[], object] | None = None
+    ) -> list[str]:
+        """`ray start` waits for half a minute or more for a daemon that has died, so we look."""
+        self._node.record(state=State.UNKNOWN)
+        starting = threads.background(lambda: self._run_commands(more))
+        trouble, known = None, set[str]()
+        if on_listening and self._has_gcs_soon(starting):
+            on_listening()
+        # Most starts have ended before the first look.
+        while not wait([starting], _LOOK_SECONDS if trouble else 2 * _LOOK_SECONDS).done:
+            if (seen := self._observer.observe(self._node, Depth.PROCESSES)).failure:
+                continue  # the start command's own end will say why
+            pids = {process.pid for process in seen.ours}
+            known |= {process.name for process in seen.ours}
+            known |= {name for name, parent in seen.snapshot.zombies if parent in pids}
+            gone = known - {process.name for process in seen.ours if not process.frozen}
+            before, trouble = trouble, next((n for n in ownership.DAEMONS if n in gone), None)
+            if trouble and trouble == before:
+                stop_ray(self._observer, self._node, Stopping(head_stays=False))
+                said = [s for s in getattr(starting.exception(), "output", ()) if "Killed" not in s]
+                message = f"its {trouble} died or froze as it started"
+                raise TransientError("start", message, SEE_LOGS, said)
+        return starting.result()
+
+    def _has_gcs_soon(self, starting: Future[list[str]]) -> bool:
+        """False where workers may depend on something that follows the head's `ray start`."""
+        node, address, port = self._node, self._launch.address, self._observer.port
+        if not (address and port and commands.ends_with_start(node.spec.start)):
+            return False
+        waiting = threads.background(
+            lambda: is_listening_within(node.host, address, port, _EARLY_SECONDS)
+        )
+        either: list[Future[Any]] = [starting, waiting]
+        wait(either, return_when=FIRST_COMPLETED)
+        return not (starting.done() or waiting.exception()) and waiting.result()
+
+    def _run_commands(self, more: Mapping[str, str]) -> list[str]:
+        node, output = self._node, []
+        for command, script in start_scripts(node, self._launch, self._head_address, more):
+            result = node.run_entry(node.upcoming_shell(), command, script, node.timeouts.start)
+            output = result.lines
+            if result.status:
+                message = f"a start command exited with {result.status}"
+                fix = "Run it by hand on the host to see more. `sshcluster config` shows it."
+                raise TransientError("start", message, fix, output[-40:])
+        return output
+
+    def _prove(self, may_be_starting: bool = False) -> Observation:
+        deadline = threads.Deadline(self._node.timeouts.join)
+        while not (seen := self._observer.observe(self._node, Depth.TASK)).verdict.is_proven:
+            has_no_raylet = not (seen.raylets or seen.failure)
+            may_be_starting &= has_no_raylet
+            awaits_listing = isinstance(seen.listing, list) and seen.task is None
+            if deadline.passed or not (may_be_starting or awaits_listing):
+                message = "the start commands ended, but no raylet is running"
+                fix = f"The start commands have to start Ray as the user who logs in. {SEE_LOGS}"
+                raise TransientError("join", message, fix) if has_no_raylet else seen.error
+            time.sleep(_POLL_SECONDS)
+        return seen
+
+    def _diagnose(self, error: HostError, began: int) -> HostError:
+        logs = self._logs_since(began)
+        found = signatures.explain(error, logs)
+        had_raylet = any(map(_RAYLET_LOG.fullmatch, logs))
+        if (
+            found.check == error.check
+            and had_raylet
+            and not self._observer.processes(self._node).raylets
+        ):
+            self._silent_deaths += 1
+            # Once: the second time, or the first where there will be no second.
+            if self._silent_deaths == min(2, self._node.cluster.retry.attempts):
+                found = signatures.explain(error, self._unrotated_logs() or logs)
+            if found.check == error.check:
+                found = CrashError(found.check, found.message, found.fix, found.output)
+        warnings = {warning.check: warning for warning in self._launch.warnings}
+        likely = next((warnings[name] for name in _SUSPECTS if name in warnings), None)
+        found.is_unknown = error.is_unknown and found.check == error.check != "task"
+        if likely and found.check == error.check:
+            found.fix = f"The likely cause: {likely.message}. {likely.fix}"
+        return found
+
+    def _unrotated_logs(self) -> dict[str, list[str]]:
+        """A raylet whose logs rotate loses its last words when it aborts, so we start another."""
+        self._node.say("starting Ray without log rotation, to see why it died")
+        began = self.stop()
+        with contextlib.suppress(HostError):
+            self._start({"RAY_ROTATION_MAX_BYTES": "0"})
+            self._prove()
+        logs = self._logs_since(began)
+        self.stop()
+        return logs
+
+    def _logs_since(self, began: int) -> dict[str, list[str]]:
+        logs = read_daemon_logs(self._node.upcoming_shell(), self._launch.temp_dir, began)
+        for name, lines in logs.items():
+            self._node.log("\n".join(f"{name}: {line}" for line in lines[-40:]))
+        return logs

@@ -1,0 +1,86 @@
+"""What a command needs to know about where its nodes come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from functools import partial
+
+from sshcluster.base.model import ClusterSpec, NodeSpec
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import connect, on_one
+from sshcluster.cluster.engine.reporter import Reporter
+from sshcluster.cluster.facts.ray_environment import Environment
+from sshcluster.cluster.notes import workers as noted_workers
+from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.reconcile.launch import Shipped
+from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.reconcile.provision import Provisioning
+from sshcluster.remote.link import Link
+
+
+class NodeSource(ABC):
+    """The spec's own nodes. A source that can also ask for more overrides the last five methods."""
+
+    def __init__(self, spec: ClusterSpec, reporter: Reporter) -> None:
+        self.spec = spec
+        self._reporter = reporter
+        self._made: set[Node] = set()
+        self.supplied: list[Node] = []  # beyond those listed
+        self.listed = [self.make_node(node) for node in spec.nodes]
+        self.head, *self.workers = self.listed
+
+    @abstractmethod
+    def open_link(self, node: NodeSpec) -> Link: ...
+
+    def make_node(self, spec: NodeSpec, open_link: Callable[[], Link] | None = None) -> Node:
+        open_link = open_link or partial(self.open_link, spec)
+        node = Node(spec, self.spec, open_link, self._reporter)
+        self._made.add(node)
+        return node
+
+    def only(self, names: Collection[str]) -> list[Node]:
+        """Report on these listed nodes alone, and return them."""
+        self._reporter.keep_only(names)
+        return [node for node in self.listed if node.name in names]
+
+    def removed_workers(self) -> list[Node]:
+        """Those that have left the file. One may be gone for good, so missing it only warns."""
+        noted = on_one(self.head, "connect", lambda: noted_workers.removed(self.head))
+        nodes = [self.make_node(spec) for spec in noted]
+        for node in nodes:
+            self._reporter.add(node.spec)
+        if not (reached := connect(nodes, optional=nodes)):
+            return []
+        # One that is still listed, under another spelling, has not left.
+        connect([node for node in self.listed if not node.is_reached], optional=self.listed)
+        machines = {node.facts.network for node in self.listed if node.is_reached}
+        for node in (node for node in reached if node.facts.network in machines):
+            self._reporter.drop(node.name)
+        return [node for node in reached if node.facts.network not in machines]
+
+    def close(self) -> None:
+        for node in tuple(self._made):
+            node.host.close()
+
+    def forget_supplied(self) -> None:
+        while self.supplied:
+            self._made.remove(node := self.supplied.pop())
+            node.host.close()
+
+    def unlisted_workers(self) -> list[Node]:
+        """Reports those that it has supplied or waits for, and returns those that it reached."""
+        return []
+
+    def home_hosts(self) -> list[Node]:
+        """Unlisted hosts whose home the workers that it supplies share. They are reached."""
+        return []
+
+    def check(self, head: Environment | None, setup: Provisioning | None, shipped: Shipped) -> None:  # noqa: B027
+        """Its own pre-flight. It changes nothing unless there is `setup` to do."""
+
+    def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:
+        """Ask for the workers that are missing, and return the proofs with theirs added."""
+        return proofs
+
+    def release(self, stop: Callable[[Node], object], dry_run: bool) -> None:  # noqa: B027
+        """Give back the workers that it supplied, after calling `stop` on those in reach."""

@@ -1,0 +1,1 @@
+"""Puts a tree of files on nodes, and sends each only the contents that it lacks."""

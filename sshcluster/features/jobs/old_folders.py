@@ -1,0 +1,58 @@
+"""Removes the folders of jobs whose results are safe on their owner's machine, and no others."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sshcluster.base import quoting
+from sshcluster.features.jobs.book import JobBook
+from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER
+from sshcluster.features.jobs.room import read_room
+from sshcluster.keeper import folder
+from sshcluster.remote.shell import Shell
+
+_KEPT_SECONDS = 7 * 24 * 3600
+_REMOVING_SECONDS = 3600
+
+
+def remove_fetched(shell: Shell, book: JobBook) -> None:
+    """A week after the fetch. Where room is short they go at once, the earliest fetched first."""
+    marks = (Path.home() / JOBS_FOLDER).glob(f"*/{FETCHED}")
+    fetches = sorted((mark.stat().st_mtime, mark.parent) for mark in marks)
+    is_short = bool(fetches) and _is_short(shell)
+    due = [each for each in fetches if is_short or time.time() - each[0] > _KEPT_SECONDS]
+    # Another cluster may share this home, and `on_event` has to hear of a job before it goes.
+    records = book.records() if due else []
+    ours = {record.id for record in records if record.was_told or not record.is_keepers}
+    for fetched, job in due:
+        if job.name not in ours or _has_changed(job, fetched):
+            continue
+        if time.time() - fetched > _KEPT_SECONDS or _is_short(shell):
+            path = quoting.quote(str(job))
+            result = shell.run(f"chmod -R u+w {path}; rm -rf {path}", _REMOVING_SECONDS)
+            outcome = "could not remove" if result.status else "removed"
+            folder.log(f"{outcome} {job}, which had been fetched")
+
+
+def _is_short(shell: Shell) -> bool:
+    """Well before `submit` would refuse a job."""
+    return read_room(shell).is_short(margin=2)
+
+
+def _has_changed(job: Path, since: float) -> bool:
+    """By ctime, since a file that is copied or moved in may keep its mtime."""
+    try:
+        return any(file.stat(follow_symlinks=False).st_ctime >= since for file in _results(job))
+    except OSError:
+        return True
+
+
+def _results(top: os.PathLike[str]) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(top)):
+        if entry.name.startswith(".sshcluster-"):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _results(entry)
+        else:
+            yield entry

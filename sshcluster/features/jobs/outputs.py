@@ -1,0 +1,106 @@
+"""Brings what a job has written, on any node, to the operator's machine."""
+
+import contextlib
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from sshcluster.base import script_output
+from sshcluster.base.errors import HostError
+from sshcluster.base.model import Finding
+from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one
+from sshcluster.cluster.observe.rehearse import find_temp_dir
+from sshcluster.cluster.run import Run
+from sshcluster.features.jobs.fetched import keeping_edits
+from sshcluster.features.jobs.records import folder_of
+from sshcluster.features.jobs.results import (
+    Results,
+    Span,
+    attribute,
+    claimed_by,
+    read_files,
+    read_spans,
+)
+from sshcluster.remote.file_filter import FileFilter
+from sshcluster.remote.transfer import Transfer
+
+_SCRIPTS = Scripts(__file__)
+_OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
+
+
+def collect_outputs(run: Run, job: str, target: Path) -> bool:
+    """What the driver left on the head, and what tasks, Tune and Train wrote on any node.
+
+    Returns whether every node has given its part.
+    """
+
+    spans: dict[str, Span] = {}  # of the jobs, by the head's clock
+    claimed: set[PurePosixPath] = set()  # on the head
+
+    def collect(node: Node) -> None:
+        ahead = round((sum(node.connect().clock) - sum(run.head.facts.clock)) / 2)
+        if not (node.is_head or node.runtime.current()):
+            return  # a spare, with no container
+        shell = node.ray_shell()
+        own = [folder_of(job), run.spec.storage or ""] if node.is_head else ["", ""]
+        here = {name: span.on_clock(ahead) for name, span in spans.items()}
+        times = [here[job].begun, here[job].ended] if job in here and not node.is_head else []
+        script = _SCRIPTS.bash(
+            "job_outputs.sh", job, find_temp_dir(run.observer, node), *own, *times
+        )
+        found = script_output.records(shell.run(script, node.timeouts.setup).output)
+        if node.is_head and "job" not in dict(found):
+            raise HostError("job", f"there is no {folder_of(job)}", "Check the job's id.")
+        tops = read_files(found)
+        claims = claimed.union(*(claimed_by(job, files) for files in tops.values()))
+        if node.is_head:
+            here = read_spans(found)
+            spans.update(here)
+            claimed.update(claims)
+        transfer = Transfer(shell, _OUTPUTS, node.timeouts.setup, node.log)
+        for kind, folder in found:
+            places = {
+                "job": target,
+                "tasks": target / "nodes" / node.name,
+            }
+            if kind in places:
+                transfer.fetch(folder, str(places[kind]), keeps_newer=True)
+                if kind == "tasks":
+                    with contextlib.suppress(OSError):  # unless a task did write something
+                        places[kind].rmdir()
+        for top, files in tops.items():
+            _fetch_results(node, top, attribute(job, here, files, claims), target / "ray_results")
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"{target.parent} cannot be made on this machine: {error.strerror}"
+        raise HostError("job", message, "Fetch into another folder.") from error
+    with keeping_edits(target, run.reporter.note):
+        on_one(run.head, "fetch", lambda: collect(run.head))
+        passed = on_each(run.source.workers, "fetch", collect, ONCE)
+    with contextlib.suppress(OSError):
+        (target / "nodes").rmdir()
+    if run.spec.pool:
+        message = "what tasks wrote on the queue's workers is not fetched"
+        fix = "Have them write to the shared home."
+        run.reporter.note(Finding("job", "warning", (), message, fix))
+    return list(passed) == run.source.workers
+
+
+def _fetch_results(node: Node, top: str, results: Results, target: Path) -> None:
+    for place in results.own:
+        # A run inside it is judged by itself.
+        inner = [str(run.relative_to(place)) for run in results.runs if place in run.parents]
+        patterns = [re.sub(r"[\[*?]", r"[\g<0>]", name) for name in inner]
+        only = replace(_OUTPUTS, excludes=[*_OUTPUTS.excludes, *(f"/{p}/" for p in patterns)])
+        transfer = Transfer(node.ray_shell(), only, node.timeouts.setup, node.log)
+        transfer.fetch(f"{top}/{place}", str(target / place), keeps_newer=True)
+    if results.unsure:
+        names = ", ".join(f"{top}/{place}" for place in results.unsure)
+        message = (
+            f"not fetched, as other work ran at the same time and may have written it: {names}"
+        )
+        node.warn("results", message, "If it is this job's, copy it with `sshcluster rsync-down`.")

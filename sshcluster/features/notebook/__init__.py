@@ -1,0 +1,1 @@
+"""`notebook`: JupyterLab on the head."""

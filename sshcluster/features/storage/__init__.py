@@ -1,0 +1,1 @@
+"""`storage`: one folder that every node can write to."""

@@ -1,0 +1,1 @@
+"""`test`: tries the links, a checkpoint and an all-reduce."""
