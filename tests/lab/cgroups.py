@@ -21,7 +21,7 @@ def ours(controller):
 
 def of_lab(name):
     """By controller, for the hierarchies that tests use. None of them is made yet."""
-    parents = {controller: ours(controller) for controller in (UNIFIED, "memory", "pids")}
+    parents = {controller: ours(controller) for controller in (UNIFIED, "cpu", "memory", "pids")}
     assert parents[UNIFIED], "the test hosts need cgroup version 2 to be mounted"
     return {key: parent / f"sshcluster-{name}" for key, parent in parents.items() if parent}
 
