@@ -15,7 +15,7 @@ from typing import Any, TextIO, TypeVar
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import AbortError, ClusterError, bad_input
-from sshcluster.base.events import Event, Operator, Progress
+from sshcluster.base.events import Event, Operator, Progress, ignore
 from sshcluster.base.model import ClusterSpec, ExecResult, Outcome, Report, State
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.engine.parallel import ONCE, on_one
@@ -29,7 +29,7 @@ from sshcluster.commands.verify import verify
 from sshcluster.config import cluster_file
 from sshcluster.config.nodes import named_nodes
 from sshcluster.features.jobs import last as last_job
-from sshcluster.features.jobs.book import Job as JobState
+from sshcluster.features.jobs.book import JobState
 from sshcluster.features.jobs.project.request import Settings, make_request
 from sshcluster.features.jobs.project.runtime_env import read_runtime_env
 from sshcluster.features.jobs.project.variables import read_variables
@@ -167,7 +167,9 @@ class Cluster:
 
         On a host where it was not seen to end, `exit_code` is None and `stderr` ends with why.
         """
-        spec, streams, codes = self._spec, Gathered(), dict[str, int]()
+        spec = self._spec
+        streams = Gathered()
+        codes: dict[str, int] = {}
         try:
             names = named_nodes(spec, [hosts] if isinstance(hosts, str) else hosts or ())
             quoting.quote(text := command if isinstance(command, str) else quoting.join(command))
@@ -247,7 +249,7 @@ class Job:
 
         def work(run: Run) -> int | None:
             if timeout == math.inf:  # this also waits out a head that reboots
-                return self._conclude(run, jobs.follow(run, self.id, len, run.head.say))
+                return self._conclude(run, jobs.follow(run, self.id, ignore, run.head.say))
             while not (now := jobs.state(run, self.id)).is_over and not deadline.passed:
                 time.sleep(min(1, deadline.left))
             return self._conclude(run, now) if now.is_over else None
@@ -260,7 +262,8 @@ class Job:
         """Write its output, from the start, to stdout or an open text file. Returns its code."""
         if isinstance(file, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
             raise TypeError("follow takes a file that is open for text, as from open(path, 'w')")
-        target, decoder = file or sys.stdout, codecs.getincrementaldecoder("utf-8")("replace")
+        target = file or sys.stdout
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
         def write(data: bytes) -> None:
             target.write(decoder.decode(data))

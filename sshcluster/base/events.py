@@ -7,6 +7,10 @@ from typing import Any
 from sshcluster.base.model import Report
 
 
+def ignore(*_: object) -> None:
+    """The callback of a caller that does not want to be told."""
+
+
 @dataclass(frozen=True)
 class Event:
     host: str
@@ -29,7 +33,7 @@ class Output(Event):
 class Operator:
     """The person at the keyboard. The questions are None when there is no terminal."""
 
-    emit: Callable[[Event], None] = lambda event: None
+    emit: Callable[[Event], None] = ignore
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
     # Hosts that have rejected a login, for commands that follow each other with nobody to mend it.

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
+from sshcluster.base import paths
+
 Role = Literal["head", "worker"]
 Severity = Literal["error", "warning"]
 
@@ -122,7 +124,7 @@ class EnvironmentSpec:
     extras: tuple[str, ...] = ()  # of the project
     packages: tuple[str, ...] = ()
     python: str | None = None
-    path: str = "~/.local/share/sshcluster/environments"  # on the nodes
+    path: str = paths.ENVIRONMENTS  # on the nodes
     owner: str = ""  # stands for this cluster there, where others may use the same folder
 
 

@@ -16,11 +16,12 @@ RAY_TEMP = "/tmp/ray"
 NOTES = f'"${{SSHCLUSTER_TEMP:-$HOME/{STATE[2:]}}}"'
 LOCKS = '"${SSHCLUSTER_TEMP:-/tmp/sshcluster-$UID}"'
 START_LOCK = '"/tmp/sshcluster-$UID.start"'
-CONTAINER_MOUNTS = '"/var/tmp/sshcluster-$UID"'
+OUTSIDE_HOME = '"/var/tmp/sshcluster-$UID"'  # a container's mounts, and notes that a home refuses
 
 # What our shell scripts call them.
 AS_SHELL = (
-    f"STATE_FOLDER={STATE} JOBS_FOLDER={JOBS} UNITS_FOLDER={USER_UNITS} LOCKS_FOLDER={LOCKS}\n"
+    f"STATE_FOLDER={STATE} JOBS_FOLDER={JOBS} UNITS_FOLDER={USER_UNITS} "
+    f"LOCKS_FOLDER={LOCKS} OUTSIDE_HOME={OUTSIDE_HOME}\n"
 )
 
 

@@ -41,7 +41,8 @@ def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -
     signals: queue.SimpleQueue[int | Future[int]] = queue.SimpleQueue()
     for number in in_allocation.WARNINGS:
         signal.signal(number, lambda number, _: signals.put(number))
-    agents, is_over = Agents(allocation, signals.put), False
+    agents = Agents(allocation, signals.put)
+    is_over = False
     call.source = partial(JobSource, agents)
     streams = HostStreams([spec.head.name], is_named=False, gathers=False)
 
@@ -72,7 +73,8 @@ def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -
     finally:
         is_over = True
         if unseen := tuple(agents.finish()):
-            message, fix = "its clean-up was not seen to end", "The scheduler ends what is left."
+            message = "its clean-up was not seen to end"
+            fix = "The scheduler ends what is left."
             render.show_findings([Finding("stop", "warning", unseen, message, fix)])
 
 

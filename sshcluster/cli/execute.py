@@ -61,7 +61,8 @@ def run_command(
     env_file: Sequence[str],
     **placing: Any,
 ) -> int:
-    place, names = _placement(call.spec, **placing), call.chosen_nodes()
+    place = _placement(call.spec, **placing)
+    names = call.chosen_nodes()
     place = replace(place, variables=read_variables(map(as_setting, env), env_file))
     if call.stop and place.multiplexer:
         raise click.UsageError(f"--stop would end the command that --{place.multiplexer} starts.")
@@ -76,7 +77,8 @@ def run_command(
 
 
 def open_terminal(call: Invocation, new: bool, **placing: Any) -> int:
-    place, names = _placement(call.spec, **placing), call.chosen_nodes()
+    place = _placement(call.spec, **placing)
+    names = call.chosen_nodes()
     if len(names) > 1:
         raise click.UsageError("Name one host.")
     if new and not place.multiplexer:

@@ -131,7 +131,8 @@ def _write(path: str, text: str) -> None:
 
 def _activating(activations: Mapping[str, str]) -> dict[str, str]:
     """The template's fields that say how each host comes by its environment."""
-    common, per_host = next(iter(activations.values()), ""), ""
+    common = next(iter(activations.values()), "")
+    per_host = ""
     if set(activations.values()) - {common}:
         common = ""
         per_host = _PER_HOST + "".join(

@@ -18,7 +18,7 @@ from sshcluster.cli.render import printable, tell
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.run import Run
 from sshcluster.commands import jobs
-from sshcluster.features.jobs.book import Job
+from sshcluster.features.jobs.book import JobState
 from sshcluster.features.jobs.last import resolve
 
 T = TypeVar("T")
@@ -84,7 +84,8 @@ def _remove(call: Invocation, run: Run, job: str) -> None:
 def _list(call: Invocation, run: Run) -> None:
     """Ray forgets its jobs when it stops, but their folders stay."""
     folders = on_one(run.head, "jobs", lambda: jobs.folders_on_head(run), ONCE)
-    listed, in_ray = on_one(run.head, "jobs", lambda: jobs.recorded(run), ONCE), None
+    listed = on_one(run.head, "jobs", lambda: jobs.recorded(run), ONCE)
+    in_ray = None
     try:
         in_ray = on_one(run.head, "jobs", lambda: jobs.known_to_ray(run), ONCE)
         if in_ray is None:
@@ -120,7 +121,7 @@ def fetch_job(call: Invocation, run: Run, job: str, to: str) -> bool:
     return is_complete
 
 
-def _table(listed: Sequence[Job]) -> str:
+def _table(listed: Sequence[JobState]) -> str:
     width = max([3, *(len(job.id) for job in listed)])
     status_width = max([9, *(len(job.status) for job in listed)])
     lines = [f"{'JOB':{width}}  {'STATUS':{status_width}}  EXIT  ATTEMPTS  STARTED      COMMAND"]

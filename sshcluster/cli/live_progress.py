@@ -44,7 +44,8 @@ class LiveProgress:
             doing = [(host_list(hosts, 3), text) for hosts, text in group_hosts(doing)]
         elapsed = time.monotonic() - self._began
         table = Table.grid(padding=(0, 2))
-        table.caption, table.caption_justify = f"{elapsed:.0f} s", "left"
+        table.caption = f"{elapsed:.0f} s"
+        table.caption_justify = "left"
         for host, text in doing:
             colour = _AT_REST.get(text.partition(":")[0])
             mark = " " if colour else _SPINNER[int(elapsed * 8) % len(_SPINNER)]

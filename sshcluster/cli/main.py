@@ -68,7 +68,8 @@ def _report(error: BaseException, arguments: list[str]) -> Outcome:
     from sshcluster.cli import render
 
     if isinstance(error, ConfigError):
-        outcome, findings = Outcome.BAD_INPUT, error.findings
+        outcome = Outcome.BAD_INPUT
+        findings = error.findings
     else:
         outcome, check, message, fix = _explain(error)
         findings = (Finding(check, "error", (), message, fix),)

@@ -37,7 +37,8 @@ class Display:
         return Operator(self.show)
 
     def __exit__(self, *_: object) -> None:
-        live, self._live = self._live, None
+        live = self._live
+        self._live = None
         if live:
             live.pause()
         # Ctrl-C may have come while another thread had turned the echo off for a password.

@@ -120,7 +120,8 @@ def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:
 
 
 def _how_to_run(spec: ClusterSpec, report: Report) -> str:
-    login, container = spec.head.login, spec.head.container
+    login = spec.head.login
+    container = spec.head.container
     words = ["ssh", *(["-F", spec.ssh.config_file] if spec.ssh.config_file else [])]
     words += ["-i", login.key] if login.key else []
     words += ["-J", login.jump] if login.jump else []

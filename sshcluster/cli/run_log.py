@@ -47,7 +47,8 @@ def run_logged(
 
 def _new_folder(name: str) -> str | None:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    runs, folder = os.path.join(state, "sshcluster", "logs"), None
+    runs = os.path.join(state, "sshcluster", "logs")
+    folder = None
     # A read-only or full home is no reason to refuse `down`.
     with contextlib.suppress(OSError):
         os.makedirs(runs, exist_ok=True)

@@ -27,7 +27,8 @@ class _SharedInput:
     def __init__(self) -> None:
         self.failure = ""
         self._file: IO[bytes] | None = None
-        self._size, self._ended = 0, False
+        self._size = 0
+        self._ended = False
         self._reading = threading.Lock()
 
     def __iter__(self) -> Iterator[bytes]:

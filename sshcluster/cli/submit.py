@@ -24,7 +24,8 @@ from sshcluster.features.jobs.records import folder_of
 
 def is_cluster_file(word: str, is_alone: bool) -> bool:
     """Of the first word, since FILE may be left out."""
-    name, path = word.lower(), Path(word)
+    name = word.lower()
+    path = Path(word)
     if name.endswith((".yaml", ".yml")) or not path.is_file():
         return name.endswith((".yaml", ".yml")) or not (is_alone or name.endswith((".py", ".sh")))
     if name.endswith((".py", ".sh", ".bash")) or shebang(path):
@@ -57,7 +58,8 @@ def submit_job(
         job = submit.new_id(request)
         submit.prepare(run, job, request, lambda line: tell(printable(line)))
         on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
-        call.json_fields["job"], call.may_stop = {"id": job}, False
+        call.json_fields["job"] = {"id": job}
+        call.may_stop = False
         submit.start(run, job, request)
         tell(f"Job {job} works in {run.head.name}:{folder_of(job)}.")
         if detach:

@@ -24,7 +24,8 @@ def keep_dashboard_open(call: Invocation, port: int | None, remote_port: int | N
     def open_it(run: Run) -> Opened:
         tunnel, token = open_dashboard(run, port, remote_port)
         url = f"http://{LOOPBACK}:{tunnel.port}"
-        variables, lines = {"RAY_ADDRESS": url}, [f"The dashboard is at {url}, until Ctrl-C."]
+        variables = {"RAY_ADDRESS": url}
+        lines = [f"The dashboard is at {url}, until Ctrl-C."]
         if token:
             file = _private_file(run, token)
             variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": file}
@@ -39,7 +40,8 @@ def keep_dashboard_open(call: Invocation, port: int | None, remote_port: int | N
 def keep_notebook_open(call: Invocation, port: int | None) -> int:
     def open_it(run: Run) -> Opened:
         tunnel, token, is_new = open_notebook(run, port)
-        url, file = f"http://{LOOPBACK}:{tunnel.port}/lab", _private_file(run, token)
+        url = f"http://{LOOPBACK}:{tunnel.port}/lab"
+        file = _private_file(run, token)
         how = "has started" if is_new else "was running"
         lines = [
             f"JupyterLab {how} on {run.head.name}. It is at {url}",

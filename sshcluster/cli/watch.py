@@ -46,7 +46,9 @@ WantedBy=default.target
 
 
 def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit: bool) -> Outcome:
-    path, overrides, as_json = os.path.abspath(call.path), call.overrides, call.as_json
+    path = os.path.abspath(call.path)
+    overrides = call.overrides
+    as_json = call.as_json
     stamp = _stamp(path)
     first = load(path, overrides)
     if print_unit:
@@ -58,7 +60,8 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         click.echo(_UNIT.format(folder=folder.replace("%", "%%"), command=command), nl=False)
         return Outcome.OK
     render.show_findings(first.warnings)
-    announcer, rejections = _Announcer(as_json), dict[Any, Any]()
+    announcer = _Announcer(as_json)
+    rejections: dict[Any, Any] = {}
 
     def with_flags(spec: ClusterSpec) -> ClusterSpec:
         announcer.hook = on_event or spec.watch.on_event
@@ -66,7 +69,8 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
 
     def reload() -> ClusterSpec | None:
         nonlocal stamp
-        before, stamp = stamp, _stamp(path)
+        before = stamp
+        stamp = _stamp(path)
         return None if stamp == before else with_flags(load(path, overrides))
 
     def look(spec: ClusterSpec, command: Command) -> Report:
@@ -103,7 +107,8 @@ class _Announcer:
         threads.background(self._call_hooks)
 
     def announce(self, notice: Notice) -> None:
-        now, message = time.strftime("%Y-%m-%dT%H:%M:%S%z"), " ".join(notice.message.split())
+        now = time.strftime("%Y-%m-%dT%H:%M:%S%z")
+        message = " ".join(notice.message.split())
         with self._printing, contextlib.suppress(OSError):
             if self._as_json:
                 fields = {"event": notice.event, "host": notice.host, "message": message}

@@ -107,7 +107,8 @@ def _words(metavar: str) -> options.Decorator:
 def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words:
     """FILE may be left out, so the number of words tells whether the first is it."""
     if len(words) == count + 1:
-        call.file, words = words[0], words[1:]
+        call.file = words[0]
+        words = words[1:]
     if len(words) != count:
         raise click.UsageError(usage)
     return words
@@ -188,10 +189,12 @@ def submit(call: Invocation, words: Words, arguments: Words, args: str | None, *
     if len(words) > 1 and not os.path.exists(words[0]) and shutil.which(words[0]):
         raise click.UsageError(f"A command goes after `--`: submit -- {quoting.join(words)}")
     if words and is_cluster_file(words[0], is_alone=len(words) == 1):
-        call.file, words = words[0], words[1:]
+        call.file = words[0]
+        words = words[1:]
     if not (words or arguments):
         raise click.UsageError("Name the SCRIPT to run, or put a COMMAND after `--`.")
-    script, more = next(iter(words), None), list(words[1:])
+    script = next(iter(words), None)
+    more = list(words[1:])
     if args and (more or arguments):
         raise click.UsageError("Give the script's arguments after `--` or in --args, not both.")
     try:
@@ -323,7 +326,8 @@ def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
 
     usage = "Give both SOURCE and TARGET, or neither."
     paths = _after_file(call, words, 2 if len(words) > 1 else 0, usage)
-    names, pair = call.chosen_nodes(), Mount(*paths) if paths else None
+    names = call.chosen_nodes()
+    pair = Mount(*paths) if paths else None
     if not all(paths) or not (pair or call.spec.mounts):
         raise click.UsageError("Give SOURCE and TARGET.")
     if is_upload:

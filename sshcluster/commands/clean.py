@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from sshcluster.base import paths
 from sshcluster.base.amounts import counted, size
 from sshcluster.base.model import EnvironmentSpec, Outcome
 from sshcluster.cluster.engine.node import Node
@@ -16,7 +17,7 @@ from sshcluster.cluster.facts.session_files import (
     remove_logs,
 )
 from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.observe.rehearse import DEFAULT_TEMP_DIR, find_temp_dir
+from sshcluster.cluster.observe.rehearse import find_temp_dir
 from sshcluster.cluster.run import Run
 from sshcluster.commands import jobs
 from sshcluster.features.environment.lock import pinned_name
@@ -48,7 +49,8 @@ def clean(run: Run, budget: int, dry_run: bool) -> Outcome:
         done[node].append(result.describe(verb))
         node.record(plan=tuple(done[node]))
 
-    verb, done = "would remove" if dry_run else "removed", defaultdict[Node, list[str]](list)
+    verb = "would remove" if dry_run else "removed"
+    done = defaultdict[Node, list[str]](list)
     reached = connect(run.source.listed, ONCE)
     on_each(reached, "clean", work, ONCE)
     if spec := run.spec.environment:
@@ -90,7 +92,7 @@ def _remove_environments(
 def tidy(observer: Observer, node: Node, budget: int, dry_run: bool = False) -> Tidied:
     if (shell := node.runtime.current()) is None:
         return Tidied(0, 0, 0)
-    found = list_sessions(shell, {find_temp_dir(observer, node), DEFAULT_TEMP_DIR})
+    found = list_sessions(shell, {find_temp_dir(observer, node), paths.RAY_TEMP})
     folders = [folder for folder in found if folder.owner == node.cluster.identity]
     pids = {process.pid for process in observer.processes(node).snapshot.processes}
     doomed = over_budget(folders, pids, budget)

@@ -35,7 +35,10 @@ class DownOptions:
 
 
 def down(run: Run, options: DownOptions) -> Outcome:
-    head, observer, hosts, retry = run.head, run.observer, options.hosts, run.spec.retry
+    head = run.head
+    observer = run.observer
+    hosts = options.hosts
+    retry = run.spec.retry
     nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
     reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
     learn_port(observer)

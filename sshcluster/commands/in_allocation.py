@@ -66,7 +66,9 @@ def run_on_head(
     def relay() -> int:
         running = threads.background(lambda: run_with_streams(command, run.head.name, streams))
         running.add_done_callback(signals.put)
-        ending, deadline, passed_on = 0, None, dict[int, float]()
+        ending = 0
+        deadline = None
+        passed_on: dict[int, float] = {}
         with contextlib.suppress(queue.Empty):
             while isinstance(
                 heard := signals.get(timeout=deadline.left if deadline else None), int

@@ -19,12 +19,13 @@ from sshcluster.base.errors import (
     UnreachableError,
     bad_input,
 )
+from sshcluster.base.events import ignore
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.features.jobs.book import Job, JobBook
+from sshcluster.features.jobs.book import JobBook, JobState
 from sshcluster.features.jobs.fetched import has_edits, hide_from_git
 from sshcluster.features.jobs.outputs import collect_outputs
 from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
@@ -54,20 +55,20 @@ def check_id(job: str) -> None:
         raise bad_input("usage", message, "`sshcluster jobs` lists them.")
 
 
-def state(run: Run, job: str) -> Job:
+def state(run: Run, job: str) -> JobState:
     return on_one(run.head, "jobs", lambda: _state(run, job))
 
 
-def _state(run: Run, job: str) -> Job:
+def _state(run: Run, job: str) -> JobState:
     book = job_book(run)
     for record in book.records(job):
         return book.state_of(record)
     if found := find_dashboard(run).ask("status", job):
-        return Job(**found)
+        return JobState(**found)
     raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
 
 
-def exit_code(run: Run, ended: Job) -> int:
+def exit_code(run: Run, ended: JobState) -> int:
     if ended.errored_trials:
         fix = "Its output has each error, above Tune's last table."
         run.head.warn("trials", f"the job {ended.summary}", fix)
@@ -76,7 +77,7 @@ def exit_code(run: Run, ended: Job) -> int:
     return ended.exit_code if ended.exit_code and ended.exit_code > 0 else 1
 
 
-def recorded(run: Run) -> list[Job]:
+def recorded(run: Run) -> list[JobState]:
     """Those of `submit`, whether or not Ray still knows them."""
     if not run.head.runtime.current():
         return []
@@ -84,10 +85,10 @@ def recorded(run: Run) -> list[Job]:
     return [book.state_of(record) for record in book.records()]
 
 
-def known_to_ray(run: Run) -> list[Job] | None:
+def known_to_ray(run: Run) -> list[JobState] | None:
     """None if Ray is not running."""
     try:
-        return [Job(**each) for each in find_dashboard(run).ask("list_all")]
+        return [JobState(**each) for each in find_dashboard(run).ask("list_all")]
     except HostError as error:
         if error.check != "not-running":
             raise
@@ -114,7 +115,9 @@ def folder_sizes(run: Run) -> dict[str, int]:
 
 def remove(run: Run, job: str) -> int:
     """A finished job's folder, and Ray's note of it. Returns the bytes that it held."""
-    shell, folder, book = run.head.ray_shell(), quoting.quote_path(folder_of(job)), job_book(run)
+    shell = run.head.ray_shell()
+    folder = quoting.quote_path(folder_of(job))
+    book = job_book(run)
     measured = shell.run(f"test -d {folder} && du -sB1 {folder}", run.spec.timeouts.setup)
     if not (length := re.search(rb"^(\d+)\t", measured.output, re.M)):
         raise HostError("job", f"there is no {folder_of(job)}", "`sshcluster jobs` lists them.")
@@ -127,7 +130,10 @@ def remove(run: Run, job: str) -> int:
     with contextlib.suppress(HostError):
         dashboard = find_dashboard(run)
     in_ray = dashboard and dashboard.ask("status", job)
-    known = [*map(book.state_of, records), *([Job(**in_ray)] if in_ray and not records else [])]
+    known = [
+        *map(book.state_of, records),
+        *([JobState(**in_ray)] if in_ray and not records else []),
+    ]
     if not all(each.is_over for each in known):
         raise HostError("job", f"{job} has not ended", f"`sshcluster jobs --stop {job}` ends it.")
     if dashboard and in_ray:
@@ -139,17 +145,17 @@ def remove(run: Run, job: str) -> int:
     return int(length[1])
 
 
-def stop(run: Run, job: str) -> Job:
-    def work() -> Job:
+def stop(run: Run, job: str) -> JobState:
+    def work() -> JobState:
         book = job_book(run)
         for record in book.records(job):
             return _stop(run, book, record)
-        return Job(**find_dashboard(run).ask("stop", job))
+        return JobState(**find_dashboard(run).ask("stop", job))
 
     return on_one(run.head, "stop", work, ONCE)
 
 
-def _stop(run: Run, book: JobBook, record: JobRecord) -> Job:
+def _stop(run: Run, book: JobBook, record: JobRecord) -> JobState:
     if record.pid:
         record = _end_attempt(run, book, record.id)
     if (now := book.state_of(record)).is_over:
@@ -191,9 +197,11 @@ def _patience(error: HostError, comes_back: bool) -> float:
     return _RETURN_SECONDS if is_starting or isinstance(error, TransientError) else 0
 
 
-def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> Job:
+def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> JobState:
     """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
-    shown, told, comes_back = 0, "", False
+    shown = 0
+    told = ""
+    comes_back = False
     deadlines: dict[str, Deadline] = {}  # by check, for the errors since the head last did well
     log = f"{folder_of(job)}/output.log"
 
@@ -209,15 +217,15 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
             tell(told := reason)
         time.sleep(seconds)
 
-    def follow_record(book: JobBook, record: JobRecord) -> Job | None:
+    def follow_record(book: JobBook, record: JobRecord) -> JobState | None:
         nonlocal comes_back
-        comes_back = record.is_keepers and 0 < record.attempts <= record.retries
+        comes_back = record.is_retried_by_keeper and 0 < record.attempts <= record.retries
         now = book.state_of(record)
         if record.pid:
             deadlines.clear()
         while_it_runs = f"-f -s 0.1 --pid={record.pid}" if record.pid else ""
         tail = f"exec tail -c +{shown + 1} {while_it_runs} {quoting.quote_path(log)}"
-        StreamedCommand(run.head.ray_shell(), tail).run(show, len)
+        StreamedCommand(run.head.ray_shell(), tail).run(show, ignore)
         if now.awaits_retry:
             if not run.observer.processes(run.head).has_keeper(keeper_of(run)):
                 fix = f"Run `sshcluster jobs --stop {job}` and `up --no-restart`, and submit again."
@@ -227,14 +235,15 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
             time.sleep(0.2)
         return now if now.is_over else None
 
-    def follow_in_ray() -> Job:
+    def follow_in_ray() -> JobState:
         """One that was submitted in another way, or by an earlier release."""
-        dashboard, file = find_dashboard(run), log
+        dashboard = find_dashboard(run)
+        file = log
         if dashboard.shell.run(f"test -d {quoting.quote_path(folder_of(job))}").status:
             file = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
-        return Job(**dashboard.ask("follow", job, shown, file, stdout=show))
+        return JobState(**dashboard.ask("follow", job, shown, file, stdout=show))
 
-    def attempt() -> Job | None:
+    def attempt() -> JobState | None:
         try:
             book = job_book(run)
             records = book.records(job)

@@ -57,7 +57,8 @@ def _folder(run: Run, node: Node) -> str:
 def tail(
     run: Run, node: Node, patterns: Sequence[str], lines: int, follow: bool
 ) -> StreamedCommand:
-    shell, folder = node.ray_shell(), _folder(run, node)
+    shell = node.ray_shell()
+    folder = _folder(run, node)
     listing = shell.run(f"ls -p {quoting.quote(folder)}/ 2>/dev/null").lines
     if not listing:
         raise HostError("logs", f"there are no logs in {folder}", "Ray has not run here.")
@@ -101,7 +102,8 @@ def write_archive(run: Run, file: BinaryIO) -> None:
     def add(name: str, text: str) -> None:
         data = without_secrets(text, known).encode(errors="replace")
         entry = tarfile.TarInfo(f"sshcluster-logs/{name}")
-        entry.size, entry.mtime = len(data), int(time.time())
+        entry.size = len(data)
+        entry.mtime = int(time.time())
         with writing:
             archive.addfile(entry, io.BytesIO(data))
 

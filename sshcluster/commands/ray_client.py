@@ -34,7 +34,8 @@ def open_access(run: Run) -> Access:
     if not (seen := run.observer.processes(head)).raylets:
         raise not_running()
     prover = run.observer.prover()
-    (ray, python), checks_tokens = prover.versions().split(), prover.about()[1]
+    (ray, python) = prover.versions().split()
+    checks_tokens = prover.about()[1]
     run.observer.close_prover()
     check_versions(ray, python, _own_ray(), platform.python_version())
     if seen.raylets[0].env.get("RAY_USE_TLS", "0") != "0" and "RAY_USE_TLS" not in os.environ:
@@ -98,7 +99,8 @@ def _server(run: Run, seen: Observation) -> tuple[str, int]:
     """`ray start` does not wait for it to listen."""
     deadline = Deadline(run.spec.timeouts.join)
     while servers := [p for p in seen.ours if _SERVER in p.argv and "--mode=proxy" in p.argv]:
-        host, port = servers[0].option("--host"), int(servers[0].option("--port") or 0)
+        host = servers[0].option("--host")
+        port = int(servers[0].option("--port") or 0)
         if deadline.passed or any(
             each.port == port for each in seen.snapshot.listeners_of(servers)
         ):

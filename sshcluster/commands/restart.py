@@ -16,7 +16,7 @@ from sshcluster.cluster.reconcile.provision import Provisioning
 from sshcluster.cluster.reconcile.rejoin import prove_head, rejoin
 from sshcluster.cluster.run import Run
 from sshcluster.cluster.sources.queue import QueueSource
-from sshcluster.cluster.sources.queue_fill import Orders, QueueFiller, Tell
+from sshcluster.cluster.sources.queue_fill import Allowance, QueueFiller, Tell
 
 
 def restart(run: Run, hosts: Sequence[str], drain: bool) -> Outcome:
@@ -34,18 +34,20 @@ def repair(run: Run, hosts: Sequence[str]) -> Outcome:
     """Everything is looked at again under the lock: a person may have acted meanwhile."""
     reached, lock = _take_hold(run, hosts, "watch")
     workers = taken_down.still_wanted(reached)[1:]
-    proof, removed = prove_head(run.observer), run.source.removed_workers()
+    proof = prove_head(run.observer)
+    removed = run.source.removed_workers()
     rejoin(run.observer, lock, proof, workers, setup=Provisioning(), removed=removed)
     return run.reporter.outcome
 
 
-def repair_queue(run: Run, orders: Orders, tell: Tell) -> Outcome:
+def repair_queue(run: Run, allowance: Allowance, tell: Tell) -> Outcome:
     assert isinstance(run.source, QueueSource)
     [head], lock = _take_hold(run, [], "watch")
-    noted, jobs = on_one(head, "lock", lambda: taken_down.read(head)), run.source.jobs
+    noted = on_one(head, "lock", lambda: taken_down.read(head))
+    jobs = run.source.jobs
     if not (noted.cluster or taken_down.UNLISTED in noted.workers):
         filler = QueueFiller(jobs, run.observer, lock, {head: prove_head(run.observer)}, tell)
-        filler.settle(jobs.look(with_reasons=True), orders)
+        filler.settle(jobs.look(with_reasons=True), allowance)
     return run.reporter.outcome
 
 

@@ -16,7 +16,7 @@ from sshcluster.cluster.plan.quota import Quota
 from sshcluster.cluster.reconcile.loop import Proofs
 from sshcluster.cluster.run import Run
 from sshcluster.commands.summary import summarize
-from sshcluster.features.environment.ship import moved_on
+from sshcluster.features.environment.ship import environment_drift
 from sshcluster.features.keep_alive.folder import keeper_name, read_keeper
 
 
@@ -25,8 +25,10 @@ def status(run: Run) -> Outcome:
 
 
 def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
-    head, observer = run.head, run.observer
-    reached, taken_out = connect(run.source.listed, ONCE), frozenset[str]()
+    head = run.head
+    observer = run.observer
+    reached = connect(run.source.listed, ONCE)
+    taken_out = frozenset[str]()
     learn_port(observer)
     if head in reached:
         reached += run.source.unlisted_workers()
@@ -46,7 +48,7 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
         _report_use(run, seen, samples)
     if head in proofs:
         run.reporter.describe(environment=proofs[head].environment)
-        head.check(moved_on(head, proofs[head].environment))
+        head.check(environment_drift(head, proofs[head].environment))
     if run.spec.pool and head in proofs and by_count is Outcome.FAILED:
         pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"
@@ -84,7 +86,8 @@ def _report_keeper(node: Node, seen: Observation) -> None:
 
 
 def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) -> None:
-    head, ask = run.head, run.observer.prover
+    head = run.head
+    ask = run.observer.prover
     working = [head] if head in seen and seen[head].verdict.is_proven else []
     answers = on_each(working, "status", lambda _: (ask().nodes(with_use=True), ask().jobs()), ONCE)
     listing, drivers = answers.get(head, ([], []))

@@ -17,7 +17,7 @@ from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
 from sshcluster.commands.jobs import job_book, keeper_of
 from sshcluster.features.environment.inputs import read_inputs
-from sshcluster.features.environment.ship import moved_on
+from sshcluster.features.environment.ship import environment_drift
 from sshcluster.features.jobs.advice import advice
 from sshcluster.features.jobs.dashboard import Dashboard
 from sshcluster.features.jobs.last import note_last
@@ -39,7 +39,8 @@ def new_id(request: Request) -> str:
 
 def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object]) -> None:
     """All but the start."""
-    head, project = run.head, request.project
+    head = run.head
+    project = request.project
     run.reporter.secrets.update(filter(is_worth_hiding, request.settings.variables.values()))
     dashboard = on_one(head, "submit", lambda: _check(run, request), ONCE)
     on_one(head, "ship", lambda: _ship(run, dashboard, job, request), ONCE)
@@ -95,9 +96,11 @@ def _check_room(room: Room, request: Request) -> None:
 
 
 def _ship(run: Run, dashboard: Dashboard, job: str, request: Request) -> None:
-    head, folder, logins = run.head, quoting.quote_path(folder_of(job)), []
+    head = run.head
+    folder = quoting.quote_path(folder_of(job))
+    logins = []
     if environment := run.spec.environment:
-        head.check(moved_on(head, run.observer.processes(head).environment))
+        head.check(environment_drift(head, run.observer.processes(head).environment))
         with contextlib.suppress(HostError):  # that warning has told of it
             logins = read_inputs(environment).logins
     transfer = Transfer(dashboard.shell, FileFilter(), head.timeouts.setup, head.log)

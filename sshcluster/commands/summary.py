@@ -33,7 +33,8 @@ def summarize(run: Run, proofs: Proofs) -> tuple[Outcome, Proofs]:
 
 def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
     """The proofs that Ray's list still bears out."""
-    head, prover = run.head, run.observer.prover()
+    head = run.head
+    prover = run.observer.prover()
     about = threads.background(prover.about)
     for node, error in prove_paths(run.observer, proofs).items():
         node.begin("prove")
@@ -41,7 +42,8 @@ def _ask_ray(run: Run, proofs: Proofs) -> Proofs:
         proofs = {other: proof for other, proof in proofs.items() if other is not node}
     if head not in proofs:
         return proofs
-    listing, (version, checks_tokens) = prover.nodes(), about.result()
+    listing = prover.nodes()
+    (version, checks_tokens) = about.result()
     proofs = {
         node: replace(proof, listing=listing, allows_strays=True) for node, proof in proofs.items()
     }

@@ -29,7 +29,7 @@ _NUMBERS = 4_000_000
 
 @dataclass
 class Results:
-    links: list[training.Link] = field(default_factory=list)
+    links: list[training.LinkSpeed] = field(default_factory=list)
     tests: dict[str, str] = field(default_factory=dict)  # what has passed, or why it was left out
 
 
@@ -45,7 +45,9 @@ def trial_run(run: Run, results: Results) -> Outcome:
 
 
 def _drive(run: Run, proofs: Proofs) -> list[dict[str, Any]]:
-    head, limits, answers = run.head, run.spec.timeouts, list[dict[str, Any]]()
+    head = run.head
+    limits = run.spec.timeouts
+    answers: list[dict[str, Any]] = []
     in_ray = {each.node_id: each for each in run.observer.prover().nodes(with_use=True)}
     listed = [
         in_ray[seen.verdict.listed.node_id] for seen in proofs.values() if seen.verdict.listed
@@ -95,9 +97,12 @@ def _interpret(
     answers: Sequence[dict[str, Any]], nodes: Sequence[Node], has_storage: bool, results: Results
 ) -> list[Finding]:
     """Returns the failures, which it has reported."""
-    failed, giver, saved = list[Finding](), "", 0
+    failed: list[Finding] = []
+    giver = ""
+    saved = 0
     for answer in answers:
-        test, giver = answer["test"], nodes[answer["giver"]].name if "giver" in answer else giver
+        test = answer["test"]
+        giver = nodes[answer["giver"]].name if "giver" in answer else giver
         if answer.get("error"):
             node = nodes[answer["node"]]
             failed += node.check(
@@ -105,7 +110,9 @@ def _interpret(
             )
         elif "rate" in answer:
             taker = nodes[answer["taker"]].name
-            results.links.append(training.Link(giver, taker, answer["rate"], answer["latency"]))
+            results.links.append(
+                training.LinkSpeed(giver, taker, answer["rate"], answer["latency"])
+            )
         elif test == "checkpoint":
             results.tests[test] = (
                 f"written on {(saved := saved + 1)} of {len(nodes)} nodes, and read on the head"
@@ -123,7 +130,8 @@ def _interpret(
                 f"a sum came out right on {counted(len(answer['names']), 'GPU')} ({kinds})"
             )
         elif "ranks" in answer:
-            ranks, seconds = counted(answer["ranks"], "rank"), answer["seconds"]
+            ranks = counted(answer["ranks"], "rank")
+            seconds = answer["seconds"]
             results.tests[test] = (
                 f"an all-reduce of {4 * _NUMBERS / 1e6:.0f} MB over {ranks} took {seconds:.3f} s"
             )

@@ -10,6 +10,7 @@ from sshcluster.base.model import Outcome
 from sshcluster.cluster.checks.head_address import is_own
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.launch import Head, Launch, flags_in
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.judge import Health, lost_error
@@ -18,7 +19,6 @@ from sshcluster.cluster.observe.rehearse import learn_port
 from sshcluster.cluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
 from sshcluster.cluster.plan.describe import describe_action, describe_setup
 from sshcluster.cluster.plan.quota import Quota, choose_workers
-from sshcluster.cluster.reconcile.launch import Head, Launch, flags_in
 from sshcluster.cluster.reconcile.loop import converge
 from sshcluster.cluster.reconcile.preflight import preflight
 from sshcluster.cluster.reconcile.prepare import prepare, running_head
@@ -49,7 +49,8 @@ def up(run: Run, options: UpOptions) -> Outcome:
     if missing := missing_sources(run.spec):
         raise AbortError(*missing)
     # For probes, the rehearsal, the listener and the start; on the head, the lock and driver too.
-    spares, shells = run.source.workers[run.spec.max_workers :], {True: 7, False: 4}
+    spares = run.source.workers[run.spec.max_workers :]
+    shells = {True: 7, False: 4}
     reached = list(
         on_each(run.source.listed, "connect", lambda n: n.connect(shells[n.is_head]), None, spares)
     )
@@ -74,7 +75,8 @@ def up(run: Run, options: UpOptions) -> Outcome:
         for node in lost:
             node.retry(lost_error())
         run.observer.close_prover()
-        options, may_keep = replace(options, force_setup=False, upgrade=False), True
+        options = replace(options, force_setup=False, upgrade=False)
+        may_keep = True
     return outcome
 
 
@@ -125,7 +127,8 @@ def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[Head | None, list[No
 
     The proof follows pre-flight, so that our driver can load meanwhile.
     """
-    head, observer = run.head, run.observer
+    head = run.head
+    observer = run.observer
     learn_port(observer)
     asked = nodes if len(nodes) > 1 + run.spec.max_workers else [head]
     seen = observer.survey(asked, Depth.PROCESSES, optional=nodes[1:])
@@ -150,7 +153,8 @@ def _plan(
     at_work: Collection[Node] = (),
 ) -> tuple[Plan[Node], Launches]:
     """Set up, check and observe. Nothing is stopped here."""
-    head, observer = run.head, run.observer
+    head = run.head
+    observer = run.observer
     taken_out = sum(place is Place.SPARE and n not in allowed for n, place in others.items())
     wanted = [head, *choose_workers(allowed[1:], at_work, run.spec.max_workers - taken_out)]
     if not (running or options.yes):
@@ -159,7 +163,8 @@ def _plan(
     enough = partial(_require_enough, run)
     shipped, fit = ship(head, wanted, running, how, run.source.home_hosts, enough)
     if options.dry_run:
-        setup, launches = None, preflight(observer, fit, shipped, running, setup_has_run=False)
+        setup = None
+        launches = preflight(observer, fit, shipped, running, setup_has_run=False)
     else:
         setup = Provisioning(options.restart_only, options.force_setup, bool(running))
         launches = prepare(observer, fit, setup, running, shipped)
@@ -177,7 +182,8 @@ def _plan(
 
 def _show(plan: Plan[Node], launches: Launches, options: UpOptions) -> Outcome:
     for node in plan.actions:
-        lines, flags = [], {}
+        lines = []
+        flags = {}
         if node in launches:
             lines = describe_setup(node.cluster, node.spec, options.restart_only)
             flags = flags_in(launches[node].added)

@@ -14,7 +14,7 @@ from functools import partial
 from sshcluster.base import threads
 from sshcluster.base.amounts import counted
 from sshcluster.base.errors import BugError, ConfigError, HostError, TransientError, as_host_error
-from sshcluster.base.events import Notice
+from sshcluster.base.events import Notice, ignore
 from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.reporter import Reporter
@@ -51,7 +51,9 @@ class Watcher:
         """`reload` gives None while the file is unchanged. Without it, no file is followed."""
         self._spec = spec
         self._notify = notify
-        self._look_with, self._repair_with, self._reload = look_with, repair_with, reload
+        self._look_with = look_with
+        self._repair_with = repair_with
+        self._reload = reload
         self._queue = QueueWatch(self._tell)
         self._standings: dict[str, Standing] = {}
         self._told: dict[str, str] = {}
@@ -103,14 +105,17 @@ class Watcher:
             message = "the file now names another cluster; the old one is still watched"
             self._tell("file-broken", None, message)
             return False
-        self._spec, self._list_changed = spec, True
+        self._spec = spec
+        self._list_changed = True
         listed = counted(len(spec.workers), "worker")
         self._tell("file-changed", None, f"the file now lists {listed}")
         return True
 
     def _round(self, run: Run, pace: threads.Deadline) -> None:
         if self._repair and self._repair[0].done():
-            (finished, collect), self._repair, self._repairing = self._repair, None, []
+            (finished, collect) = self._repair
+            self._repair = None
+            self._repairing = []
             collect(finished.result())
         if run.head.name in self._repairing:
             return
@@ -164,7 +169,8 @@ class Watcher:
             self._tell_once("dead", name, look.cause + hint)
 
     def _plan_repair(self, run: Run, head: Look) -> None:
-        policy, heads = self._spec.watch, self._standings[run.head.name]
+        policy = self._spec.watch
+        heads = self._standings[run.head.name]
         if heads is Standing.DEAD and policy.restart_head and self._affordable([run.head.name]):
             options = UpOptions(yes=True, no_restart=True, unattended=True)
             self._start_repair([run.head.name], partial(up, options=options))
@@ -189,12 +195,13 @@ class Watcher:
             self._start_repair(names, partial(repair, hosts=names))
         elif isinstance(run.source, QueueSource):
             is_wanted = UNLISTED not in head.noted.workers
-            if is_wanted and (orders := self._queue.orders(run.source.jobs, policy, listing)):
-                command = partial(repair_queue, orders=orders, tell=self._queue.hear)
+            if is_wanted and (allowance := self._queue.allowance(run.source.jobs, policy, listing)):
+                command = partial(repair_queue, allowance=allowance, tell=self._queue.hear)
                 self._start_repair([], command, self._queue.collect)
 
     def _affordable(self, names: list[str]) -> list[str]:
-        policy, now = self._spec.watch, time.monotonic()
+        policy = self._spec.watch
+        now = time.monotonic()
         names = [name for name in names if name not in self._kept]
         for name in (name for name in names if self._budgets[name].is_used_up(policy, now)):
             message = f"has had {policy.restarts} restarts within {policy.window:g} s"
@@ -212,7 +219,8 @@ class Watcher:
         retry = replace(self._spec.retry, attempts=1)
         spec = replace(self._spec, retry=retry, min_workers=0, warnings=())
         running = threads.background(lambda: self._repair_with(spec, as_host_error()(command)))
-        self._repairing, self._repair = names, (running, collect or partial(self._collect, names))
+        self._repairing = names
+        self._repair = (running, collect or partial(self._collect, names))
 
     def _collect(self, names: list[str], report: Report) -> None:
         errors = [finding for finding in report.findings if finding.severity == "error"]
@@ -224,7 +232,8 @@ class Watcher:
             elif node.name not in names:
                 continue
             elif node.state is State.JOINED:
-                self._standings[node.name], self._tidy_after[node.name] = Standing.HEALTHY, 0
+                self._standings[node.name] = Standing.HEALTHY
+                self._tidy_after[node.name] = 0
                 self._node_ids[node.name] = node.node_id or ""
                 self._tell("joined", node.name, "has joined and run a task")
                 self._told[node.name] = "healthy"
@@ -255,7 +264,7 @@ class Watcher:
     ) -> None:
         if name and name in self._standings and event != "cleaned":
             self._told[name] = event
-        rows = Reporter(self._spec, id)
+        rows = Reporter(self._spec, ignore)
         for node in self._spec.nodes:
             now = self._standings.get(node.name, Standing.UNKNOWN)
             rows.record(node.name, state=_STATES.get(now, State.FAILED), step="watch")

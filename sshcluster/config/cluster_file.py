@@ -64,7 +64,8 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     head, *workers = nodes
     head_name = head.login.host
     if external:
-        user, port = external.user or head.login.user, external.port or head.login.port
+        user = external.user or head.login.user
+        port = external.port or head.login.port
         head = replace(head, login=replace(head.login, host=external.host, user=user, port=port))
     if overrides.no_usage_stats:  # only the head reports
         head = replace(head, env={**head.env, "RAY_USAGE_STATS_ENABLED": "0"})
@@ -136,7 +137,8 @@ def _port_as_written(head: NodeSpec, workers: list[NodeSpec], setting: int | Non
 
 def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tuple[int, int]:
     """Both default to the number of workers listed and are capped by it, as in Ray."""
-    least, most = overrides.min_workers, overrides.max_workers
+    least = overrides.min_workers
+    most = overrides.max_workers
     if most is None:
         most = document.data.get("max_workers", listed)
         if most < listed:
@@ -149,7 +151,8 @@ def _worker_counts(document: Document, overrides: Overrides, listed: int) -> tup
 
 
 def _check_keep_alive(document: Document, nodes: list[NodeSpec]) -> None:
-    own, key = document.settings, ("provider", "sshcluster")
+    own = document.settings
+    key = ("provider", "sshcluster")
     if own.get("keep_alive") and any(node.container for node in nodes):
         fix = "A container does not outlast a reboot. Use `environment`, or `sshcluster watch`."
         document.error((*key, "keep_alive"), "cannot go with `docker`", fix)

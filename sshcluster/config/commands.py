@@ -131,7 +131,8 @@ def with_flags(
         edits: list[Edit] = []
         for call in start_calls(entry):
             words = call.command.words
-            begin, end = words[-len(call.arguments) - 1].end, words[-1].end
+            begin = words[-len(call.arguments) - 1].end
+            end = words[-1].end
             before, after = ("".join(f" {word}" for word in each) for each in (first, last))
             edits += [(begin, begin, before), (end, end, after)]
         return read(entry)[0].edited(edits)

@@ -20,7 +20,8 @@ def read_environment(document: Document) -> EnvironmentSpec | None:
     """Only meaningful if the document has no errors afterwards."""
     if "environment" not in document.settings:
         return None
-    section, file = dict(document.settings["environment"]), Path(os.path.abspath(document.path))
+    section = dict(document.settings["environment"])
+    file = Path(os.path.abspath(document.path))
     if extras := re.fullmatch(r"(.*)\[([\w\s.,-]+)]", section.get("project", "")):
         section |= {"project": extras[1], "extras": tuple(extras[2].replace(",", " ").split())}
     for key in section.keys() & {"requirements", "project", "conda"}:

@@ -110,7 +110,8 @@ def unlisted_worker(document: Document, login: Login | None = None) -> NodeSpec:
     sections = document.settings.get("hosts", {})
     login = login or Login("queue")
     own = sections.get("*", {}) | sections.get(login.host, {})
-    login, container = _login(document, login, own), _container(document, "worker")
+    login = _login(document, login, own)
+    container = _container(document, "worker")
     return _node(document.data, login.host, "worker", login, own, container)
 
 
@@ -135,7 +136,8 @@ def _settings_by_host(document: Document, names: list[str]) -> dict[str, Section
     sections = document.settings.get("hosts", {})
     submit_host = document.settings.get("scheduler", {}).get("submit_host", "")
     for pattern in sorted(sections, key=lambda pattern: pattern != "*"):
-        key, section = (*_HOSTS_KEY, pattern), sections[pattern]
+        key = (*_HOSTS_KEY, pattern)
+        section = sections[pattern]
         _check_settings(document, key, section)
         meant = names if pattern == "*" else parsed(document, key, hosts.expand, pattern) or []
         matched = [merged[name] for name in meant if name in merged]
@@ -225,7 +227,8 @@ def _container(document: Document, role: str) -> Container | None:
 
 def named_nodes(spec: ClusterSpec, entries: Iterable[str]) -> tuple[str, ...]:
     """The nodes that these names, ranges and comma lists mean. Raises ValueError."""
-    spellings, found = defaultdict[str, list[str]](list), []
+    spellings = defaultdict[str, list[str]](list)
+    found = []
     for node in spec.nodes:
         for spelling in {node.name, node.login.host, str(node.login)}:
             spellings[spelling].append(node.name)

@@ -48,7 +48,8 @@ def rehearsal(entries: Sequence[str], probe: str) -> str | None:
     edits += [(start, end, "true") for start, end in script.loops if end <= last.start]
     skipped = False
     for command in script.commands:
-        call, stand_in = by_command.get(command), None
+        call = by_command.get(command)
+        stand_in = None
         if call and call.verb == "start":
             stand_in = _probe_call(script, call, probe)
         elif command.start > last.start and (call or not command.context.depth):
@@ -89,7 +90,8 @@ def _ahead_of_start(script: Script, command: SimpleCommand, after_a_skip: bool) 
     context = command.context
     if not command.words or context.depth:
         return None
-    name, text = command.words[0], script.between(command.start, command.end)
+    name = command.words[0]
+    text = script.between(command.start, command.end)
     if name.value == "cd" and after_a_skip:
         return f"{{ {text} || true; }}"  # a skipped command may be what makes the folder
     if _READ_ONLY.fullmatch(name.value) or activates(command) or text.startswith("command -v "):

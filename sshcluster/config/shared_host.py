@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sshcluster.base import quoting
+from sshcluster.base import paths, quoting
 from sshcluster.base.model import STORE_RESOURCE, ClusterSpec, NodeSpec, PoolSpec
 from sshcluster.config import commands
 
@@ -15,7 +15,7 @@ _OWN_SOCKETS = (
 )
 # Workers in one temp dir take the first free names for their sockets, so two that start together
 # take the same ones. The trap is for a child that outlives the command with the file open.
-_TAKE_TURNS = """exec 9>>"/tmp/sshcluster-$UID.start"; trap 'flock -u 9' EXIT; flock 9\n"""
+_TAKE_TURNS = f"""exec 9>>{paths.START_LOCK}; trap 'flock -u 9' EXIT; flock 9\n"""
 # Where the file asks for no memory, the agent may know the queue's default.
 _GRANTED_MEMORY = "${SSHCLUSTER_MEMORY:+--memory=$((SSHCLUSTER_MEMORY * 7 / 10))}"
 _ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")

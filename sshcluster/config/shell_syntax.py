@@ -67,7 +67,9 @@ class Script:
 
     def edited(self, edits: Iterable[Edit]) -> str:
         """Apply edits; one that lies inside an earlier one is dropped with the text it was in."""
-        source, pieces, position = self.text.encode(), [], 0
+        source = self.text.encode()
+        pieces = []
+        position = 0
         for start, end, text in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
             if start >= position:
                 pieces += [source[position:start], text.encode()]
@@ -88,7 +90,9 @@ def exceeded_limit(text: str) -> str | None:
 
 def parse(text: str) -> Script:
     root = _root(text)
-    commands, writes, loops = [], [], []
+    commands = []
+    writes = []
+    loops = []
     # The grammar files the words after a redirection under that redirection.
     later_words: dict[int, list[Node]] = {}  # by where their command ends
     for node, context in _walk(root):
@@ -139,7 +143,8 @@ def _word(node: Node) -> Word:
         # Unquoting is slow, and a longer word is data: neither a program nor a flag that we read.
         value = text if len(text) > _LONGEST_PATH else " ".join(quoting.split(text))
     except ValueError:
-        value, literal = text, False
+        value = text
+        literal = False
     return Word(*node.byte_range, text, value, literal)
 
 

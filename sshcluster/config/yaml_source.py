@@ -70,7 +70,8 @@ def _check_limits(path: str, text: str) -> None:
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values, deepest))
             sizes.pop(event.anchor, None)
-            values, deepest = values + 1, len(opened)
+            values = values + 1
+            deepest = len(opened)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before, deepest_before = opened.pop()
             sizes[anchor] = (values - before, deepest - len(opened))
@@ -83,7 +84,8 @@ def _check_limits(path: str, text: str) -> None:
                 message = f"*{event.anchor} does not name an anchor that ends above it"
                 _refuse(where, message, "If the * is meant as text, put the value in quotes.")
             size, depth = sizes[event.anchor]
-            values, deepest = values + size, max(deepest, len(opened) + depth)
+            values = values + size
+            deepest = max(deepest, len(opened) + depth)
         if deepest > MAX_DEPTH:
             _refuse(where, f"nested more than {MAX_DEPTH} levels deep", "Flatten it.")
         if values > MAX_VALUES:

@@ -85,7 +85,8 @@ def cached_bundle(name: str) -> Bundle | None:
 def make_bundle(tools: Tools, lock: Lock) -> Bundle:
     bundles = cache_folder() / "bundles"
     with scratch_folder() as scratch:
-        files, draft = build(tools, lock, scratch), scratch / "bundle"
+        files = build(tools, lock, scratch)
+        draft = scratch / "bundle"
         draft.mkdir()
         with (draft / "pack").open("wb") as pack:
             entries, blobs = _pack(files, scratch / "conda", pack)
@@ -103,15 +104,21 @@ def make_bundle(tools: Tools, lock: Lock) -> Bundle:
 def _pack(
     files: Mapping[str, Path], conda: Path, pack: BinaryIO
 ) -> tuple[list[Entry], dict[str, Blob]]:
-    entries, blobs, top = [], dict[str, Blob](), f"{conda}/"
+    entries = []
+    blobs: dict[str, Blob] = {}
+    top = f"{conda}/"
     small, large = (zstandard.ZstdCompressor(threads=n, write_checksum=True) for n in (0, 3))
     for path, file in files.items():
         if file.is_symlink():
             entries.append(Entry(path, "link", os.readlink(file)))
             continue
-        about, start, content = file.stat(), pack.tell(), hashlib.sha256()
+        about = file.stat()
+        start = pack.tell()
+        content = hashlib.sha256()
         compressor = large if about.st_size > _WORTH_THREADS else small
-        frame, is_template, tail = compressor.compressobj(about.st_size), False, b""
+        frame = compressor.compressobj(about.st_size)
+        is_template = False
+        tail = b""
         with file.open("rb", buffering=0) as source:
             while chunk := source.read(8 * _CHUNK):
                 content.update(chunk)

@@ -35,7 +35,8 @@ class Relay:
     def __init__(self, hosts: int, cleanup: contextlib.ExitStack) -> None:
         self._to_come = hosts
         self._cleanup = cleanup
-        self._greeting, self._secret = secrets.token_hex(8), secrets.token_hex(16)
+        self._greeting = secrets.token_hex(8)
+        self._secret = secrets.token_hex(16)
         self._changed = threading.Condition()
         self._free: list[_Giver] = []  # each as often as it has room for a taker
         self._at_work = 0  # hosts that are getting it, and may then give it
@@ -45,7 +46,8 @@ class Relay:
         node.say("waiting for the environment")
         with self._changed:
             self._changed.wait_for(lambda: self._free or not self._at_work)
-            self._to_come, self._at_work = self._to_come - 1, self._at_work + 1
+            self._to_come = self._to_come - 1
+            self._at_work = self._at_work + 1
             giver = self._free.pop(0) if self._free else None
             will_give = self._to_come > len(self._free)
         # `clean` and the next delivery remove a copy that a killed command has left.
@@ -90,7 +92,8 @@ class Relay:
         return (target[0] for target in targets if outcomes.get(target) == OPEN)
 
     def _serve(self, node: Node, python: str, copy: str, stream: Stream) -> None:
-        said, ports = list[str](), (node.cluster.ports or range(0))[-2:-12:-1]
+        said: list[str] = []
+        ports = (node.cluster.ports or range(0))[-2:-12:-1]
         words = quoting.join([copy, self._greeting, *ports])
         script = quoting.exports({"SSHCLUSTER_RELAY_SECRET": self._secret})
         script += _SCRIPTS.python("relay_serve.py", f"{quoting.quote(python)} -IS", words)

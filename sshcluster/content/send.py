@@ -52,8 +52,11 @@ class Stream:
 
 class Delivery:
     def __init__(self, bundle: Bundle, name: str, store: Store) -> None:
-        self._bundle, self._name, self._store = bundle, name, store
-        self.folder, self.python = store.folder, f"{store.folder}/{name}/bin/python"
+        self._bundle = bundle
+        self._name = name
+        self._store = store
+        self.folder = store.folder
+        self.python = f"{store.folder}/{name}/bin/python"
         self._missing = {key: 0 for key in bundle.blobs if key not in store.whole}
         self._seeds: list[
             tuple[str, str, bool]
@@ -94,7 +97,10 @@ class Delivery:
 
     def send(self, node: Node, owner: str, copy: str = "") -> Stream:
         """Over SSH. What comes is also kept in the file `copy`, if it all does."""
-        total, sent, pieces, said = self.length, 0, list[Any](), bytearray()
+        total = self.length
+        sent = 0
+        pieces: list[Any] = []
+        said = bytearray()
 
         def chunks() -> Iterator[bytes]:
             nonlocal sent
@@ -108,7 +114,8 @@ class Delivery:
                     while chunk:
                         pieces.extend([] if sent % PIECE else [hashlib.sha256()])
                         pieces[-1].update(part := chunk[: PIECE - sent % PIECE])
-                        sent, chunk = sent + len(part), chunk[len(part) :]
+                        sent = sent + len(part)
+                        chunk = chunk[len(part) :]
                 node.say("unpacking the environment")
             except (OSError, zstandard.ZstdError) as error:  # the node then sees the input end
                 said.extend(f"{self._bundle.pack} cannot be read: {error}\n".encode())
@@ -141,7 +148,8 @@ class Delivery:
             owner=quoting.quote(owner),
             name=quoting.quote(self._name),
         )
-        command, limit = StreamedCommand(node.host, script), node.timeouts.setup
+        command = StreamedCommand(node.host, script)
+        limit = node.timeouts.setup
         try:
             status = threads.within(limit, lambda: command.run(len, said.extend, chunks))
         except TimeoutError:
@@ -155,7 +163,8 @@ class Delivery:
         script = ""
         parts: dict[str, Iterable[bytes]] = {}
         for path, key, is_compressed in self._seeds:
-            words, blob = ["seed", path, key], self._bundle.blobs[key]
+            words = ["seed", path, key]
+            blob = self._bundle.blobs[key]
             if key in self._missing and key not in parts:
                 words += [str(blob.length), "zstd"] if is_compressed else [str(blob.size)]
                 parts[key] = (

@@ -7,6 +7,7 @@ from functools import cache
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import HostError
+from sshcluster.base.events import ignore
 from sshcluster.remote.command import StreamedCommand
 from sshcluster.remote.shell import Shell, clean_lines
 
@@ -26,11 +27,12 @@ ln -s "${{link##*/}}-{version}" "$draft/link" && mv -T "$draft/link" "$link"
 
 def unpack(shell: Shell, python: str, path: str, version: str, files: Files) -> None:
     """`path` becomes a link to this version, so that what runs an older one is not disturbed."""
-    link, said = quoting.quote_path(path), bytearray()
+    link = quoting.quote_path(path)
+    said = bytearray()
     if not shell.ask(f"[ {link} -ef {link}-{version} ]").status:
         return
     script = _SCRIPT.format(python=python, link=link, version=version)
-    if StreamedCommand(shell, script).run(len, said.extend, [_archive(files)]):
+    if StreamedCommand(shell, script).run(ignore, said.extend, [_archive(files)]):
         fix = "Make room in the home folder, and check its permissions."
         raise HostError("state", f"{path} cannot be written", fix, clean_lines(said)[-3:])
 

@@ -28,7 +28,8 @@ class HeadLink:
             if self._socket and (new or ended):
                 self._socket.close()
                 self._socket = None
-            self._socket, self.is_there = new or self._socket, bool(new)
+            self._socket = new or self._socket
+            self.is_there = bool(new)
             self._renewal = Deadline(_RENEW_SECONDS)
         return ended
 

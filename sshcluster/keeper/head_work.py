@@ -12,7 +12,7 @@ from sshcluster.features.jobs.book import JobBook
 from sshcluster.features.jobs.dashboard import Dashboard, dashboard_in
 from sshcluster.features.jobs.old_folders import remove_fetched
 from sshcluster.features.jobs.records import JOBS_FOLDER, SENT
-from sshcluster.features.keep_alive.folder import Orders
+from sshcluster.features.keep_alive.folder import KeeperSettings
 from sshcluster.keeper import folder
 from sshcluster.keeper.own_ray import OwnRay
 from sshcluster.remote.login_shell import in_login_shell
@@ -25,11 +25,12 @@ _HOOK_SECONDS = 60
 
 
 class HeadWork:
-    def __init__(self, orders: Orders, ray: OwnRay) -> None:
+    def __init__(self, orders: KeeperSettings, ray: OwnRay) -> None:
         self._orders = orders
         self._ray = ray
         self._jobs = JobBook(ray.shell, self._dashboard, orders.identity, Path.cwd().name)
-        self._next_jobs, self._next_nodes = Deadline(0), Deadline(0)
+        self._next_jobs = Deadline(0)
+        self._next_nodes = Deadline(0)
         self._next_folders = Deadline(0)
         self._removing = threads.background(lambda: None)
         self._settled: object = None  # how the jobs' folder stood when no job needed us
@@ -40,7 +41,8 @@ class HeadWork:
 
     def has_restarted(self, cause: str) -> None:
         self._node_ids = {address: "" for address, id in self._node_ids.items() if not id}
-        self._rejoining, self._settled = Deadline(_REJOIN_SECONDS), None
+        self._rejoining = Deadline(_REJOIN_SECONDS)
+        self._settled = None
         self._tell("node-back", f"the head is back: {cause}", self._orders.host)
 
     def tend(self) -> None:
@@ -67,9 +69,12 @@ class HeadWork:
         stamp = top.exists() and top.stat().st_mtime_ns
         if stamp == self._settled and all(map(os.path.exists, self._running)):
             return
-        self._settled, self._running = None, []
+        self._settled = None
+        self._running = []
         is_settled = True
-        for record in (r for r in self._jobs.records() if r.is_keepers and not r.was_told):
+        for record in (
+            r for r in self._jobs.records() if r.is_retried_by_keeper and not r.was_told
+        ):
             if record.pid:
                 self._running.append(f"/proc/{record.pid}")
             elif (job := self._jobs.state_of(record)).is_over:
@@ -84,12 +89,15 @@ class HeadWork:
         self._settled = stamp if is_settled else None
 
     def _tend_nodes(self) -> None:
-        alive, names = self._dashboard().ask("nodes"), self._orders.names
+        alive = self._dashboard().ask("nodes")
+        names = self._orders.names
         for address in {*names, *alive, *self._node_ids} - {self._orders.head_address}:
-            now, before = alive.get(address, ""), self._node_ids.get(address)
+            now = alive.get(address, "")
+            before = self._node_ids.get(address)
             if before is None and not (now or self._rejoining.passed):
                 continue
-            name, self._node_ids[address] = names.get(address, address), now
+            name = names.get(address, address)
+            self._node_ids[address] = now
             if (before and now != before) or (before is None and not now):
                 self._tell("node-lost", f"{name} is lost", name)
             if now and before not in (None, now):

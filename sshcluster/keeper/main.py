@@ -14,7 +14,7 @@ from sshcluster.base.threads import Deadline
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.features import keep_alive
 from sshcluster.features.jobs.records import BOOT
-from sshcluster.features.keep_alive.folder import OUT_OF_DATE, Orders
+from sshcluster.features.keep_alive.folder import OUT_OF_DATE, KeeperSettings
 from sshcluster.features.storage.server import serve_storage
 from sshcluster.keeper import folder
 from sshcluster.keeper.head_link import HeadLink
@@ -28,7 +28,7 @@ _STEADY_SECONDS = 60  # a Ray that has run this long was not part of a crash loo
 
 
 class Keeper:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: KeeperSettings) -> None:
         self._orders = orders
         self._ray = OwnRay(orders)
         self._link = HeadLink(orders.head_address, orders.port)
@@ -38,7 +38,8 @@ class Keeper:
         self._cause = "the host rebooted" if has_rebooted else ""
         self._was_broken = self._has_published = self._is_out_of_date = False
         self._failures = 0
-        self._pause, self._steady = Deadline(0), Deadline(0)
+        self._pause = Deadline(0)
+        self._steady = Deadline(0)
         self._patience = Deadline(orders.retires_after - float(folder.read("waited") or 0))
 
     def run(self) -> None:
@@ -62,7 +63,8 @@ class Keeper:
             self._was_broken = False
             return self._tend(seen)
         # A restart of the head ends every job, so that has to be seen twice running.
-        was_broken, self._was_broken = self._was_broken, True
+        was_broken = self._was_broken
+        self._was_broken = True
         if self._orders.is_head and seen.ours and not was_broken:
             return
         self._cause = self._cause or seen.error.message
@@ -79,7 +81,9 @@ class Keeper:
 
     def _lose_head(self) -> None:
         self._cause = self._cause or "the head went away"
-        self._is_out_of_date, self._failures, self._pause = False, 0, Deadline(0)
+        self._is_out_of_date = False
+        self._failures = 0
+        self._pause = Deadline(0)
         self._steady = Deadline(0)
         self._ray.stop()
 
@@ -90,19 +94,21 @@ class Keeper:
         try:
             self._is_out_of_date = not self._orders.is_head and not self._has_heads_generation()
             if not self._is_out_of_date:
-                self._ray.start(self._is_in_vain)
+                self._ray.start(self._should_abort)
                 folder.note_restart(self._cause)
                 if self._work:
                     self._work.has_restarted(self._cause)
-                self._cause, self._has_published = "", False
+                self._cause = ""
+                self._has_published = False
         except HostError:
             self._ray.stop()
             raise
         finally:
             pause = min(_LONGEST_PAUSE, 2**self._failures - 1)
-            self._pause, self._steady = Deadline(pause), Deadline(pause + _STEADY_SECONDS)
+            self._pause = Deadline(pause)
+            self._steady = Deadline(pause + _STEADY_SECONDS)
 
-    def _is_in_vain(self) -> bool:
+    def _should_abort(self) -> bool:
         if is_lost := not self._orders.is_head and self._link.has_ended():
             self._failures = 0
         return is_lost
@@ -132,4 +138,4 @@ def main() -> None:
             return  # another was started at the same moment
         lock.truncate(0)
         os.write(lock.fileno(), b"%d" % os.getpid())
-        Keeper(Orders(**json.loads(folder.read("orders")))).run()
+        Keeper(KeeperSettings(**json.loads(folder.read("orders")))).run()

@@ -13,7 +13,7 @@ from sshcluster.cluster.facts.session_files import mark_script, privacy_script
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.reconcile.end_ray import end_ray
-from sshcluster.features.keep_alive.folder import Orders
+from sshcluster.features.keep_alive.folder import KeeperSettings
 from sshcluster.remote.process import LocalLink
 from sshcluster.remote.shell import Shell
 
@@ -21,10 +21,11 @@ _APPEARING_SECONDS = 20  # a start command may put Ray in the background
 
 
 class OwnRay:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: KeeperSettings) -> None:
         self.shell = Shell(LocalLink, 60, orders.patience)
         self._orders = orders
-        others, heads = frozenset(orders.other_hosts), frozenset(orders.head_addresses)
+        others = frozenset(orders.other_hosts)
+        heads = frozenset(orders.head_addresses)
         self._claim = ownership.Claim(
             orders.identity, orders.host, others, heads, orders.port, orders.is_head
         )
@@ -49,11 +50,11 @@ class OwnRay:
         end_ray(take_snapshot(self.shell), lambda: self.shell, self._claim, head_stays)
         self._seen = Observation()
 
-    def start(self, is_in_vain: Callable[[], bool]) -> None:
+    def start(self, should_abort: Callable[[], bool]) -> None:
         for script in self._orders.scripts:
             starting = threads.background(partial(self.shell.run, script))
             while not wait([starting], 1).done:
-                if is_in_vain():  # `ray start` would wait for a lost head for minutes
+                if should_abort():  # `ray start` would wait for a lost head for minutes
                     raise TransientError("start", "the head went away during the start", "")
             if (result := starting.result()).status:
                 said = list(map(quoting.without_tokens, result.lines[-20:]))

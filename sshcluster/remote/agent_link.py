@@ -12,6 +12,7 @@ from typing import Any
 
 from sshcluster.base import quoting, threads
 from sshcluster.base.errors import HostError
+from sshcluster.base.events import ignore
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.shell import clean_lines
 
@@ -47,7 +48,8 @@ class _Channel:
     def end(self, error: Exception | None = None) -> None:
         with self._changed:
             if not self._has_ended:
-                self._has_ended, self._error = True, error
+                self._has_ended = True
+                self._error = error
                 self._changed.notify_all()
 
     def _has_room(self) -> bool:
@@ -83,7 +85,7 @@ class _Channel:
 
 
 class AgentLink(Link):
-    def __init__(self, pipe: Pipe, on_signal: Callable[[int], object] = int) -> None:
+    def __init__(self, pipe: Pipe, on_signal: Callable[[int], object] = ignore) -> None:
         self._pipe = pipe
         self._on_signal = on_signal
         self._channels: dict[int, _Channel] = {}

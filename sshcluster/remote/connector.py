@@ -158,7 +158,8 @@ class Connector:
     def _open(
         self, route: Route, openssh: bool = False, reached: threading.Event | None = None
     ) -> SshLink:
-        user, host = route.settings.user, route.settings.login.host
+        user = route.settings.user
+        host = route.settings.login.host
         rejection, pause = self._rejections.get(route, (None, threads.Deadline(0)))
         if rejection and not pause.passed:
             raise rejection.with_traceback(None)
@@ -274,5 +275,6 @@ def _proxied(command: str) -> Iterator[socket.socket]:
             process.kill()
             complaints.seek(0)
             fix = "Run the proxy command by hand to see why."
-            message, said = "the proxy did not lead to sshd", clean_lines(complaints.read())[-4:]
+            message = "the proxy did not lead to sshd"
+            said = clean_lines(complaints.read())[-4:]
             raise UnreachableError("connect", message, fix, said) from error

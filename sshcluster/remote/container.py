@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sshcluster.base import quoting
+from sshcluster.base import paths, quoting
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError, TransientError
 from sshcluster.base.model import Container, Mount, Timeouts
@@ -41,7 +41,7 @@ url=$({engine} context inspect --format '{{{{.Endpoints.docker.Host}}}}')
 [ -S "${{url#unix://}}" ] && [ ! -w "${{url#unix://}}" ]
 """
 # Not in the home: a root daemon may be unable to read one that is on NFS.
-_MAKE_STAGING = "d=/var/tmp/sshcluster-$UID; mkdir -pm 700 $d && [ -O $d -a ! -L $d ] && echo $d"
+_MAKE_STAGING = f"d={paths.OUTSIDE_HOME}; mkdir -pm 700 $d && [ -O $d -a ! -L $d ] && echo $d"
 _FOUND = "found "  # tells an engine's answer from its warnings
 
 
@@ -208,7 +208,8 @@ class ContainerRuntime(Runtime):
         listed = self._run("ps", "--all", "--format", _FOUND + "{{.Names}}")
         if listed.status == 0:
             return _FOUND + name in listed.lines
-        engine, said = self._container.engine, listed.lines[-2:]
+        engine = self._container.engine
+        said = listed.lines[-2:]
         fix = f"Make `{engine} ps` work there."
         if engine == "podman":
             raise TransientError("container", "podman cannot list its containers", fix, said)
@@ -230,7 +231,8 @@ class ContainerRuntime(Runtime):
                 fix = f"Make `{self._container.engine} container inspect {name}` work there."
                 raise TransientError("container", "its container cannot be inspected", fix)
             return None
-        labels, state = about["Config"].get("Labels") or {}, about["State"]
+        labels = about["Config"].get("Labels") or {}
+        state = about["State"]
         if (owner := labels.get(CLUSTER_LABEL, self._cluster)) != self._cluster:
             message = f"the container {name} belongs to the cluster {owner}"
             fix = "Choose another container_name, or take that cluster down."

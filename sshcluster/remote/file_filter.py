@@ -60,9 +60,11 @@ def _compile(pattern: str, folder: str) -> re.Pattern[str]:
     if pattern.endswith("/***"):
         pattern = pattern[:-3]
     if pattern.startswith("/"):
-        start, body = re.escape(folder), pattern.strip("/")
+        start = re.escape(folder)
+        body = pattern.strip("/")
     else:
-        start, body = "(?:.*/)?", pattern.rstrip("/").removeprefix("**/")
+        start = "(?:.*/)?"
+        body = pattern.rstrip("/").removeprefix("**/")
     pieces = re.findall(r"\*\*+|\[[!^]?[^\]/]+\]|\\?.", body, re.S)
     end = "/" if pattern.endswith("/") else "/?"
     return re.compile(f"{start}{''.join(map(_translate, pieces))}(?<!/){end}", re.S)

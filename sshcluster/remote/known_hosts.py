@@ -17,14 +17,14 @@ _WRITING = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnownHost:
     marker: str  # "", "@cert-authority" or "@revoked"
     kind: str
     key: str
     file: str
 
 
-def entries_for(settings: SshSettings) -> list[Entry]:
+def entries_for(settings: SshSettings) -> list[KnownHost]:
     found = []
     for path in settings.user_known_hosts + settings.global_known_hosts:
         with contextlib.suppress(OSError):
@@ -34,19 +34,19 @@ def entries_for(settings: SshSettings) -> list[Entry]:
 
 
 @lru_cache(maxsize=1024)
-def _entries_in(path: str, version: tuple[int, int], name: str) -> list[Entry]:
+def _entries_in(path: str, version: tuple[int, int], name: str) -> list[KnownHost]:
     """A login asks three times, and a thousand hosts have a thousand lines each."""
     return [entry for names, entry in _read(path, version) if names(name)]
 
 
 @lru_cache(maxsize=8)
-def _read(path: str, version: tuple[int, int]) -> list[tuple[Callable[[str], bool], Entry]]:
+def _read(path: str, version: tuple[int, int]) -> list[tuple[Callable[[str], bool], KnownHost]]:
     found = []
     with open(path, errors="replace") as file:
         for fields in map(str.split, file):
             marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
             if len(fields) >= 3:
-                found.append((matcher(fields[0]), Entry(marker, fields[1], fields[2], path)))
+                found.append((matcher(fields[0]), KnownHost(marker, fields[1], fields[2], path)))
     return found
 
 

@@ -37,7 +37,8 @@ class IncompatibleError(HostError):
 
 def unreachable(port: int, cause: str, output: Sequence[str] = ()) -> HostError:
     if "refused" in cause.lower():
-        message, fix = "refuses connections", "Start sshd there, or correct the port."
+        message = "refuses connections"
+        fix = "Start sshd there, or correct the port."
     elif "banner" in cause.lower() or "kex_exchange" in cause:
         message = "is open, but no SSH greeting came"
         fix = "Check that it is sshd's port, and that sshd is not overloaded or banning you."

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from sshcluster.base import quoting
 
 # Printed before and after the login files. Terminals and `clean_line` drop such control sequences.
-_BEGUN, _DONE = "\x1b[?7701h", "\x1b[?7701l"
+_BEGUN = "\x1b[?7701h"
+_DONE = "\x1b[?7701l"
 
 
 def in_login_shell(

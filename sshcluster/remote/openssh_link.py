@@ -63,7 +63,8 @@ class OpenSshLink(Link):
     def _start_master(
         self, control: str, proxy_command: str | None, secrets: Secrets, timeouts: Timeouts
     ) -> None:
-        settings, has_secrets = self._settings, secrets != Secrets()
+        settings = self._settings
+        has_secrets = secrets != Secrets()
         options = [
             f"ControlPath={control}",
             "ControlMaster=yes",
@@ -95,7 +96,8 @@ class OpenSshLink(Link):
             received = self._master.read(0.2)
             if received is None or deadline.passed:
                 raise _explain(clean_lines(stderr + stdout) or ["timed out"], settings, secrets)
-            stdout, stderr = stdout + received[0], stderr + received[1]
+            stdout = stdout + received[0]
+            stderr = stderr + received[1]
 
     def _askpass(self, secrets: Secrets) -> dict[str, str]:
         script = Path(self._folder, "askpass")

@@ -51,7 +51,8 @@ class _NothingAfterClose:
     """
 
     def __init__(self, channel: paramiko.Channel) -> None:
-        self._transport, self._sending = channel.get_transport(), threading.Lock()
+        self._transport = channel.get_transport()
+        self._sending = threading.Lock()
         self._has_sent_close = channel.closed
 
     def __getattr__(self, name: str) -> Any:
@@ -139,7 +140,8 @@ class ParamikoLink(Link):
             on_failure.pop_all()
 
     def _log_in(self, secrets: Secrets) -> None:
-        settings, transport = self._settings, self._transport
+        settings = self._settings
+        transport = self._transport
         # Ask for a kind of host key that we know, or an unchanged host would look changed.
         known = {entry.kind for entry in known_hosts.entries_for(settings) if not entry.marker}
         if "ssh-rsa" in known:
@@ -304,7 +306,8 @@ class _PipeAsSocket:
             self._unread = received[0]
             if deadline.passed:
                 raise TimeoutError("timed out")
-        data, self._unread = self._unread[:size], self._unread[size:]
+        data = self._unread[:size]
+        self._unread = self._unread[size:]
         return data
 
     def recv_ready(self) -> bool:

@@ -41,7 +41,8 @@ class Sftp:
             raise OSError(said[-1].rpartition(": ")[2] if said else str(error)) from error
 
     def _upload(self, source: str, target: str, in_place: bool) -> bool:
-        sftp, local = self._client, os.lstat(source)
+        sftp = self._client
+        local = os.lstat(source)
         try:
             remote = sftp.lstat(target)
         except FileNotFoundError:
@@ -70,7 +71,8 @@ class Sftp:
         return True
 
     def download(self, source: str, target: str, keeps_newer: bool, rules: FileFilter) -> None:
-        sftp, listed = self._client, {}
+        sftp = self._client
+        listed = {}
 
         def list_folder(folder: str) -> dict[str, bool]:
             entries = [entry for entry in sftp.listdir_attr(folder) if "/" not in entry.filename]
@@ -83,7 +85,8 @@ class Sftp:
 
         self._download(source, target, keeps_newer, top := sftp.stat(source))
         for name in rules.walk(source, list_folder, read) if stat.S_ISDIR(top.st_mode) else ():
-            theirs, ours = f"{source}/{name}", f"{target}/{name}"
+            theirs = f"{source}/{name}"
+            ours = f"{target}/{name}"
             if rules.prunes and stat.S_ISDIR(listed[theirs].st_mode):
                 continue
             os.makedirs(os.path.dirname(ours), exist_ok=True)

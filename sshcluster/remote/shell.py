@@ -11,6 +11,7 @@ from functools import partial
 
 from sshcluster.base import quoting, threads
 from sshcluster.base.errors import CancelledError, LinkLostError, TransientError
+from sshcluster.base.events import ignore
 from sshcluster.base.threads import Deadline
 from sshcluster.remote.link import Link, Pipe
 from sshcluster.remote.login_errors import login_files_hang
@@ -97,7 +98,8 @@ class Stream:
     def read(self, seconds: float = 0.2) -> bytes | None:
         """What has come on stdout within that time; None at its end."""
         if self.unread:
-            data, self.unread = self.unread, b""
+            data = self.unread
+            self.unread = b""
             return data
         try:
             received = self.pipe.read(seconds)
@@ -171,10 +173,12 @@ class Shell:
         link.close()
 
     def _close_idle(self) -> None:
-        idle, self._idle = self._idle, []
+        idle = self._idle
+        self._idle = []
         for _, stream, _ in idle:
             threads.background(stream.close)  # on a dead link, even that may block
-        spare, self._spare = self._spare, []
+        spare = self._spare
+        self._spare = []
         for _, coming in spare:
             threads.background(partial(_close_when_open, coming))
 
@@ -182,7 +186,7 @@ class Shell:
         self,
         script: str,
         silence: float | None = None,
-        on_stderr: Callable[[bytes], object] = len,
+        on_stderr: Callable[[bytes], object] = ignore,
         is_probe: bool = False,
     ) -> Stream:
         """Start a script that has stdin and stdout to itself."""
@@ -240,7 +244,8 @@ class Shell:
                     raise stream.lost("it closed before the command began")
                 raise link.spawn_error(said)
             chatter = chatter[-4000:] + data
-        stream.unread, stream.logs_in_over = chatter.partition(mark)[2], None
+        stream.unread = chatter.partition(mark)[2]
+        stream.logs_in_over = None
 
     def ask(self, script: str, timeout: float | None = None) -> Result:
         """`run`, for a script of our own that leaves nothing behind: its shell is used again."""
@@ -254,15 +259,19 @@ class Shell:
         on_line: Callable[[str], None] | None = None,
         keeps_shell: bool = False,
     ) -> Result:
-        mark, timeout = secrets.token_hex(8), timeout or self.patience
+        mark = secrets.token_hex(8)
+        timeout = timeout or self.patience
         watched = _WATCHED.format(beat=HEARTBEAT_SECONDS, script=quoting.quote(script), mark=mark)
         ending = re.compile(mark.encode() + rb" (\d{3})")
-        deadline, login = Deadline(timeout), Deadline(min(timeout, self.patience))
+        deadline = Deadline(timeout)
+        login = Deadline(min(timeout, self.patience))
         link = self.link()
         stream = self.open(watched + _TAKE_MORE if keeps_shell else watched, is_probe=keeps_shell)
         if not keeps_shell:
             self._commands.add(mark)
-        output, told, status = bytearray(), 0, None
+        output = bytearray()
+        told = 0
+        status = None
         try:
             while status is None:
                 if login.passed and is_in_login_files(output):

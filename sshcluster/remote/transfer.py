@@ -43,7 +43,8 @@ class Transfer:
 
     def send(self, source: str, target: str, in_place: bool = False) -> None:
         """A folder's contents go into `target`; a file becomes it. Nothing is deleted."""
-        is_folder, real_source = os.path.isdir(source), os.path.realpath(source)
+        is_folder = os.path.isdir(source)
+        real_source = os.path.realpath(source)
         found = self._look_at(target, make=target if is_folder else posixpath.dirname(target))
         options = ["--inplace"] if in_place else []
         options += [f"{real_source}/" if is_folder else real_source, "node:."]
@@ -66,7 +67,8 @@ class Transfer:
 
     def fetch(self, source: str, target: str, keeps_newer: bool = False) -> bool:
         """Copy a node's file or folder to the path `target`; False if it has none."""
-        found, target = self._look_at(source), os.path.abspath(target)
+        found = self._look_at(source)
+        target = os.path.abspath(target)
         if not found.exists:
             return False
         with contextlib.suppress(OSError):  # the copy then fails, and says why

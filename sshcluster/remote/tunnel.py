@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from sshcluster.base import threads
 from sshcluster.base.errors import HostError
+from sshcluster.base.events import ignore
 from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.shell import Shell
 
@@ -42,7 +43,7 @@ class Tunnel:
         is_lost = False
         while True:
             try:
-                beating = Conversation(self._shell, "while read -r -t 60; do echo; done", len)
+                beating = Conversation(self._shell, "while read -r -t 60; do echo; done", ignore)
                 if is_lost:
                     tell("the tunnel is open again")
                 is_lost = False

@@ -62,7 +62,7 @@ def test_a_healthy_cluster_outlasts_failed_looks_and_edits(lab):
     mine = ["metrics/loss.csv", "my_port_list", "results.json", "run.lock"]
     head.sh(f"cd {ended} && mkdir -p metrics && touch {' '.join(mine)}")
     cluster.run("clean", "--budget=0")
-    left = head.sh(f"find {ended} -type f ! -name sshcluster -printf '%P\\n'")
+    left = head.sh(f"find {ended} -type f ! -name 'sshcluster*' -printf '%P\\n'")
     assert sorted(left.split()) == mine
 
 

@@ -13,7 +13,7 @@ from sshcluster import commands
 from sshcluster.base import script_output
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.checks import auth, host, installation
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.facts.host import read_host
 from sshcluster.cluster.facts.ray_environment import parse_environment, probe_command
 from tests.lab.cluster import Cluster
@@ -21,7 +21,7 @@ from tests.lab.plant import as_root, fake_logind, fake_nvidia_smi, use_tls
 
 
 def subject_of(output):
-    return Subject("pc", False, None, parse_environment(output.splitlines()))
+    return NodeFacts("pc", False, None, parse_environment(output.splitlines()))
 
 
 def probed(lab_host):
@@ -105,7 +105,7 @@ def test_logind_is_read_on_the_host_and_podman_needs_lingering(lab):
     def fixes(engine):
         facts = read_host(SimpleNamespace(link=lambda: None, ask=ask), "head")
         return [
-            each.fix for each in host.check_logind(Subject("pc", 0, facts, None, engine=engine))
+            each.fix for each in host.check_logind(NodeFacts("pc", 0, facts, None, engine=engine))
         ]
 
     assert fixes(None) == []

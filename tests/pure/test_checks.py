@@ -6,8 +6,8 @@ import pytest
 
 from sshcluster.base.errors import TransientError
 from sshcluster.cluster.checks import auth, disk, host, limits, signatures
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.checks.preflight import check_node
-from sshcluster.cluster.checks.subject import Subject
 from sshcluster.cluster.facts.host import HostFacts, Logind
 from sshcluster.cluster.facts.ray_environment import Disk, Environment, Machine
 
@@ -27,7 +27,7 @@ def node(flags=None, is_head=False, **machine):
     environment = Environment(
         "python", "3.12.1", "2.61.0", replace(BIG, **machine), flags=flags or {}
     )
-    return Subject("pc", is_head, HOST, environment)
+    return NodeFacts("pc", is_head, HOST, environment)
 
 
 def adjusted(subject):

@@ -14,7 +14,7 @@ from sshcluster.base.errors import HostError, UnreachableError, not_running
 from sshcluster.cli import main
 from sshcluster.cluster.sources.file import FileSource
 from sshcluster.commands import jobs, submit
-from sshcluster.features.keep_alive.folder import Orders
+from sshcluster.features.keep_alive.folder import KeeperSettings
 from sshcluster.keeper.head_work import HeadWork
 from sshcluster.remote import process
 from sshcluster.remote.login_errors import host_key_changed
@@ -216,7 +216,7 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
         assert sum(slept) < 5000, "it waits for ever"
         if len(looks) > 1:
             raise off.pop() if off else error
-        return [jobs.JobRecord("a", retries=1, attempts=1, is_keepers=True, pid=1 << 30)]
+        return [jobs.JobRecord("a", retries=1, attempts=1, is_retried_by_keeper=True, pid=1 << 30)]
 
     clock = time.monotonic
     monkeypatch.setattr("sshcluster.features.jobs.book.read_records", read_records)
@@ -244,7 +244,7 @@ def test_a_job_is_refused_before_the_disk_is_full(head):
 
 def left_by_the_keeper(head, monkeypatch, days_later):
     now = time.time()
-    orders = Orders(CLUSTER, "pc1", True, {}, [], [], "pc1", 6379, [], "", "", 30, None)
+    orders = KeeperSettings(CLUSTER, "pc1", True, {}, [], [], "pc1", 6379, [], "", "", 30, None)
     shell = Shell(LocalLink, 30, 30)
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now + days_later * DAY)

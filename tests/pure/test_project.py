@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from sshcluster import ConfigError
 from sshcluster.cli.submit import is_cluster_file
 from sshcluster.features.jobs.advice import left_behind
-from sshcluster.features.jobs.book import Job
+from sshcluster.features.jobs.book import JobState
 from sshcluster.features.jobs.project.files import find_project
 from sshcluster.features.jobs.project.package import lacking, read_package
 from sshcluster.features.jobs.project.request import Settings, make_request
@@ -284,7 +284,7 @@ Error: Run cmd[9] failed with the following details.
 Command '['python', '-m', 'pip']' returned non-zero exit status 1.
 Last 50 lines of stdout:
     python: No module named pip"""
-    summary = Job("a", "FAILED", None, "", 0, message).summary
+    summary = JobState("a", "FAILED", None, "", 0, message).summary
     assert summary == "failed: runtime_env setup failed: no.\n  | python: No module named pip"
 
 

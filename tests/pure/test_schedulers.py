@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sshcluster.base.events import Operator
 from sshcluster.base.model import Finding, Outcome, PoolSpec, Report
 from sshcluster.cluster.checks import disk, limits
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.facts.prover import RayNode
 from sshcluster.cluster.facts.ray_environment import Environment, Machine
 from sshcluster.cluster.run import Run
@@ -165,7 +165,7 @@ def test_what_each_ray_needs_to_share_a_host(read, ray, expected):
 
 def subject(ray, **fields):
     machine = Machine(64, 64, memory=10**12, free_memory=10**12, shm=10**12)
-    return Subject("pc", False, None, Environment("python", "3.12.1", ray, machine, **fields))
+    return NodeFacts("pc", False, None, Environment("python", "3.12.1", ray, machine, **fields))
 
 
 @pytest.mark.parametrize(("ray", "folder"), [("2.54.1", "/tmp/ray"), ("2.55.0", "/own")])

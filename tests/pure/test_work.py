@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import sshcluster
 from sshcluster.commands.logs import without_secrets
-from sshcluster.features.jobs.book import Job, judge_job
+from sshcluster.features.jobs.book import JobState, judge_job
 from sshcluster.features.jobs.fetched import keeping_edits
 from sshcluster.features.jobs.project.files import MAX_BYTES, find_project
 from sshcluster.features.jobs.records import parse_record
-from sshcluster.features.trial_run.checks import Link, slow_links
+from sshcluster.features.trial_run.checks import LinkSpeed, slow_links
 from sshcluster.remote.command import Unmarker
 
 
@@ -160,12 +160,12 @@ RAN = "\nsubmitted 101\nbegun 102 this-boot"
 )
 def test_only_a_job_that_was_lost_is_run_again(history, rays, expected):
     record = parse_record(f"job \n{history}", "k", "this-boot", now=1000)
-    assert judge_job(record, rays and Job("job", rays, None, "x", 0, "")).status == expected
+    assert judge_job(record, rays and JobState("job", rays, None, "x", 0, "")).status == expected
 
 
 def test_a_slow_host_is_named_once_and_an_even_network_not_at_all():
     def links(rate):
-        return [Link(a, b, rate(a + b), 0) for a, b in itertools.permutations("abc", 2)]
+        return [LinkSpeed(a, b, rate(a + b), 0) for a, b in itertools.permutations("abc", 2)]
 
     assert not list(slow_links(links(lambda ends: 90 + ord(ends[0]) % 3 * 10)))
     assert [f.hosts for f in slow_links(links(lambda ends: 10 if "c" in ends else 100))] == [("c",)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.installation import release
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.facts.ray_environment import Environment
 from sshcluster.config.hosts import is_address
 
@@ -22,7 +22,7 @@ def _mode(environment: Environment) -> str:
     return environment.variables.get("RAY_AUTH_MODE", "").lower() or default
 
 
-def check_open(node: Subject, head: Subject | None) -> Iterator[Finding]:
+def check_open(node: NodeFacts, head: NodeFacts | None) -> Iterator[Finding]:
     """Only the file can allow a Ray that lets anyone in. `head` is None on the head itself."""
     own = node.environment
     if node.auth_mode == "disabled" or not own.ray_version or _mode(own) != "disabled":
@@ -32,9 +32,11 @@ def check_open(node: Subject, head: Subject | None) -> Iterator[Finding]:
     yield replace(open_cluster(node.name, own.ray_version), severity="error")
 
 
-def check_agreement(node: Subject, head_node: Subject) -> Iterator[Finding]:
-    own, head = node.environment, head_node.environment
-    mode, heads_mode = _mode(own), _mode(head)
+def check_agreement(node: NodeFacts, head_node: NodeFacts) -> Iterator[Finding]:
+    own = node.environment
+    head = head_node.environment
+    mode = _mode(own)
+    heads_mode = _mode(head)
     differ = own.token and head.token and own.token != head.token
     if own.ray_version == head.ray_version and mode != heads_mode:
         message = f"its auth mode is {mode}, and the head's is {heads_mode}"
@@ -50,7 +52,7 @@ def check_agreement(node: Subject, head_node: Subject) -> Iterator[Finding]:
         yield node.error("tls", message, "Set RAY_USE_TLS alike on every node.")
 
 
-def check_tls_files(node: Subject) -> Iterator[Finding]:
+def check_tls_files(node: NodeFacts) -> Iterator[Finding]:
     for variable, problem in node.environment.tls.items():
         if problem:
             path = node.environment.variables.get(variable)
@@ -58,7 +60,7 @@ def check_tls_files(node: Subject) -> Iterator[Finding]:
             yield node.error("tls", message, f"Point {variable} at a current, readable file.")
 
 
-def check_certificate(node: Subject, address: str) -> Iterator[Finding]:
+def check_certificate(node: NodeFacts, address: str) -> Iterator[Finding]:
     """`address` is this node's IP address, or the head's name in a worker's --address."""
     if node.environment.certificate_names is None:
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sshcluster.base.amounts import size
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.installation import release
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.facts.ray_environment import Disk
 
 SOCKET_PATH_BYTES = 107
@@ -15,13 +15,13 @@ _NETWORK_KIND = re.compile(r"nfs|cifs|smb|lustre|gpfs|beegfs|ceph|fuse\.(sshfs|g
 _MOVE = "pass --temp-dir with a short path on a local disk"
 
 
-def temp_dir(node: Subject, head: Subject | None) -> str:
+def temp_dir(node: NodeFacts, head: NodeFacts | None) -> str:
     """A worker uses the head's, unless it is given its own and its Ray is new enough to take it."""
     own = "--temp-dir" in node.flags and release(node.environment.ray_version or "") >= (2, 55)
     return (node if own or head is None else head).environment.temp_dir
 
 
-def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
+def check_disk(node: NodeFacts, disk: Disk) -> Iterator[Finding]:
     folder = disk.folder
     if not folder.startswith("/"):
         fix = "Give an absolute path. After `=`, bash leaves ~ alone: write $HOME."
@@ -45,7 +45,8 @@ def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
         message = f"the disk under {folder} has {lack} free, and Ray needs room for its logs"
         yield node.error("disk-space", message, f"Free some, or {_MOVE}.")
     elif disk.free < (wanted := max(1e9, 0.05 * disk.size)):
-        free, room = size(disk.free), size(wanted)
+        free = size(disk.free)
+        room = size(wanted)
         message = f"the disk under {folder} has {free} free, and Ray needs {room} to spill objects"
         yield node.warning("disk-space", message, f"Free some, or {_MOVE}.")
     if _NETWORK_KIND.match(disk.kind):
@@ -55,9 +56,9 @@ def check_disk(node: Subject, disk: Disk) -> Iterator[Finding]:
         yield node.warning("temp-dir-shared", message, f"On the head, {_MOVE}.")
 
 
-def check_sharing(disks: Sequence[tuple[Subject, Disk]]) -> Iterator[tuple[Subject, Finding]]:
+def check_sharing(disks: Sequence[tuple[NodeFacts, Disk]]) -> Iterator[tuple[NodeFacts, Finding]]:
     """Containers and virtual hosts under one kernel can share a folder without any network."""
-    users: dict[tuple[str, str], list[tuple[Subject, Disk]]] = {}
+    users: dict[tuple[str, str], list[tuple[NodeFacts, Disk]]] = {}
     for node, disk in disks:
         users.setdefault((node.host.boot, disk.inode), []).append((node, disk))
     for node, disk in (pair for group in users.values() if len(group) > 1 for pair in group):

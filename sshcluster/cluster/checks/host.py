@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.installation import release
-from sshcluster.cluster.checks.subject import Subject, is_true
+from sshcluster.cluster.checks.node_facts import NodeFacts, is_true
 from sshcluster.cluster.facts.ray_environment import Environment
 
 MAX_SKEW_SECONDS = 5
 
 
-def check_gpus(node: Subject) -> Iterator[Finding]:
-    machine, stated = node.machine, node.stated("GPU")
+def check_gpus(node: NodeFacts) -> Iterator[Finding]:
+    machine = node.machine
+    stated = node.stated("GPU")
     # Beside an NVIDIA card, AMD's is most likely the CPU's own graphics.
     is_amd = machine.amd_gpus and not machine.gpus
     cards = machine.amd_gpus if is_amd else machine.gpus or 0
@@ -34,9 +35,10 @@ def check_gpus(node: Subject) -> Iterator[Finding]:
         yield node.warning("gpus", message, fix)
 
 
-def _check_mig(node: Subject, cards: int, allowed: int | None) -> Iterator[Finding]:
+def _check_mig(node: NodeFacts, cards: int, allowed: int | None) -> Iterator[Finding]:
     """Ray counts whole cards, and can hand a task a slice only by its UUID."""
-    stated, devices = node.stated("GPU"), node.machine.mig_devices
+    stated = node.stated("GPU")
+    devices = node.machine.mig_devices
     message = f"MIG makes {devices} devices of its GPUs, and Ray sees only the {cards} whole ones"
     if allowed is None and (devices if stated is None else stated) > cards:
         fix = f"Pass --num-gpus={devices}, with their UUIDs in CUDA_VISIBLE_DEVICES."
@@ -45,18 +47,19 @@ def _check_mig(node: Subject, cards: int, allowed: int | None) -> Iterator[Findi
         yield node.warning("gpus", message, f"Pass --num-gpus={allowed}.")
 
 
-def check_joined_gpus(node: Subject, in_ray: float) -> Iterator[Finding]:
+def check_joined_gpus(node: NodeFacts, in_ray: float) -> Iterator[Finding]:
     chosen = node.stated("GPU") is not None or "CUDA_VISIBLE_DEVICES" in node.environment.variables
     if not chosen and node.machine.gpus and node.machine.gpus != in_ray:
         message = f"nvidia-smi lists {node.machine.gpus} GPUs, but Ray found {in_ray:g}"
         yield node.warning("gpus", message, f"Pass --num-gpus={node.machine.gpus}.")
 
 
-def check_logind(node: Subject) -> Iterator[Finding]:
+def check_logind(node: NodeFacts) -> Iterator[Finding]:
     logind = node.host.logind
     if logind is None or node.engine == "docker":  # a container of docker's is its daemon's child
         return
-    user, settings = logind.user, logind.settings
+    user = logind.user
+    settings = logind.settings
     linger = f"Run `loginctl enable-linger {user}` there."
     only = settings.get("KillOnlyUsers", "").split()
     kills = user in only if only else is_true(settings.get("KillUserProcesses", ""))
@@ -83,9 +86,11 @@ def check_keeper(host: str, service: str, found: Environment | None) -> Iterator
         yield Finding("keep-alive", "error", (host,), message, "Use a newer Python there.")
 
 
-def check_clock(node: Subject, head: Subject) -> Iterator[Finding]:
-    (earliest, latest), (heads_earliest, heads_latest) = node.host.clock, head.host.clock
-    ahead, behind = earliest - heads_latest, heads_earliest - latest
+def check_clock(node: NodeFacts, head: NodeFacts) -> Iterator[Finding]:
+    (earliest, latest) = node.host.clock
+    (heads_earliest, heads_latest) = head.host.clock
+    ahead = earliest - heads_latest
+    behind = heads_earliest - latest
     if max(ahead, behind) > MAX_SKEW_SECONDS:
         skew = f"{ahead:.0f} s ahead of" if ahead > 0 else f"{behind:.0f} s behind"
         message = f"its clock is {skew} the head's, which puts logs and timelines out of order"

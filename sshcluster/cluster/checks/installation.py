@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from sshcluster.base.model import Finding, NodeSpec
 from sshcluster.cluster.checks.limits import wants_dashboard
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.config import commands
 from sshcluster.config.commands import RETIRED_FLAGS
 
@@ -41,13 +41,16 @@ def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -
     """Why the rehearsal of the start command never got as far as Ray."""
     may_come = node.setup and not setup_has_run
     later = " If the setup commands install it, `up` runs them first." if may_come else ""
-    check, shown = "ray-missing", output[-1:]
+    check = "ray-missing"
+    shown = output[-1:]
     if "ulimit" in "".join(output[-1:]):
         check = "ulimit"
         message = "a `ulimit` before `ray start` is refused, so Ray would never start"
         fix = "Drop that ulimit, or follow it with `;` instead of `&&`."
     elif not lacks_ray(output):
-        check, message, shown = "environment", "the environment does not activate", output[-6:]
+        check = "environment"
+        message = "the environment does not activate"
+        shown = output[-6:]
         fix = f"Correct the start commands, or repair the environment on the host.{later}"
     elif node.activate or commands.activation([e for e in node.start if commands.start_call([e])]):
         message = "`ray` is not in the environment that was activated"
@@ -66,13 +69,13 @@ def activation_failure(node: NodeSpec, output: list[str], setup_has_run: bool) -
     return Finding(check, "error", (node.name,), message, fix, output=tuple(shown))
 
 
-def _install(node: Subject, version: str = "") -> str:
+def _install(node: NodeFacts, version: str = "") -> str:
     command = f"{node.environment.installer} 'ray[default]{version}'"
     # What is installed by hand in a container goes with it.
     return f"In the image, or in setup_commands: {command}" if node.engine else command
 
 
-def check_ray(node: Subject) -> Iterator[Finding]:
+def check_ray(node: NodeFacts) -> Iterator[Finding]:
     found = node.environment
     if found.ray_version is None:
         yield node.error("ray-missing", f"{found.python} has no Ray", _install(node))
@@ -91,8 +94,9 @@ def check_ray(node: Subject) -> Iterator[Finding]:
             yield node.error("ray-flag", f"Ray {found.ray_version} has no `ray start {flag}`", fix)
 
 
-def check_versions(node: Subject, head_node: Subject) -> Iterator[Finding]:
-    own, head = node.environment, head_node.environment
+def check_versions(node: NodeFacts, head_node: NodeFacts) -> Iterator[Finding]:
+    own = node.environment
+    head = head_node.environment
     if own.ray_version and head.ray_version and own.ray_version != head.ray_version:
         message = f"Ray is {own.ray_version} here and {head.ray_version} on the head"
         yield node.error(

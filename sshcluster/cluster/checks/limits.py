@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sshcluster.base.amounts import size
 from sshcluster.base.model import STORE_RESOURCE, Finding
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 
 STORE = "--object-store-memory"
 SMALLEST_STORE = 80_000_000
@@ -45,8 +45,9 @@ class Adjustment:
     reason: str
 
 
-def adjustments(node: Subject) -> Iterator[Adjustment]:
-    machine, flags = node.machine, node.flags
+def adjustments(node: NodeFacts) -> Iterator[Adjustment]:
+    machine = node.machine
+    flags = node.flags
     memory = _memory(node)
     if machine.address_space and "MALLOC_ARENA_MAX" not in node.environment.variables:
         yield Adjustment("MALLOC_ARENA_MAX", "2", "saves a gigabyte of `ulimit -v` in each worker")
@@ -69,7 +70,7 @@ def adjustments(node: Subject) -> Iterator[Adjustment]:
         yield Adjustment("--num-cpus", str(cpus), f"{cause} allows no more of its {machine.cores}")
 
 
-def check_limits(node: Subject, cluster_cpus: int) -> Iterator[Finding]:
+def check_limits(node: NodeFacts, cluster_cpus: int) -> Iterator[Finding]:
     yield from _check_store(node)
     yield from _check_threads(node)
     yield from _check_open_files(node, cluster_cpus)
@@ -78,27 +79,27 @@ def check_limits(node: Subject, cluster_cpus: int) -> Iterator[Finding]:
         yield node.warning("cpus", message, f"Pass --num-cpus={usable}.")
 
 
-def wants_dashboard(node: Subject) -> bool:
+def wants_dashboard(node: NodeFacts) -> bool:
     stated = node.switch("--include-dashboard")
     configured = "--dashboard-host" in node.flags or "--dashboard-port" in node.flags
     return node.is_head and (configured if stated is None else stated)
 
 
-def _has_dashboard(node: Subject) -> bool:
+def _has_dashboard(node: NodeFacts) -> bool:
     off = node.switch("--include-dashboard") is False
     return node.is_head and node.environment.has_dashboard and not off
 
 
-def _memory(node: Subject) -> int:
+def _memory(node: NodeFacts) -> int:
     return min(node.machine.memory, node.machine.cgroup_memory or node.machine.memory)
 
 
-def _default_store(node: Subject) -> int:
+def _default_store(node: NodeFacts) -> int:
     cap = max(SLOW_STORE_LIMIT, 0.95 * node.machine.shm)
     return int(min(STORE_SHARE * node.machine.free_memory, cap, 200e9))
 
 
-def _fitting_store(node: Subject) -> int:
+def _fitting_store(node: NodeFacts) -> int:
     """Ray's default, or less where a limit that Ray does not look at asks for it."""
     space = node.machine.address_space or math.inf
     # A job's agent sets this to the job's share, and Ray reads it only from 2.38.
@@ -109,9 +110,11 @@ def _fitting_store(node: Subject) -> int:
     return min(_default_store(node), max(SMALLEST_STORE, int(round(most, -6))))
 
 
-def _check_store(node: Subject) -> Iterator[Finding]:
-    machine, stated = node.machine, node.number(STORE)
-    store, space = stated or _default_store(node), machine.address_space
+def _check_store(node: NodeFacts) -> Iterator[Finding]:
+    machine = node.machine
+    stated = node.number(STORE)
+    store = stated or _default_store(node)
+    space = machine.address_space
     smaller = f"Pass {STORE}={_fitting_store(node)}"
     if STORE_RESOURCE in node.resources:  # it would overrule the flag
         smaller = f"Set this host's object_store_memory to {_fitting_store(node) >> 20}M"
@@ -140,29 +143,31 @@ def _check_store(node: Subject) -> Iterator[Finding]:
             yield node.warning("shm", f"{message}, so it goes to disk", fix)
 
 
-def _usable_cpus(node: Subject) -> int:
+def _usable_cpus(node: NodeFacts) -> int:
     machine = node.machine
     return max(1, int(min(machine.allowed_cores, machine.cpu_quota or machine.allowed_cores)))
 
 
-def _thread_room(node: Subject) -> tuple[float, int, str]:
+def _thread_room(node: NodeFacts) -> tuple[float, int, str]:
     """How many threads Ray may have, how many others have, and the limit that says so."""
-    machine, rooms = node.machine, [(math.inf, 0, "")]
+    machine = node.machine
+    rooms = [(math.inf, 0, "")]
     if machine.threads:
         others = node.other_threads
         rooms.append((machine.threads - others, others, f"`ulimit -u` of {machine.threads}"))
     if machine.pids:
-        most, others = machine.pids[0], max(0, machine.pids[-1] - node.ray_threads)
+        most = machine.pids[0]
+        others = max(0, machine.pids[-1] - node.ray_threads)
         rooms.append((most - others, others, f"its cgroup's pids.max of {most}"))
     return min(rooms)
 
 
-def _cpus_within(node: Subject, room: float, dashboard: bool) -> int:
+def _cpus_within(node: NodeFacts, room: float, dashboard: bool) -> int:
     spare = min(room, 1e9) - AMPLE_THREADS.needed(node.is_head, dashboard, 0)
     return int(spare // AMPLE_THREADS.per_cpu)
 
 
-def _check_threads(node: Subject) -> Iterator[Finding]:
+def _check_threads(node: NodeFacts) -> Iterator[Finding]:
     room, others, limit_name = _thread_room(node)
     dashboard = _has_dashboard(node)
     ample = AMPLE_THREADS.needed(node.is_head, dashboard, node.cpus)
@@ -181,7 +186,7 @@ def _check_threads(node: Subject) -> Iterator[Finding]:
     yield report("threads", message, f"{fix} the limit to {ample + others}.")
 
 
-def _check_open_files(node: Subject, cluster_cpus: int) -> Iterator[Finding]:
+def _check_open_files(node: NodeFacts, cluster_cpus: int) -> Iterator[Finding]:
     limit = node.machine.open_files
     # Every worker process in the cluster connects to the GCS, and may connect to any other.
     ample = 256 + (4 if node.is_head else 2) * cluster_cpus

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from sshcluster.base.model import Finding
-from sshcluster.cluster.checks.subject import Subject, is_true
+from sshcluster.cluster.checks.node_facts import NodeFacts, is_true
 
 N = TypeVar("N")
 
@@ -20,14 +20,14 @@ def pairs_to_try(nodes: Sequence[N], most: int = ALL_PAIRS_UP_TO) -> list[tuple[
     return list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
 
 
-def check_localhost(node: Subject) -> Iterator[Finding]:
+def check_localhost(node: NodeFacts) -> Iterator[Finding]:
     if not node.environment.resolved.get("localhost"):
         message = "`localhost` does not resolve, and Ray's agents and tools use that name"
         fix = "Add the line `127.0.0.1 localhost` to /etc/hosts."
         yield node.warning("localhost", message, fix)
 
 
-def check_proxy(node: Subject, head_address: str) -> Iterator[Finding]:
+def check_proxy(node: NodeFacts, head_address: str) -> Iterator[Finding]:
     variables = node.environment.variables
     proxy = next((name for name in _PROXIES if name in variables), None)
     no_proxy = variables.get("no_proxy") or variables.get("NO_PROXY") or ""

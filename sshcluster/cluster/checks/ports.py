@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 
 from sshcluster.base.model import Finding
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 
 RAYLET_FLAGS = ("--node-manager-port", "--object-manager-port")
 # Ray cannot start without these; without the others it only loses its dashboard, jobs or metrics.
@@ -22,7 +22,7 @@ _HEAD_VARIABLES = ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT")
 _WORKER_FLAGS = ("--min-worker-port", "--max-worker-port", "--worker-port-list")
 
 
-def pinned(node: Subject, ports: range) -> dict[str, str]:
+def pinned(node: NodeFacts, ports: range) -> dict[str, str]:
     """Flags and variables that keep Ray inside a range. The user's own flags stand."""
     names = (*_EVERY_NODE, *_HEAD_ONLY, *_HEAD_VARIABLES)
     chosen = dict(zip(names, ports, strict=False))
@@ -40,14 +40,14 @@ def pinned(node: Subject, ports: range) -> dict[str, str]:
     }
 
 
-def unshared(node: Subject, ray_port: int, taken: Collection[int]) -> dict[str, str]:
+def unshared(node: NodeFacts, ray_port: int, taken: Collection[int]) -> dict[str, str]:
     """The one port of a head that Ray cannot be told to pick by itself."""
     if not (node.is_head and node.environment.has_dashboard) or _CLIENT in node.flags:
         return {}
     return {_CLIENT: str(next(p for p in itertools.count(ray_port + 1) if p not in taken))}
 
 
-def fixed_ports(node: Subject, ray_port: int) -> dict[str, int]:
+def fixed_ports(node: NodeFacts, ray_port: int) -> dict[str, int]:
     """flag -> port, for each port that is not left to chance."""
     defaults = {"--dashboard-agent-listen-port": 52365} if node.environment.has_dashboard else {}
     if node.is_head and node.environment.has_dashboard:
@@ -60,11 +60,12 @@ def fixed_ports(node: Subject, ray_port: int) -> dict[str, int]:
     return {flag: port for flag, port in ports.items() if port}
 
 
-def worker_ports(node: Subject) -> list[int] | range:
+def worker_ports(node: NodeFacts) -> list[int] | range:
     """Empty where the system picks them."""
     if listed := node.flags.get("--worker-port-list"):
         return [int(port) for port in listed.split(",") if port.strip().isdecimal()]
-    low, high = node.number("--min-worker-port"), node.number("--max-worker-port")
+    low = node.number("--min-worker-port")
+    high = node.number("--max-worker-port")
     if low == 0:
         return range(0)
     return range(low or 10002, (19999 if high is None else high or 65535) + 1)
@@ -74,7 +75,7 @@ def describe(ports: list[int] | range) -> str:
     return f"{ports[0]}-{ports[-1]}" if isinstance(ports, range) else ",".join(map(str, ports))
 
 
-def to_open(node: Subject, ray_port: int, pinned_range: range) -> list[str]:
+def to_open(node: NodeFacts, ray_port: int, pinned_range: range) -> list[str]:
     """What a firewall has to let in on this node."""
     own = sorted(port for port in fixed_ports(node, ray_port).values() if port not in pinned_range)
     workers = worker_ports(node)
@@ -87,9 +88,10 @@ def head_port_held(host: str, port: int, holder: str) -> Finding:
     return Finding("head-port", "error", (host,), f"port {port} is held by {holder}", fix)
 
 
-def check_ports(node: Subject, ray_port: int, holders: Mapping[int, str]) -> Iterator[Finding]:
+def check_ports(node: NodeFacts, ray_port: int, holders: Mapping[int, str]) -> Iterator[Finding]:
     """`holders` says who, other than this cluster, listens on each port."""
-    fixed, workers = fixed_ports(node, ray_port), worker_ports(node)
+    fixed = fixed_ports(node, ray_port)
+    workers = worker_ports(node)
     for flag, port in fixed.items():
         if port in holders:
             message = f"port {port} is held by {holders[port]}"

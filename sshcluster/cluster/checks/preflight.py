@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks import auth, host, installation, limits, network
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 
 
-def check_node(node: Subject, head: Subject | None, cluster_cpus: int) -> Iterator[Finding]:
+def check_node(node: NodeFacts, head: NodeFacts | None, cluster_cpus: int) -> Iterator[Finding]:
     head = None if node.is_head else head
     yield from host.check_logind(node)
     yield from network.check_localhost(node)

@@ -109,7 +109,8 @@ def explain(error: HostError, logs: Mapping[str, Sequence[str]]) -> HostError:
 
 def _without_frames(lines: Sequence[str]) -> list[str]:
     """A Python traceback's last line says it all."""
-    kept, inside = [], False
+    kept = []
+    inside = False
     for line in lines:
         inside = line.startswith(("Traceback (", '  File "')) or (inside and line.startswith(" "))
         if not inside:

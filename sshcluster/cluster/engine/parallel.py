@@ -30,7 +30,8 @@ def on_each(
     The cluster does not need the `optional` ones: each gets one try, and a failure only warns.
     `undo` is called for a node that was seen to fail for good. Its tries share one `turn`.
     """
-    nodes, results = list(nodes), {}
+    nodes = list(nodes)
+    results = {}
 
     def run(node: Node) -> None:
         node.begin(step)

@@ -104,7 +104,7 @@ class Prover:
     def jobs(self) -> list[Driver]:
         return [Driver(**job) for job in self._ask("jobs")]
 
-    def _is_in_vain(self) -> bool:
+    def _should_abort(self) -> bool:
         """A driver waits long for a GCS that has died. One look serves all who are waiting."""
         if not self._next_look.passed:
             return False
@@ -121,11 +121,12 @@ class Prover:
         number = next(self._ids)
         future = self._waiting[number] = Future()
         self._conversation.send(json.dumps({"id": number, "what": what, "arguments": arguments}))
-        deadline, prompt = Deadline(self._patience + extra), Deadline(_PROMPT_SECONDS)
+        deadline = Deadline(self._patience + extra)
+        prompt = Deadline(_PROMPT_SECONDS)
         while not wait([future], 0.2).done:
             if self.ended and self._conversation.lost:
                 raise self._conversation.lost
-            if self.ended or deadline.passed or (prompt.passed and self._is_in_vain()):
+            if self.ended or deadline.passed or (prompt.passed and self._should_abort()):
                 self.close()
                 fix = "Look at the head's Ray logs; `sshcluster up` restarts the cluster."
                 raise UnknownError("ray", "Ray on the head does not answer", fix, list(self._said))

@@ -17,7 +17,8 @@ def blocked_ports(
     """The worker to blame, and an error that is permanent, since a restart opens no port."""
     for source, target in ((one, other), (other, one)):
         way = "to head" if target.is_head else "from head" if source.is_head else source.name
-        seen, worker = look(target), source if target.is_head else target
+        seen = look(target)
+        worker = source if target.is_head else target
         for raylet in seen.raylets[:1]:
             address = seen.address or ""
             low, high = (int(raylet.option(f"--{end}_worker_port") or 0) for end in ("min", "max"))

@@ -126,7 +126,8 @@ def judge(seen: Observation) -> Verdict:
 
 def since_proof(proof: Observation, now: Observation) -> Observation:
     """A later look, which inherits the proof only if it shows the very same Ray node."""
-    was, listed = proof.verdict.listed, now.verdict.listed
+    was = proof.verdict.listed
+    listed = now.verdict.listed
     if was and listed and was.node_id == listed.node_id:
         return replace(now, task=proof.task)
     return replace(now, task=TransientError("join", "its raylet has been replaced", SEE_LOGS))

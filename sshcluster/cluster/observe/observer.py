@@ -85,7 +85,8 @@ class Observer:
         return [node for node in proofs if has_lost_ray(proofs[node], now[node])]
 
     def _observe(self, node: Node, depth: Depth, head: Observation | None) -> Observation:
-        claim, shell = self.claim(node), node.runtime.current()
+        claim = self.claim(node)
+        shell = node.runtime.current()
         snapshot = take_snapshot(shell) if shell else Snapshot()
         seen = Observation(
             node.is_head,
@@ -143,13 +144,15 @@ class Observer:
                 self.prover().runs_task(listed.node_id, 0)
 
     def claim(self, node: Node) -> ownership.Claim:
-        spec, heads = node.cluster, frozenset(self.head_addresses(node))
+        spec = node.cluster
+        heads = frozenset(self.head_addresses(node))
         others = frozenset(other.name for other in spec.nodes) - {node.name}
         return ownership.Claim(spec.identity, node.name, others, heads, self.port, node.is_head)
 
     def head_addresses(self, node: Node) -> set[str]:
         """Everything that means the head, and only the head, when this node says it."""
-        here, head = node.facts, self.head
+        here = node.facts
+        head = self.head
         names = {node.cluster.head_name, head.spec.login.host, head.spec.address or ""}
         found = {*names, *here.head_addresses, *(head.facts.addresses if head.is_reached else ())}
         if head.is_reached and head.facts.network == here.network:
@@ -163,7 +166,8 @@ class Observer:
                 if (raylet := raylet or self.askable_raylet()) is None:
                     message = "Ray on the head is not running, or is frozen"
                     raise UnknownError("ray", message, "`sshcluster up` restarts the cluster.")
-                shell, patience = self.head.ray_shell(), self.head.timeouts.join
+                shell = self.head.ray_shell()
+                patience = self.head.timeouts.join
                 self._prover = Prover(shell, raylet, patience, self._is_ray_gone)
             return self._prover
 
@@ -179,7 +183,8 @@ class Observer:
         return False
 
     def close_prover(self) -> None:
-        prover, self._prover = self._prover, None
+        prover = self._prover
+        self._prover = None
         if prover:
             prover.close()
 

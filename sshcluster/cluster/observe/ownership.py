@@ -192,14 +192,16 @@ def _with_dependants(
 ) -> list[Process]:
     """The seeds and all that they spawned, orphans included. Never our own ancestors."""
     by_pid = {process.pid: process for process in snapshot.processes}
-    untouchable, ancestor = set(spared), by_pid.get(snapshot.own_pid)
+    untouchable = set(spared)
+    ancestor = by_pid.get(snapshot.own_pid)
     while ancestor and ancestor.pid not in untouchable:
         untouchable.add(ancestor.pid)
         ancestor = by_pid.get(ancestor.parent)
     found = {process.pid: process for process in seeds if process.pid not in untouchable}
     while True:
         logs = {*folders, *sessions(found.values())} if by_session else set()
-        parents, pipes = set(map(str, found)), _log_pipes(found.values())
+        parents = set(map(str, found))
+        pipes = _log_pipes(found.values())
         more = {
             process.pid: process
             for process in snapshot.processes

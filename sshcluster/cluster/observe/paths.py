@@ -18,7 +18,8 @@ _CHECK = "between-workers"
 
 def prove_paths(observer: Observer, proofs: Mapping[Node, Observation]) -> dict[Node, HostError]:
     """The nodes that fail, each with the reason."""
-    head, failed = observer.head, dict[Node, HostError]()
+    head = observer.head
+    failed: dict[Node, HostError] = {}
     ids = {
         node: seen.verdict.listed.node_id for node, seen in proofs.items() if seen.verdict.listed
     }
@@ -26,7 +27,8 @@ def prove_paths(observer: Observer, proofs: Mapping[Node, Observation]) -> dict[
         return {head: HostError("storage", "the storage's server is not running", REPAIR)}
     # Each worker's own proof has shown the way from it to the head.
     workers = [node for node in ids if not (node.is_head or _CHECK in node.waived)]
-    pairs, variables = network.pairs_to_try(workers), proofs[head].storage
+    pairs = network.pairs_to_try(workers)
+    variables = proofs[head].storage
     writers = {node for node in ids if variables and "storage" not in node.waived}
     deadline = Deadline(head.timeouts.join)
     while pairs or writers:
@@ -53,7 +55,8 @@ def prove_paths(observer: Observer, proofs: Mapping[Node, Observation]) -> dict[
             for node in writers - failed.keys():
                 unreachable = observer.observe(node, Depth.PROCESSES).failure
                 failed[node] = unreachable or storage.unwritable(late, variables, node.is_head)
-        pairs, writers = [p for p in pairs if not failed.keys() & p], writers - failed.keys()
+        pairs = [p for p in pairs if not failed.keys() & p]
+        writers = writers - failed.keys()
     return failed
 
 

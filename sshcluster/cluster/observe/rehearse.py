@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from posixpath import dirname
 
-from sshcluster.base import script_output
+from sshcluster.base import paths, script_output
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks import installation
@@ -26,7 +26,6 @@ from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result
 
-DEFAULT_TEMP_DIR = "/tmp/ray"
 _PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{RAY_DEFAULTS}"
 
 
@@ -90,7 +89,7 @@ def find_temp_dir(observer: Observer, node: Node) -> str:
         return dirname(folder)
     found, _ = read_environment(node, likely_address(observer.head))
     if node.is_head or (found and "--temp-dir" in found.flags):
-        return found.temp_dir if found else DEFAULT_TEMP_DIR
+        return found.temp_dir if found else paths.RAY_TEMP
     return find_temp_dir(observer, observer.head)
 
 

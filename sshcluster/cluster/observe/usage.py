@@ -76,7 +76,8 @@ def measure_usage(
 def _usage(
     node: Node, sample: _Sample, ours: list[Process], listed: RayNode | None
 ) -> Usage | None:
-    shell, raylets = node.runtime.current(), ownership.raylets(ours)
+    shell = node.runtime.current()
+    raylets = ownership.raylets(ours)
     if not (shell and raylets):
         return None
     daemons = [process.pid for process in ours if process.name in ("raylet", "gcs_server")]

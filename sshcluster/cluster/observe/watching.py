@@ -35,7 +35,8 @@ def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool
     """None for a worker whose state means nothing, since its head does not work."""
     if head and node.name in head.noted.workers:
         return Look(Observation(), head.noted)
-    seen, noted = observer.observe(node, Depth.LISTING, head.seen if head else None), TakenDown()
+    seen = observer.observe(node, Depth.LISTING, head.seen if head else None)
+    noted = TakenDown()
     try:
         if not seen.failure and (node.is_head or not seen.raylets):
             with as_host_error():
@@ -62,7 +63,8 @@ def _is_kept(node: Node, seen: Observation) -> bool:
 
 
 def _last_words(observer: Observer, node: Node, now: int) -> str:
-    folder, since = find_temp_dir(observer, node), now - _RECENT_SECONDS
+    folder = find_temp_dir(observer, node)
+    since = now - _RECENT_SECONDS
     every = read_daemon_logs(node.ray_shell(), folder, since)
     logs = {name: lines for name, lines in every.items() if name.startswith("raylet")}
     found = signatures.explain(HostError("", "", ""), logs)

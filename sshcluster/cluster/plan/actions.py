@@ -43,7 +43,8 @@ class Plan(Generic[N]):
     refusal: Finding | None = None  # with one, every node is left as it is
 
     def reason(self, node: N) -> str:
-        place, verdict = self.places.get(node, Place.READY), self.seen[node].verdict
+        place = self.places.get(node, Place.READY)
+        verdict = self.seen[node].verdict
         is_at_fault = place is Place.READY or verdict.health is Health.UNKNOWN
         return verdict.error.message if verdict.error and is_at_fault else place.value
 

@@ -20,7 +20,9 @@ def describe_setup(spec: ClusterSpec, node: NodeSpec, skip_setup: bool) -> list[
 def describe_action(
     plan: Plan[N], node: N, spec: NodeSpec, flags: Mapping[str, str], all_ray: bool
 ) -> list[str]:
-    action, seen, reason = plan.actions[node], plan.seen[node], plan.reason(node)
+    action = plan.actions[node]
+    seen = plan.seen[node]
+    reason = plan.reason(node)
     if action is Action.KEEP:
         return ["keep it as it is"]
     if action is Action.LEAVE:

@@ -24,7 +24,8 @@ class Quota:
         """Why nothing may be stopped, if these are too few."""
         count = ready_workers + self.to_come
         if not head_is_ready:
-            problem, fix = "the head is not ready", "Mend the above, then run this again."
+            problem = "the head is not ready"
+            fix = "Mend the above, then run this again."
         elif count < self.needed:
             problem = f"only {count} of the {self.needed} workers needed are ready"
             fix = f"Mend the above, or go on without them: --min-workers {count}"

@@ -5,6 +5,7 @@ from posixpath import dirname
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import TransientError
+from sshcluster.base.events import ignore
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.facts.processes import (
     Listener,
@@ -27,12 +28,13 @@ def end_ray(
     claim: ownership.Claim,
     head_stays: bool,
     all_ray: bool = False,
-    tell: Callable[[Sequence[Process]], object] = len,
+    tell: Callable[[Sequence[Process]], object] = ignore,
 ) -> Snapshot:
     """Returns the snapshot in which its processes were gone and their ports free."""
     sessions: set[str] = set()
     ports: set[Listener] = set()
-    deadline, done = Deadline(_STOP_SECONDS), {""}
+    deadline = Deadline(_STOP_SECONDS)
+    done = {""}
     while True:
         ours = ownership.owned(snapshot, claim, sessions)
         processes = ownership.all_ray(snapshot) if all_ray else ours

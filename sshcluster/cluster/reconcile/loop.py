@@ -14,12 +14,12 @@ from sshcluster.base.errors import HostError, TransientError, as_host_error
 from sshcluster.base.model import State
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one, with_retries
+from sshcluster.cluster.launch import Launch
 from sshcluster.cluster.notes import workers as noted_workers
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.judge import Health, Observation, since_proof
 from sshcluster.cluster.observe.observer import Depth, Observer
 from sshcluster.cluster.plan.actions import Action, Place, Plan
-from sshcluster.cluster.reconcile.launch import Launch
 from sshcluster.cluster.reconcile.start import Starter
 from sshcluster.cluster.reconcile.stop import Stopping, shut_down, stop_ray
 from sshcluster.features.storage.server import serve_storage
@@ -153,10 +153,11 @@ class _Workers:
 
     def _turns(self, nodes: Collection[Node]) -> dict[Node, threading.Semaphore]:
         """A raylet gives its agents 15 s to load, which nodes on one crowded machine would miss."""
-        machines, turns = dict[str, threading.Semaphore](), {}
+        machines: dict[str, threading.Semaphore] = {}
+        turns = {}
         for node in nodes:
-            subject = self._launches[node].subject
-            room = threading.Semaphore(_STARTS_PER_CORE * subject.machine.cores if subject else 8)
+            measured = self._launches[node].measured
+            room = threading.Semaphore(_STARTS_PER_CORE * measured.machine.cores if measured else 8)
             turns[node] = machines.setdefault(node.facts.boot or node.name, room)
         return turns
 
@@ -178,7 +179,8 @@ class _Workers:
             while not wait([self.working], _LOOK_SECONDS).done:
                 _raise_if_lost(self._observer.observe(head, Depth.PROCESSES))
             self.working.result()
-            seen, again = last_look(self._observer, self.proofs), []
+            seen = last_look(self._observer, self.proofs)
+            again = []
             _raise_if_lost(seen[head])
             self.proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
             for node in (node for node in seen if node not in self.proofs):
@@ -217,7 +219,8 @@ def last_look(observer: Observer, proofs: Proofs) -> Proofs:
 
     While a node is waited for, what was seen of the others grows old, so all are looked at again.
     """
-    head, seen = observer.head, Proofs()
+    head = observer.head
+    seen = Proofs()
 
     def look(node: Node) -> None:
         node.begin("prove")

@@ -5,13 +5,13 @@ from dataclasses import replace
 from sshcluster.base import threads
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks import head_address, host, limits, ports
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.processes import Snapshot, take_snapshot, user_names
+from sshcluster.cluster.launch import Head, Launch, Shipped, flags_in
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.observe.rehearse import likely_address, read_environment, take_port
-from sshcluster.cluster.reconcile.launch import Head, Launch, Shipped, flags_in
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.keep_alive.folder import boot_service
@@ -24,7 +24,8 @@ def measure(
 ) -> tuple[Launch, list[Finding]]:
     node.say("checking")
     heads = running.address if running else likely_address(observer.head)
-    environment, findings = None, list[Finding]()
+    environment = None
+    findings: list[Finding] = []
     # Whose a process is may depend on the port, which the rehearsal has yet to find.
     looking = threads.background(lambda: observer.processes(node)) if observer.port else None
     if node not in shipped.lacking:
@@ -37,10 +38,8 @@ def measure(
         environment = replace(environment, token=running.token)
     if node.cluster.keep_alive and not node.spec.shares_host:
         findings += host.check_keeper(node.name, boot_service(node.host), environment)
-    seen, current = (
-        looking.result() if looking else observer.processes(node),
-        node.runtime.current(),
-    )
+    seen = looking.result() if looking else observer.processes(node)
+    current = node.runtime.current()
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
     is_replaced = current is not node.runtime.upcoming()
     findings += host.check_neighbours(node.name, others, node.cluster.name, is_replaced)
@@ -54,12 +53,12 @@ def measure(
         if address is None:
             findings.append(head_address.no_such_interface(node.name, node.facts, interface))
     added = {ADDRESS_FLAG: address} if address else {}
-    subject = None
+    measured = None
     if environment:
         if not address and (written := environment.flags.get(ADDRESS_FLAG)) is not None:
             address = next(iter(environment.resolved.get(written, ())), written)
         own_threads = sum(process.threads for process in seen.ours)
-        subject = Subject(
+        measured = NodeFacts(
             node.name,
             node.is_head,
             node.facts,
@@ -72,18 +71,19 @@ def measure(
             auth_mode=node.cluster.auth_mode,
         )
         if environment.is_rays:
-            added = _fitted(node, subject, observer.port or 0, taken_ports) | added
-            subject = replace(subject, added_flags=flags_in(added))
+            added = _fitted(node, measured, observer.port or 0, taken_ports) | added
+            measured = replace(measured, added_flags=flags_in(added))
     if address is not None:
         findings += head_address.check_node_address(node.name, address, node.facts)
     if observer.port or not node.is_head:
-        findings += _check_ports(node, subject, observer.port or 0, on_host, own_ports)
-    return Launch(subject, added | shipped.variables, address, own_ports, taken_ports), findings
+        findings += _check_ports(node, measured, observer.port or 0, on_host, own_ports)
+    return Launch(measured, added | shipped.variables, address, own_ports, taken_ports), findings
 
 
-def _fitted(node: Node, subject: Subject, ray_port: int, taken: set[int]) -> dict[str, str]:
+def _fitted(node: Node, measured: NodeFacts, ray_port: int, taken: set[int]) -> dict[str, str]:
     """Prevent what can be prevented, and say so."""
-    adjustments, machine = list(limits.adjustments(subject)), subject.machine
+    adjustments = list(limits.adjustments(measured))
+    machine = measured.machine
     added = {each.name: each.value for each in adjustments}
     notes = [f"{each.name}={each.value} ({each.reason})" for each in adjustments]
     if 0 < machine.open_files_at_login < (machine.open_files or 0):
@@ -91,30 +91,31 @@ def _fitted(node: Node, subject: Subject, ray_port: int, taken: set[int]) -> dic
     node.record(adjustments=tuple(notes))
     if pinned := node.cluster.ports:
         keeps_last = node.is_head and node.cluster.storage  # for the storage's server
-        added |= ports.pinned(subject, pinned[:-1] if keeps_last else pinned)
-        subject = replace(subject, added_flags=flags_in(added))
-        node.record(open_ports=tuple(ports.to_open(subject, ray_port, pinned)))
+        added |= ports.pinned(measured, pinned[:-1] if keeps_last else pinned)
+        measured = replace(measured, added_flags=flags_in(added))
+        node.record(open_ports=tuple(ports.to_open(measured, ray_port, pinned)))
     elif node.spec.shares_host:
-        added |= ports.unshared(subject, ray_port, taken)
+        added |= ports.unshared(measured, ray_port, taken)
     return added
 
 
 def _check_ports(
-    node: Node, subject: Subject | None, port: int, snapshot: Snapshot, own_ports: set[int]
+    node: Node, measured: NodeFacts | None, port: int, snapshot: Snapshot, own_ports: set[int]
 ) -> list[Finding]:
-    subject = subject if subject and subject.environment.is_rays else None
-    wanted = {*ports.fixed_ports(subject, port).values()} if subject else {port}
+    measured = measured if measured and measured.environment.is_rays else None
+    wanted = {*ports.fixed_ports(measured, port).values()} if measured else {port}
     foreign = [each for each in snapshot.listeners if each.port not in own_ports]
     uids = {each.uid for each in foreign if each.port in wanted}
-    users, holders = user_names(node.host, uids), {}
+    users = user_names(node.host, uids)
+    holders = {}
     for listener in foreign:
         process = next((p for p in snapshot.processes if listener.inode in p.sockets), None)
         user = users.get(listener.uid, "another user")
         holders[listener.port] = f"{process or 'a process'} of {user}"
         if process and (cluster := process.env.get(CLUSTER_VARIABLE)):
             holders[listener.port] = f"the cluster {cluster.rpartition('@')[0]!r}"
-    if subject:
-        return list(ports.check_ports(subject, port, holders))
+    if measured:
+        return list(ports.check_ports(measured, port, holders))
     if node.is_head and port in holders:
         return [ports.head_port_held(node.name, port, holders[port])]
     return []

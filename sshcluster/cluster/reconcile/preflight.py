@@ -10,8 +10,8 @@ from sshcluster.cluster.checks.preflight import check_node
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.ray_environment import Disk, read_disk
+from sshcluster.cluster.launch import Head, Launch, Shipped
 from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.reconcile.launch import Head, Launch, Shipped
 from sshcluster.cluster.reconcile.measure import ADDRESS_FLAG, measure
 from sshcluster.cluster.reconcile.reachability import STEP, try_connections
 from sshcluster.config.hosts import is_address, split_address
@@ -28,7 +28,8 @@ def preflight(
 
     A running head that is not among the nodes is measured for comparison, and its faults only warn.
     """
-    head, found = observer.head, defaultdict[Node, list[Finding]](list)
+    head = observer.head
+    found = defaultdict[Node, list[Finding]](list)
     beside = [head] if running and head not in nodes else []
 
     def check(node: Node, findings: Iterable[Finding]) -> None:
@@ -40,29 +41,33 @@ def preflight(
         return launch
 
     launches = on_each([*beside, *nodes], STEP, measure_one, optional=beside)
-    subjects = {node: launch.subject for node, launch in launches.items() if launch.subject}
-    cluster_cpus = sum(subject.cpus for subject in subjects.values())
+    measured_nodes = {node: launch.measured for node, launch in launches.items() if launch.measured}
+    cluster_cpus = sum(measured.cpus for measured in measured_nodes.values())
     disks: dict[Node, Disk] = {}
 
     def compare(node: Node) -> Launch:
-        if (subject := subjects.get(node)) is None:
+        if (measured := measured_nodes.get(node)) is None:
             return launches[node]
-        folder, environment = disk.temp_dir(subject, subjects.get(head)), subject.environment
+        folder = disk.temp_dir(measured, measured_nodes.get(head))
+        environment = measured.environment
         if environment.is_rays and (seen := read_disk(node.upcoming_shell(), environment, folder)):
             disks[node] = seen
-            check(node, disk.check_disk(subject, seen))
-        check(node, check_node(subject, subjects.get(head), cluster_cpus))
+            check(node, disk.check_disk(measured, seen))
+        check(node, check_node(measured, measured_nodes.get(head), cluster_cpus))
         return replace(launches[node], temp_dir=folder)
 
     launches = on_each(launches, STEP, compare, optional=beside)
     by_name = {node.name: node for node in launches}
-    for subject, finding in disk.check_sharing([(subjects[n], seen) for n, seen in disks.items()]):
-        check(by_name[subject.name], [finding])
+    for measured, finding in disk.check_sharing(
+        [(measured_nodes[n], seen) for n, seen in disks.items()]
+    ):
+        check(by_name[measured.name], [finding])
     machines: dict[tuple[str, str | None], Node] = {}
     for node in (node for node in launches if not node.spec.shares_host):
         first = machines.setdefault((node.facts.network, launches[node].address), node)
         if first is not node:
-            message, fix = f"it is the same machine as {first.name}", "List each machine once."
+            message = f"it is the same machine as {first.name}"
+            fix = "List each machine once."
             check(node, [Finding("same-host", "error", (node.name,), message, fix)])
     has_wrong_address = any(each.check == "node-address" for each in found[head])
     if head in launches and observer.port and not has_wrong_address:
@@ -71,11 +76,11 @@ def preflight(
         for node in launches:
             check(node, paths.findings[node])
         chosen = paths.addresses.get(head)
-        for node in (node for node in launches if node in subjects and chosen):
-            check(node, network.check_proxy(subjects[node], chosen or ""))
+        for node in (node for node in launches if node in measured_nodes and chosen):
+            check(node, network.check_proxy(measured_nodes[node], chosen or ""))
             aliases = _names_for_the_head(launches) if node is head else ()
             for name in filter(None, [paths.addresses[node], *aliases]):
-                check(node, auth.check_certificate(subjects[node], name))
+                check(node, auth.check_certificate(measured_nodes[node], name))
         if chosen and launches[head].address is None:
             added = {**launches[head].added, ADDRESS_FLAG: chosen}
             launches[head] = replace(launches[head], added=added, address=chosen)

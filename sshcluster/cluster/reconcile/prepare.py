@@ -4,19 +4,18 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from sshcluster.base import paths
 from sshcluster.base.digest import digest
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
+from sshcluster.cluster.launch import Head, Launch, Shipped
 from sshcluster.cluster.notes.token import place_token, running_token
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.observe.rehearse import likely_address
-from sshcluster.cluster.reconcile.launch import Head, Launch, Shipped
 from sshcluster.cluster.reconcile.preflight import preflight
 from sshcluster.cluster.reconcile.provision import Provisioning, provision
 from sshcluster.features.storage.set_up import set_up_storage
-
-_DEFAULT_PATH = "~/.ray/auth_token"
 
 
 def running_head(head: Node, seen: Observation) -> Head:
@@ -60,10 +59,10 @@ def _give_token(node: Node, launch: Launch, token: str) -> Launch:
     environment = launch.environment
     if environment and environment.token == token:
         return launch
-    beside = f"~/.ray/sshcluster-{digest(token, length=12)}.token"
+    beside = paths.other_token(digest(token, length=12))
     own_choice = environment and environment.variables.get("RAY_AUTH_TOKEN_PATH")
-    paths = [own_choice] if own_choice else [_DEFAULT_PATH, beside]
-    placed = place_token(node.upcoming_shell(), token, paths)
-    if own_choice or placed.endswith(_DEFAULT_PATH[1:]):
+    places = [own_choice] if own_choice else [paths.RAY_TOKEN, beside]
+    placed = place_token(node.upcoming_shell(), token, places)
+    if own_choice or placed.endswith(paths.in_home(paths.RAY_TOKEN)):
         return launch
     return replace(launch, added={**launch.added, "RAY_AUTH_TOKEN_PATH": placed})

@@ -12,8 +12,8 @@ from sshcluster.base.errors import AbortError, HostError, LinkLostError
 from sshcluster.base.model import ClusterSpec, Finding, Mount
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
+from sshcluster.cluster.launch import Shipped
 from sshcluster.cluster.notes.setup import SetupProgress
-from sshcluster.cluster.reconcile.launch import Shipped
 from sshcluster.config import commands
 from sshcluster.config.environment import activation
 from sshcluster.remote.file_filter import FileFilter
@@ -41,7 +41,8 @@ def provision(
     head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, shipped: Shipped
 ) -> list[Node]:
     """Returns those that are set up. Without the head, if it is among them, that is none."""
-    spec, passed = head.cluster, list(nodes)
+    spec = head.cluster
+    passed = list(nodes)
     files = _files_digest(spec)
     synced: list[Mount] = []
 
@@ -53,10 +54,13 @@ def provision(
     def run_once(node: Node, shell: Shell, kind: str, entries: Sequence[str]) -> None:
         if not (entries := commands.final_commands(entries)):
             return
-        variables, prelude, inputs = {"RAY_HEAD_IP": head_address}, "", files
+        variables = {"RAY_HEAD_IP": head_address}
+        prelude = ""
+        inputs = files
         if spec.environment and kind == "setup":
             variables |= shipped.variables
-            prelude, inputs = f"{activation(spec.environment)} || exit", files + shipped.name
+            prelude = f"{activation(spec.environment)} || exit"
+            inputs = files + shipped.name
 
         def run(entry: str, timeout: float) -> Result:
             script = in_login_shell(entry, {**variables, **node.spec.env}, prelude)
@@ -119,7 +123,8 @@ def send_mounts(node: Node) -> None:
 
 
 def _fetch_synced(head: Node, folder: str) -> list[Mount]:
-    here, transfer = tempfile.mkdtemp(dir=folder), transfer_to(head, head.upcoming_shell())
+    here = tempfile.mkdtemp(dir=folder)
+    transfer = transfer_to(head, head.upcoming_shell())
     copies = (Mount(f"{here}/{n}", path) for n, path in enumerate(head.cluster.synced_files))
     return [copy for copy in copies if transfer.fetch(copy.target, copy.source)]
 

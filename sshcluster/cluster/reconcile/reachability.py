@@ -19,8 +19,8 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.host import OPEN, REFUSED, reach
 from sshcluster.cluster.facts.ray_environment import listening
+from sshcluster.cluster.launch import Head, Launch
 from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.reconcile.launch import Head, Launch
 from sshcluster.config.hosts import split_address
 
 STEP = "pre-flight"
@@ -52,8 +52,11 @@ def try_connections(
     running: Head | None,
 ) -> Paths:
     """A host that drops off for a moment looks like a firewall, so a block must show twice."""
-    head, port = observer.head, observer.port or 0
-    misled, written, resolved = _Findings(list), list[str](), [head.cluster.head_name]
+    head = observer.head
+    port = observer.port or 0
+    misled = _Findings(list)
+    written: list[str] = []
+    resolved = [head.cluster.head_name]
     for worker, launch in launches.items():
         resolved += worker.facts.head_addresses
         if not worker.is_head and (found := launch.environment) and found.is_rays:
@@ -84,10 +87,12 @@ def _try_once(
     candidates: list[str],
     port: int,
 ) -> Paths:
-    workers, findings = [node for node in launches if node is not head], _Findings(list)
+    workers = [node for node in launches if node is not head]
+    findings = _Findings(list)
     addresses = {node: launch.address for node, launch in launches.items()}
     if workers and not candidates:
-        message, fix = "it has no address but loopback", "Connect it to the workers' network."
+        message = "it has no address but loopback"
+        fix = "Connect it to the workers' network."
         findings[head].append(Finding("head-address", "error", (head.name,), message, fix))
     if not (workers and candidates):
         return Paths(addresses | {head: next(iter(candidates), None)}, findings)
@@ -96,7 +101,8 @@ def _try_once(
         return Paths({node: addresses[node] for node in workers}, findings)
 
     def try_head(worker: Node) -> dict[str, str]:
-        elsewhere, greeting = worker.facts.network != head.facts.network, stand_ins[head].greeting
+        elsewhere = worker.facts.network != head.facts.network
+        greeting = stand_ins[head].greeting
         foreign = [a for a in candidates if not (elsewhere and is_own(a, worker.facts))]
         found = dict.fromkeys(candidates, head_address.MEANS_ITSELF)
         # With nothing listening, a refusal is as far as anyone could get.
@@ -115,7 +121,8 @@ def _try_once(
         findings[worker].append(head_address.unreachable_head(worker.name, chosen, port, outcome))
     stand_ins[head] = replace(stand_ins[head], address=chosen)
     connected = [worker for worker in to_head if worker not in cut_off]
-    groups, lost = math.ceil(len(connected) / _LISTENERS_AT_ONCE), set[Node]()
+    groups = math.ceil(len(connected) / _LISTENERS_AT_ONCE)
+    lost: set[Node] = set()
     for number in range(groups):
         group = connected[
             number * len(connected) // groups : (number + 1) * len(connected) // groups
@@ -132,18 +139,21 @@ def _try_once(
 
 
 def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
-    if (subject := launch.subject) is None:
+    if (measured := launch.measured) is None:
         return _StandIn()
-    raylet, samples, every = set[int](), set[int](), ports.worker_ports(subject)
-    if subject.environment.is_rays:
-        raylet = {subject.number(flag) or 0 for flag in ports.RAYLET_FLAGS}
+    raylet: set[int] = set()
+    samples: set[int] = set()
+    every = ports.worker_ports(measured)
+    if measured.environment.is_rays:
+        raylet = {measured.number(flag) or 0 for flag in ports.RAYLET_FLAGS}
         free = [port for port in every if port not in launch.taken_ports]
         samples = {free[0], free[len(free) // 2], free[-1]} if free else set()
     # Also those that were taken: the old Ray may have died since, which would look like a firewall.
     wanted = {*filter(None, [gcs_port]), *raylet, *samples}
-    greeting, stack = secrets.token_hex(8), contextlib.ExitStack()
+    greeting = secrets.token_hex(8)
+    stack = contextlib.ExitStack()
     shell = node.upcoming_shell()
-    got = stack.enter_context(listening(shell, subject.environment, wanted, greeting, peer))
+    got = stack.enter_context(listening(shell, measured.environment, wanted, greeting, peer))
     return _StandIn(
         launch.address or got.address,
         greeting if gcs_port and gcs_port in got.ports else "",

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from sshcluster.base.errors import AbortError
 from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.launch import Shipped
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.observe.observer import Depth, Observer
 from sshcluster.cluster.plan.actions import Action, Place, Policy, make_plan
 from sshcluster.cluster.plan.quota import Quota
-from sshcluster.cluster.reconcile.launch import Shipped
 from sshcluster.cluster.reconcile.loop import Proofs, converge
 from sshcluster.cluster.reconcile.prepare import prepare, running_head
 from sshcluster.cluster.reconcile.provision import Provisioning
@@ -39,14 +39,16 @@ def rejoin(
     removed: Sequence[Node] = (),
 ) -> Proofs:
     """Only the workers that are to be started are set up and checked."""
-    head, quota = observer.head, Quota(0, len(workers))
+    head = observer.head
+    quota = Quota(0, len(workers))
     depth = Depth.TASK if policy is Policy.REPAIR_ONLY else Depth.PROCESSES
     seen = {head: heads_proof} | observer.survey(workers, depth, head=heads_proof)
     seen |= observer.survey(removed, Depth.PROCESSES, optional=removed)
     places = dict.fromkeys(removed, Place.REMOVED)
     launches = {}
     if needy := make_plan(seen, places, policy, quota).nodes(Action.START, Action.RESTART):
-        running, fit = running_head(head, heads_proof), needy
+        running = running_head(head, heads_proof)
+        fit = needy
         shipped = Shipped(running.environment or "") if head.cluster.environment else Shipped()
         if setup:
             shipped, fit = ship(head, needy, running)

@@ -20,10 +20,10 @@ from sshcluster.cluster.checks import host, signatures
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.host import is_listening_within
 from sshcluster.cluster.facts.session_files import mark_script, privacy_script, read_daemon_logs
+from sshcluster.cluster.launch import Launch, start_scripts
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import SEE_LOGS, Observation
 from sshcluster.cluster.observe.observer import Depth, Observer
-from sshcluster.cluster.reconcile.launch import Launch, start_scripts
 from sshcluster.cluster.reconcile.stop import Stopping, stop_ray
 from sshcluster.config import commands
 
@@ -48,7 +48,8 @@ class Starter:
         self, on_started: Callable[[], object], on_listening: Callable[[], object] | None = None
     ) -> Observation:
         """Returns the node's proof. `on_listening` may be called earlier, when its GCS is."""
-        node, output = self._node, list[str]()
+        node = self._node
+        output: list[str] = []
         if node.is_head:
             self._observer.close_prover()
         began = self.stop()  # whatever the last attempt left, known or not, goes first
@@ -67,8 +68,10 @@ class Starter:
         except TransientError as error:
             error.output = error.output or tuple(output[-4:])
             raise self._diagnose(error, began) from error
-        if self._launch.subject and (listed := seen.verdict.listed):
-            node.check(host.check_joined_gpus(self._launch.subject, listed.resources.get("GPU", 0)))
+        if self._launch.measured and (listed := seen.verdict.listed):
+            node.check(
+                host.check_joined_gpus(self._launch.measured, listed.resources.get("GPU", 0))
+            )
         return seen
 
     def stop(self) -> int:
@@ -81,7 +84,8 @@ class Starter:
         """`ray start` waits for half a minute or more for a daemon that has died, so we look."""
         self._node.record(state=State.UNKNOWN)
         starting = threads.background(lambda: self._run_commands(more))
-        trouble, known = None, set[str]()
+        trouble = None
+        known: set[str] = set()
         if on_listening and self._has_gcs_soon(starting):
             on_listening()
         # Most starts have ended before the first look.
@@ -92,7 +96,8 @@ class Starter:
             known |= {process.name for process in seen.ours}
             known |= {name for name, parent in seen.snapshot.zombies if parent in pids}
             gone = known - {process.name for process in seen.ours if not process.frozen}
-            before, trouble = trouble, next((n for n in ownership.DAEMONS if n in gone), None)
+            before = trouble
+            trouble = next((n for n in ownership.DAEMONS if n in gone), None)
             if trouble and trouble == before:
                 stop_ray(self._observer, self._node, Stopping(head_stays=False))
                 said = [s for s in getattr(starting.exception(), "output", ()) if "Killed" not in s]
@@ -102,7 +107,9 @@ class Starter:
 
     def _has_gcs_soon(self, starting: Future[list[str]]) -> bool:
         """False where workers may depend on something that follows the head's `ray start`."""
-        node, address, port = self._node, self._launch.address, self._observer.port
+        node = self._node
+        address = self._launch.address
+        port = self._observer.port
         if not (address and port and commands.ends_with_start(node.spec.start)):
             return False
         waiting = threads.background(
@@ -113,7 +120,8 @@ class Starter:
         return not (starting.done() or waiting.exception()) and waiting.result()
 
     def _run_commands(self, more: Mapping[str, str]) -> list[str]:
-        node, output = self._node, []
+        node = self._node
+        output = []
         for command, script in start_scripts(node, self._launch, self._head_address, more):
             result = node.run_entry(node.upcoming_shell(), command, script, node.timeouts.start)
             output = result.lines

@@ -44,7 +44,8 @@ def stop_ray(
         node.record(state=State.UNKNOWN)
         node.log(f"ending {', '.join(map(str, processes))}")
 
-    claim, shell = observer.claim(node), node.runtime.current
+    claim = observer.claim(node)
+    shell = node.runtime.current
     snapshot = end_ray(seen.snapshot, shell, claim, how.head_stays, how.all_ray, tell)
     node.record(state=State.STOPPED, node_id=None, address=None, cpus=None, gpus=None, memory=None)
     return snapshot
@@ -78,7 +79,8 @@ def _drain(observer: Observer, node: Node) -> None:
     node.say("draining")
     # With no answer from Ray, or a Ray that cannot drain, there is nothing to wait for.
     with contextlib.suppress(TransientError):
-        prover, deadline = observer.prover(), Deadline(node.timeouts.drain)
+        prover = observer.prover()
+        deadline = Deadline(node.timeouts.drain)
         if not prover.drain(listed.node_id):
             return
         while any(each.alive and each.node_id == listed.node_id for each in prover.nodes()):

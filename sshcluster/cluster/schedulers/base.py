@@ -9,14 +9,14 @@ from sshcluster.base.model import PoolSpec
 LONGEST_TEMP = 26  # of a folder that still leaves room for the paths of Ray's sockets
 
 Commands = dict[str, list[str]]  # by host
-JobState = Literal["pending", "running", "error", "ending"]
+QueueState = Literal["pending", "running", "error", "ending"]
 
 
 @dataclass(frozen=True)
 class Listed:
     id: str
     name: str
-    state: JobState
+    state: QueueState
     host: str = ""
     reason: str = ""
 

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 from sshcluster.base import quoting
 from sshcluster.base.model import PoolSpec
-from sshcluster.cluster.schedulers.base import Commands, JobState, Listed, Scheduler
+from sshcluster.cluster.schedulers.base import Commands, Listed, QueueState, Scheduler
 
 _TAGS = ("JB_job_number", "JB_name", "state", "queue_name")
-_LETTERS: dict[str, JobState] = {"d": "ending", "E": "error", "r": "running", "t": "running"}
+_LETTERS: dict[str, QueueState] = {"d": "ending", "E": "error", "r": "running", "t": "running"}
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
@@ -70,7 +70,7 @@ class GridEngine(Scheduler):
         for job in root.iter("job_list"):
             id, name, letters, queue = (job.findtext(tag) or "" for tag in _TAGS)
             states = [state for letter, state in _LETTERS.items() if letter in letters]
-            state: JobState = states[0] if states else "pending"
+            state: QueueState = states[0] if states else "pending"
             reason = "held" if "h" in letters else ""
             found.append(Listed(id, name, state, queue.partition("@")[2], reason))
         return found

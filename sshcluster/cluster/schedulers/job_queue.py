@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sshcluster.base import quoting, script_output
+from sshcluster.base import paths, quoting, script_output
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError, TransientError, UnreachableError
 from sshcluster.base.model import ClusterSpec
@@ -56,7 +56,7 @@ class JobQueue:
         self._prefix = f"ray-{digest(spec.identity, length=8)}-"
         self._name = self._prefix + digest(*self._scheduler.directives(spec.pool), length=4)
         self._start_file = f"{self._name}.start"
-        self.folder = f"~/.local/state/sshcluster/{self._prefix}pool"
+        self.folder = f"{paths.STATE}/{self._prefix}pool"
 
     def python(self, heads: str, environment: str | None) -> str:
         """As a shell word. The queue's nodes may have their home elsewhere than the head."""
@@ -125,7 +125,8 @@ class JobQueue:
         script = _SCRIPTS.bash("pool.sh", self.folder, self._scheduler.query)
         result = self._run(script)
         records = script_output.records(result.output)
-        answer, files = dict(records), defaultdict[str, dict[str, str]](dict)
+        answer = dict(records)
+        files = defaultdict[str, dict[str, str]](dict)
         for key, value in records:
             if match := re.fullmatch(r"(\d+)\.(\w+)", key):
                 files[match[1]][match[2]] = value

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sshcluster.base.model import PoolSpec
-from sshcluster.cluster.schedulers.base import JobState
+from sshcluster.cluster.schedulers.base import QueueState
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class AgentAddress:
 @dataclass(frozen=True)
 class QueueJob:
     id: str
-    state: JobState
+    state: QueueState
     host: str = ""
     reason: str = ""
     is_current: bool = True  # it asks for what the file asks for now
@@ -36,14 +36,14 @@ class QueueJob:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PoolPlan:
     join: Sequence[QueueJob] = ()
     retire: Sequence[QueueJob] = ()
     cancel: Sequence[QueueJob] = ()
     walltimes: Sequence[int] = ()  # of the jobs to submit
 
 
-def plan_pool(pool: PoolSpec, jobs: Sequence[QueueJob], alive: Collection[str]) -> Plan:
+def plan_pool(pool: PoolSpec, jobs: Sequence[QueueJob], alive: Collection[str]) -> PoolPlan:
     """`alive` has the ids of Ray's live nodes."""
 
     def left(job: QueueJob) -> float:
@@ -66,7 +66,7 @@ def plan_pool(pool: PoolSpec, jobs: Sequence[QueueJob], alive: Collection[str]) 
     places = pool.workers - sum(job.node_id in alive for job in staying)
     working = sorted((job for job in leaving if job.node_id in alive), key=left, reverse=True)
     last_moment = min(60, pool.overlap / 10)
-    return Plan(
+    return PoolPlan(
         join=[job for job in (*staying, *leaving) if job.agent and job.node_id not in alive],
         retire=[job for n, job in enumerate(working) if n >= places or left(job) <= last_moment],
         cancel=cancel,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from sshcluster.base import quoting
 from sshcluster.base.model import PoolSpec
-from sshcluster.cluster.schedulers.base import Commands, JobState, Listed, Scheduler
+from sshcluster.cluster.schedulers.base import Commands, Listed, QueueState, Scheduler
 from sshcluster.config import hosts
 from sshcluster.config.pool import slurm_cluster
 
@@ -91,7 +91,7 @@ class Slurm(Scheduler):
         ]
 
 
-def _state(name: str) -> JobState:
+def _state(name: str) -> QueueState:
     if _RUNNING.fullmatch(name):
         return "running"
     return "ending" if _ENDING.fullmatch(name) else "pending"

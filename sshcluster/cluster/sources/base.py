@@ -9,10 +9,10 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import connect, on_one
 from sshcluster.cluster.engine.reporter import Reporter
 from sshcluster.cluster.facts.ray_environment import Environment
+from sshcluster.cluster.launch import Shipped
 from sshcluster.cluster.notes import workers as noted_workers
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.reconcile.launch import Shipped
 from sshcluster.cluster.reconcile.loop import Proofs
 from sshcluster.cluster.reconcile.provision import Provisioning
 from sshcluster.remote.link import Link

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 from sshcluster.base.errors import AbortError
+from sshcluster.base.events import ignore
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, connect
 from sshcluster.cluster.facts.ray_environment import Environment
+from sshcluster.cluster.launch import Shipped
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.observe.rehearse import likely_address
-from sshcluster.cluster.reconcile.launch import Shipped
 from sshcluster.cluster.reconcile.loop import Proofs
 from sshcluster.cluster.reconcile.provision import Provisioning, provision
 from sshcluster.cluster.sources.file import FileSource
@@ -35,7 +36,9 @@ class QueueSource(FileSource):
 
     def check(self, head: Environment | None, setup: Provisioning | None, shipped: Shipped) -> None:
         """Would the scheduler take the job?"""
-        hosts, queue, address = self.home_hosts(), self.jobs.queue, likely_address(self.head)
+        hosts = self.home_hosts()
+        queue = self.jobs.queue
+        address = likely_address(self.head)
         if hosts and setup and not provision(self.head, hosts, setup, address, shipped):
             raise AbortError
         script = queue.job_script(head.python if head else "python3", address, shipped.name)
@@ -45,7 +48,7 @@ class QueueSource(FileSource):
         self.jobs.once(lambda: queue.test(script))
 
     def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:
-        return QueueFiller(self.jobs, observer, lock, proofs, lambda *_: None).fill()
+        return QueueFiller(self.jobs, observer, lock, proofs, ignore).fill()
 
     def release(self, stop: Callable[[Node], object], dry_run: bool) -> None:
         self.jobs.withdraw(stop, dry_run)

@@ -16,10 +16,10 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import connect, on_one
 from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS
 from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.launch import Shipped
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.notes.token import place_token
 from sshcluster.cluster.observe.observer import Depth, Observer
-from sshcluster.cluster.reconcile.launch import Shipped
 from sshcluster.cluster.reconcile.loop import Proofs
 from sshcluster.cluster.reconcile.prepare import running_head
 from sshcluster.cluster.reconcile.rejoin import rejoin
@@ -36,7 +36,7 @@ Tell = Callable[[str, str | None, str], object]  # an event, a host, a message
 
 
 @dataclass(frozen=True)
-class Orders:
+class Allowance:
     most: int  # new jobs
     joining: Collection[str] | None = None  # the jobs that may be entered; None for any
     given_up: Collection[str] = ()
@@ -47,8 +47,11 @@ class QueueFiller:
         self, jobs: QueueJobs, observer: Observer, lock: ClusterLock, proofs: Proofs, tell: Tell
     ) -> None:
         self.proofs = dict(proofs)
-        self._jobs, self._queue, self._pool = jobs, jobs.queue, jobs.pool
-        self._observer, self._head = observer, observer.head
+        self._jobs = jobs
+        self._queue = jobs.queue
+        self._pool = jobs.pool
+        self._observer = observer
+        self._head = observer.head
         self._lock = lock
         self._tell = tell
         self._nodes: dict[str, Node] = {}  # by job
@@ -56,13 +59,15 @@ class QueueFiller:
 
     def fill(self) -> Proofs:
         """For `up`: submit once, and wait until enough have joined."""
-        deadline, pause, said = Deadline(self._head.timeouts.queue), 1.0, ""
+        deadline = Deadline(self._head.timeouts.queue)
+        pause = 1.0
+        said = ""
         self._install()  # for the jobs that are queued already, too
         listing = self._jobs.look()
         # What failed before this run is not its news, and every node is proven anew.
         self._jobs.once(lambda: self._queue.forget(listing.ended))
         jobs = [job if job.is_retiring else replace(job, node_id=None) for job in listing.jobs]
-        jobs = self.settle(Listing(jobs, (), {}), Orders(self._pool.workers))
+        jobs = self.settle(Listing(jobs, (), {}), Allowance(self._pool.workers))
         while True:
             idle = [job for job in jobs if not job.agent and job.state in ("pending", "running")]
             waiting = [job for job in idle if job.id not in self._nodes]
@@ -75,7 +80,7 @@ class QueueFiller:
             if groups != said:
                 self._jobs.submit_host.say(f"waiting for {(said := groups)}")
             time.sleep(min(pause := min(1.5 * pause, self._pool.poll), deadline.left))
-            jobs = self.settle(self._jobs.look(with_reasons=True), Orders(0))
+            jobs = self.settle(self._jobs.look(with_reasons=True), Allowance(0))
         for job in idle:
             if job in waiting:
                 self._jobs.as_node(job, self._pool.template)
@@ -91,15 +96,19 @@ class QueueFiller:
             self._head.reporter.note(Finding("queue", "error", hosts, message, fix, "queue"))
         return self.proofs
 
-    def settle(self, listing: Listing, orders: Orders) -> list[QueueJob]:
+    def settle(self, listing: Listing, allowance: Allowance) -> list[QueueJob]:
         """Act on one listing. Returns the jobs that are left, and those just submitted."""
-        once, queue, news = self._jobs.once, self._queue, list(failures(listing))
+        once = self._jobs.once
+        queue = self._queue
+        news = list(failures(listing))
         self._head.reporter.note(*news)
         once(lambda: queue.forget(listing.ended))
         joining = plan_pool(self._pool, listing.jobs, self._alive()).join
-        allowed = (job for job in joining if orders.joining is None or job.id in orders.joining)
+        allowed = (
+            job for job in joining if allowance.joining is None or job.id in allowance.joining
+        )
         proven, failed = self._join([job for job in allowed if job.id not in self._nodes])
-        failed += orders.given_up
+        failed += allowance.given_up
         once(lambda: queue.mark("joined", proven))
         jobs = [replace(job, node_id=proven.get(job.id, job.node_id)) for job in listing.jobs]
         plan = plan_pool(self._pool, [job for job in jobs if job.id not in failed], self._alive())
@@ -107,7 +116,7 @@ class QueueFiller:
         once(lambda: queue.cancel(gone))
         jobs = [job for job in jobs if job.id not in gone and job.state != "ending"]
         # What has just failed would fail again.
-        if walltimes := plan.walltimes[: 0 if news or failed else orders.most]:
+        if walltimes := plan.walltimes[: 0 if news or failed else allowance.most]:
             self._install()
             self._jobs.submit_host.say(f"submitting {counted(len(walltimes), 'job')}")
             for id in once(lambda: queue.submit(walltimes)):
@@ -128,7 +137,8 @@ class QueueFiller:
         self._nodes |= nodes
         if reached := connect(nodes.values()):
             self.proofs |= rejoin(self._observer, self._lock, self.proofs[self._head], reached)
-        proven, failed = {}, []
+        proven = {}
+        failed = []
         for id, node in nodes.items():
             if node in self.proofs and (listed := self.proofs[node].verdict.listed):
                 proven[id] = listed.node_id
@@ -168,7 +178,8 @@ class QueueFiller:
                 self._queue.python(python_of(seen.raylets[0]), head.environment),
             )
         if head.token:
-            shell, path = self._jobs.submit_host.host, f"{self._queue.folder}/{digest(head.token)}"
+            shell = self._jobs.submit_host.host
+            path = f"{self._queue.folder}/{digest(head.token)}"
             env["RAY_AUTH_TOKEN_PATH"] = place_token(shell, head.token, [f"{path}.token"])
         variables = ray_variables(self._head.cluster, node, head.address) | env
         start = "\n".join(

@@ -37,7 +37,8 @@ class QueueJobs:
 
     def as_node(self, job: QueueJob, template: NodeSpec) -> Node:
         """One whose agent does not listen yet is only a line in the report."""
-        head, spec = self._source.head, replace(template, name=job.name, login=Login(job.host))
+        head = self._source.head
+        spec = replace(template, name=job.name, login=Login(job.host))
         enter = job.agent and partial(enter_job, head.host, job.agent, head.timeouts.connect)
         node = self._source.make_node(spec, enter or None)
         self._source.supplied.append(node)
@@ -79,7 +80,8 @@ class QueueJobs:
 
     def _cancel(self, jobs: Sequence[QueueJob]) -> list[str]:
         """Returns those that have not left."""
-        deadline, pause = Deadline(_CANCEL_SECONDS), 0.5
+        deadline = Deadline(_CANCEL_SECONDS)
+        pause = 0.5
         self.submit_host.say(f"cancelling {counted(len(jobs), 'job')}")
         while jobs and not deadline.passed:
             staying = [job.id for job in jobs if job.state != "ending"]

@@ -8,7 +8,7 @@ from sshcluster.base.model import Report, WatchPolicy
 from sshcluster.cluster.facts.prover import RayNode
 from sshcluster.cluster.plan.repairs import RestartBudget
 from sshcluster.cluster.schedulers.pool_plan import plan_pool
-from sshcluster.cluster.sources.queue_fill import Orders, Tell
+from sshcluster.cluster.sources.queue_fill import Allowance, Tell
 from sshcluster.cluster.sources.queue_jobs import QueueJobs
 
 _NO_NEWS = ("lock", "not-running")  # no job is at fault, and the look at the head tells of them
@@ -24,10 +24,12 @@ class QueueWatch:
         self._state = "healthy"
         self.is_whole = True
 
-    def orders(
+    def allowance(
         self, jobs: QueueJobs, policy: WatchPolicy, in_ray: Sequence[RayNode]
-    ) -> Orders | None:
-        pool, host, now = jobs.pool, jobs.submit_host.name, time.monotonic()
+    ) -> Allowance | None:
+        pool = jobs.pool
+        host = jobs.submit_host.name
+        now = time.monotonic()
         if now < self._next_look:
             return None
         self._next_look = now + pool.poll
@@ -55,7 +57,7 @@ class QueueWatch:
         changes = plan.retire or plan.cancel or plan.walltimes[:most]
         if not (joining or given_up or changes or listing.failures):
             return None
-        return Orders(most, joining, given_up)
+        return Allowance(most, joining, given_up)
 
     def _may_submit(self, host: str, policy: WatchPolicy, now: float) -> bool:
         if self._budget.is_used_up(policy, now):

@@ -108,7 +108,9 @@ def start_agent(node: int, gpus: int = 0) -> Any:
 def gather(test: str, nodes: list[int], calls: list[Any], seconds: float) -> list[Any] | None:
     """Every call's value, or None after telling of those that failed."""
     ray.wait(calls, num_returns=len(calls), timeout=seconds)
-    values, errors, late = [], {}, {}
+    values = []
+    errors = {}
+    late = {}
     for node, call in zip(nodes, calls):
         try:
             values.append(ray.get(call, timeout=0.1))
@@ -126,7 +128,9 @@ def test_link(agents: list[Any], giver: int, taker: int) -> None:
         tell("link", giver=giver, taker=taker)  # whose the error is, if one follows
         return (gather("link", [node], [call], PATIENCE + 5) or [None])[0]
 
-    latency, size, rate = ask(taker, agents[taker].latency.remote(agents[giver])), 1 << 20, 0.0
+    latency = ask(taker, agents[taker].latency.remote(agents[giver]))
+    size = 1 << 20
+    rate = 0.0
     while latency is not None:
         offered = agents[giver].offer.remote(size)
         ray.wait([offered], timeout=PATIENCE, fetch_local=False)
@@ -140,7 +144,8 @@ def test_link(agents: list[Any], giver: int, taker: int) -> None:
 
 def test_checkpoints(agents: list[Any]) -> None:
     os.makedirs(PLAN["folder"], exist_ok=True)
-    data, name = os.urandom(90_000), f".sshcluster-test-{os.urandom(8).hex()}"
+    data = os.urandom(90_000)
+    name = f".sshcluster-test-{os.urandom(8).hex()}"
     calls = [agent.save.remote(f"{name}-{node}", data) for node, agent in enumerate(agents)]
     for node, call in enumerate(calls):
         path = os.path.join(PLAN["folder"], f"{name}-{node}")

@@ -57,7 +57,8 @@ def filled_in(data: bytes, placeholder: bytes, prefix: bytes) -> bytes:
     """As conda does it: in a program, each string is padded to keep its length."""
     if b"\0" not in data:
         return data.replace(placeholder, prefix)
-    filled, end = bytearray(data), 0
+    filled = bytearray(data)
+    end = 0
     while (start := data.find(placeholder, end)) >= 0:
         end = data.find(b"\0", start)
         end = len(data) if end < 0 else end
@@ -85,7 +86,9 @@ def place(path: bytes, kind: bytes, value: bytes, placeholder: bytes, prefix: by
 
 def main() -> None:
     draft, prefix, placeholder = map(os.fsencode, sys.argv[1:4])
-    blobs, entries, begun = table(2), table(3), []
+    blobs = table(2)
+    entries = table(3)
+    begun = []
     try:
         for key, position in blobs:
             begun.append(key)

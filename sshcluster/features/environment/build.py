@@ -38,7 +38,8 @@ true
 
 def build(tools: Tools, lock: Lock, scratch: Path) -> dict[str, Path]:
     """Each path in the environment, with the file or link here that belongs there."""
-    conda, wheels = scratch / "conda", scratch / "wheels"
+    conda = scratch / "conda"
+    wheels = scratch / "wheels"
     jobs = [lambda: tools.install_conda(lock.conda, conda), lambda: _install(tools, lock, wheels)]
     threads.each(jobs, lambda job: job())
     (conda / OWN_FOLDER).mkdir()
@@ -97,7 +98,8 @@ def _make_movable(script: Path) -> None:
 
 def _refuse_if_compiled_here(wheel: Path, lock: Lock) -> None:
     """What this machine's compiler and Python make is not sure to load on a node."""
-    name, tags = wheel.parent.name.partition("-")[0], wheel.read_text(errors="replace")
+    name = wheel.parent.name.partition("-")[0]
+    tags = wheel.read_text(errors="replace")
     plain = re.sub(r"[_.]", "-", name).lower()
     has_wheel = any(
         each["name"] == plain and ("wheels" in each or ".whl" in str(each.get("archive")))

@@ -32,10 +32,12 @@ def require_platform(facts: HostFacts, heads_cpu: str) -> None:
 
 
 def check_room(host: str, store: Store, needed: int, files: int) -> Iterator[Finding]:
-    check, fix = "disk-space", f"Make room, as `sshcluster clean` may, or {_MOVE}."
+    check = "disk-space"
+    fix = f"Make room, as `sshcluster clean` may, or {_MOVE}."
     wants = f"the environment needs {size(needed)} in {store.folder}"
     if store.blocked:
-        check, message = "environment-path", f"{store.blocked} cannot be written"
+        check = "environment-path"
+        message = f"{store.blocked} cannot be written"
         fix = f"Correct its permissions, or {_MOVE}."
     elif store.quota is not None and store.quota < needed:
         message = f"{wants}, and this user's quota leaves {size(store.quota)}"

@@ -36,7 +36,8 @@ def _pip_settings() -> dict[str, str]:
     *system, own = (home / "pip/pip.conf" for home in _config_homes())
     older = [Path.home() / f"{top}/pip.conf" for top in (".pip", "Library/Application Support/pip")]
     named = os.environ.get("PIP_CONFIG_FILE", "")
-    parser, found = configparser.RawConfigParser(), dict[str, str]()
+    parser = configparser.RawConfigParser()
+    found: dict[str, str] = {}
     for path in [] if named == os.devnull else [*system, "/etc/pip.conf", *older, own, named]:
         with contextlib.suppress(configparser.Error, UnicodeError):  # pip will say what is wrong
             parser.read(str(path), "utf-8-sig")
@@ -56,7 +57,9 @@ def _uv_settings(folder: Path) -> str:
 
 def uv_variables(folder: Path, index_options: Sequence[str] = ()) -> dict[str, str]:
     """pip's settings under uv's names. What uv's own settings or the requirements say wins."""
-    pip, uv, written = _pip_settings(), _uv_settings(folder), "\n".join(index_options)
+    pip = _pip_settings()
+    uv = _uv_settings(folder)
+    written = "\n".join(index_options)
     has_default = re.search(r"^\s*(index-url\s*=|default\s*=\s*true)", uv, re.M)
     if (
         has_default

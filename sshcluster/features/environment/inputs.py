@@ -14,7 +14,7 @@ from sshcluster.base.digest import digest
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.base.quoting import without_passwords
 from sshcluster.features.environment.files import bad_file, read_text
-from sshcluster.features.environment.project import Project, read_project
+from sshcluster.features.environment.project import ProjectNeeds, read_project
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(?![a-z]+://)([^\s=].*)")
@@ -31,7 +31,7 @@ class Inputs:
     lines: Sequence[str]  # more requirements
     index_options: Sequence[str]  # those among the requirements
     hashes: Mapping[str, Collection[str]]  # that they allow, by package
-    project: Project
+    project: ProjectNeeds
     channels: Sequence[str]
     conda: Sequence[str]
     variables: Mapping[str, str]  # that a conda file sets
@@ -49,7 +49,9 @@ def read_inputs(spec: EnvironmentSpec) -> Inputs:
     channels, conda, pip, variables = (
         _read_conda(Path(spec.conda)) if spec.conda else ([], [], [], {})
     )
-    files, lines, read = [], list[str](), list[tuple[str, Path]]()
+    files = []
+    lines: list[str] = []
+    read: list[tuple[str, Path]] = []
     for listed, file in ((spec.packages, spec.lock), (pip, spec.conda or "")):
         lines += (_with_full_path(line, Path(file).parent) for line in listed)
         read += _expanded(listed, Path(file).parent, set())
@@ -64,7 +66,7 @@ def read_inputs(spec: EnvironmentSpec) -> Inputs:
             r"^([\w.-]+)(.*--hash.*)", "\n".join(said).replace("\\\n", " "), re.M
         )
     }
-    project = read_project(folder, spec.extras) if spec.project else Project()
+    project = read_project(folder, spec.extras) if spec.project else ProjectNeeds()
     files += [folder / "pyproject.toml"] if spec.project else []
     python = f"python={spec.python}" if spec.python else f"python {project.python}".strip()
     said += [*project.texts, python, *channels, *conda, *map("=".join, variables.items())]

@@ -148,7 +148,8 @@ def pinned_name(spec: EnvironmentSpec) -> str | None:
 
 
 def parse_lock(text: str, path: Path) -> Lock:
-    lock, fix = Lock(text, path.parent), "Restore it, or remove it to have a new one made."
+    lock = Lock(text, path.parent)
+    fix = "Restore it, or remove it to have a new one made."
     try:
         if lock._own["format"] != _FORMAT:
             raise HostError("packages", f"{path} is from a newer sshcluster", "Upgrade sshcluster.")

@@ -13,7 +13,7 @@ _SETS_DEPENDENCIES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.t
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectNeeds:
     python: str = ""  # the versions that it allows
     extras: Sequence[str] = ()
     has_uv_lock: bool = False
@@ -21,9 +21,10 @@ class Project:
     texts: Sequence[str] = ()  # all that decides its dependencies
 
 
-def read_project(folder: Path, extras: Sequence[str]) -> Project:
+def read_project(folder: Path, extras: Sequence[str]) -> ProjectNeeds:
     data = read_toml(file := folder / "pyproject.toml")
-    project, tools = data.get("project", {}), data.get("tool", {})
+    project = data.get("project", {})
+    tools = data.get("tool", {})
     optional = [project.get("optional-dependencies", {}).get(name) for name in extras]
     texts = [
         json.dumps([project.get("dependencies"), tools.get("uv"), extras, optional], default=str)
@@ -42,7 +43,7 @@ def read_project(folder: Path, extras: Sequence[str]) -> Project:
         python = f"{version[1]}.*" if version else python
     locks = [top / "uv.lock" for top in _tops(folder) if (top / "uv.lock").is_file()][:1]
     pins = [] if locks else _poetrys_pins(folder / "poetry.lock")
-    return Project(python, extras, bool(locks), pins, [*texts, *map(read_text, locks), *pins])
+    return ProjectNeeds(python, extras, bool(locks), pins, [*texts, *map(read_text, locks), *pins])
 
 
 def _tops(folder: Path) -> Iterator[Path]:

@@ -91,11 +91,14 @@ async def install(
 
 if __name__ == "__main__":
     work: Any = {"solve": solve, "install": install}[sys.argv[1]]
-    status, stream = 0, sys.stdout
+    status = 0
+    stream = sys.stdout
     try:
         answer = json.dumps(asyncio.run(work(**json.load(sys.stdin))))
     except Exception as error:
-        status, stream, answer = 1, sys.stderr, f"{type(error).__name__}: {error}"
+        status = 1
+        stream = sys.stderr
+        answer = f"{type(error).__name__}: {error}"
     stream.write(answer)
     stream.flush()
     os._exit(status)  # rattler's threads can crash a Python that shuts down in the usual way

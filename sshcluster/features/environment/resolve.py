@@ -44,7 +44,9 @@ def _resolve_for(
     tools: Tools, conda: Sequence[Mapping[str, Any]], folder: Path, earlier: Lock | None
 ) -> Lock:
     with scratch_folder() as scratch:
-        python, pylock, binary = python_in(conda), scratch / "pylock.toml", set[str]()
+        python = python_in(conda)
+        pylock = scratch / "pylock.toml"
+        binary: set[str] = set()
         command = ["pip", "compile", "--no-header", *tools.target(python), "-o", str(pylock)]
         command += _sources(tools, scratch) + _from_conda(tools, conda, scratch)
         while True:
@@ -56,7 +58,8 @@ def _resolve_for(
             more = [file for file in _what_an_old_ray_forgets(pylock) if file not in command]
             if not (compiled or more):
                 break
-            binary, command = binary | compiled, command + more
+            binary = binary | compiled
+            command = command + more
         # An editable install would point to a folder on this machine.
         text = pylock.read_text(encoding="utf-8").replace("editable = true", "editable = false")
         pylock.write_text(without_passwords(text), encoding="utf-8")
@@ -71,8 +74,11 @@ def _listed(path: Path, lines: Sequence[str]) -> str:
 
 
 def _sources(tools: Tools, scratch: Path) -> list[str]:
-    inputs, project, locked = tools.inputs, tools.inputs.project, scratch / "locked.txt"
-    extras, versions = [f"--extra={name}" for name in project.extras], project.pins
+    inputs = tools.inputs
+    project = tools.inputs.project
+    locked = scratch / "locked.txt"
+    extras = [f"--extra={name}" for name in project.extras]
+    versions = project.pins
     own = _listed(scratch / "packages.in", [*inputs.lines, *_ALWAYS])
     arguments = [*map(str, inputs.files), own, *extras]
     if project.has_uv_lock:

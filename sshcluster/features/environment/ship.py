@@ -14,15 +14,15 @@ from sshcluster.base.model import EnvironmentSpec, Finding
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
-from sshcluster.cluster.reconcile.launch import Head, Shipped
+from sshcluster.cluster.launch import Head, Shipped
 from sshcluster.content.bundle import Bundle
 from sshcluster.content.relay import WORTH_RELAYING, Relay
 from sshcluster.content.send import Delivery
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment.build import LOCK_COPY
+from sshcluster.features.environment.builder import EnvironmentBuilder
 from sshcluster.features.environment.lock import Lock, Platform, parse_lock
 from sshcluster.features.environment.stored import Store, read_store
-from sshcluster.features.environment.supply import Supply
 from sshcluster.features.environment.tools import GLIBC_LEVELS, PREFIX
 
 _SCRIPTS = Scripts(__file__)
@@ -50,7 +50,8 @@ def ship(
     """
     if not (spec := head.cluster.environment) or not (nodes and head.is_reached):
         return Shipped(lacking=nodes if spec else ()), list(nodes)
-    needed, cpu = also(), head.facts.cpu
+    needed = also()
+    cpu = head.facts.cpu
 
     def enough(passed: Collection[Node]) -> list[Node]:
         if not set(needed).issubset(passed):
@@ -81,19 +82,21 @@ def _choose(
     head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], running: Head | None, how: Shipping
 ) -> tuple[str, dict[Node, Store], Bundle | None]:
     """Its name, what each node has of it, and its files if a node needs them."""
-    supply = Supply(spec, head.timeouts.setup, head.say)
-    lock, name = None, running.environment if running else None
+    builder = EnvironmentBuilder(spec, head.timeouts.setup, head.say)
+    lock = None
+    name = running.environment if running else None
     if running:
-        head.check(moved_on(head, name))
+        head.check(environment_drift(head, name))
     if not name:
-        lock = supply.lock(_platform(nodes), how.upgrade, lambda: _cuda(nodes))
+        lock = builder.lock(_platform(nodes), how.upgrade, lambda: _cuda(nodes))
         name = lock.name
     head.reporter.describe(environment=name)
-    stores, bundle = on_each(nodes, STEP, lambda node: _look(node, spec, name)), None
+    stores = on_each(nodes, STEP, lambda node: _look(node, spec, name))
+    bundle = None
     if not all(store.is_present for store in stores.values()):
-        bundle = supply.bundle(name, lambda: lock or _lock_on(head, spec, name))
+        bundle = builder.bundle(name, lambda: lock or _lock_on(head, spec, name))
     if lock and how.pins:  # only now is it known to install
-        supply.save(lock)
+        builder.save(lock)
     return name, stores, bundle
 
 
@@ -101,7 +104,8 @@ def _deliver(
     spec: EnvironmentSpec, name: str, bundle: Bundle | None, stores: Mapping[Node, Store]
 ) -> list[Node]:
     """One host for each folder goes first. The others then find it there, or go on with it."""
-    fresh, link = dict(stores), f".first-{secrets.token_hex(8)}"
+    fresh = dict(stores)
+    link = f".first-{secrets.token_hex(8)}"
 
     def is_first(node: Node) -> bool:
         """Of the hosts that share a folder, only one can make the link."""
@@ -128,7 +132,8 @@ def _deliver(
         if not store.is_ready:
             _adopt(node, spec, store, name)
 
-    firsts, ready = on_each(stores, STEP, is_first), list[Node]()
+    firsts = on_each(stores, STEP, is_first)
+    ready: list[Node] = []
     with contextlib.ExitStack() as cleanup:
         lacking = {
             n: store for n, store in stores.items() if firsts.get(n) and not store.is_present
@@ -145,7 +150,8 @@ def _deliver(
 def _relays(
     bundle: Bundle, name: str, stores: Mapping[Node, Store], cleanup: contextlib.ExitStack
 ) -> dict[Node, Relay]:
-    alike, relays = defaultdict[Hashable, list[Node]](list), dict[Node, Relay]()
+    alike = defaultdict[Hashable, list[Node]](list)
+    relays: dict[Node, Relay] = {}
     for node, store in stores.items():
         delivery = Delivery(bundle, name, store)
         if delivery.length >= WORTH_RELAYING and delivery.has_room_for_a_copy:
@@ -155,13 +161,13 @@ def _relays(
     return relays
 
 
-def moved_on(head: Node, running: str | None) -> Iterator[Finding]:
+def environment_drift(head: Node, running: str | None) -> Iterator[Finding]:
     """A warning, if the file no longer describes the environment that Ray runs in."""
     if not (spec := head.cluster.environment):
         return
     message = "Ray runs in another environment than the file now describes"
     try:
-        if Supply(spec, 0, id).is_current(running):
+        if EnvironmentBuilder(spec).is_current(running):
             return
     except HostError as error:
         message = f"the running environment cannot be compared with the file's: {error.message}"

@@ -37,7 +37,8 @@ def read_store(shell: Shell, spec: EnvironmentSpec, name: str, host: str) -> Sto
         return Store(answer["folder"], True, "ready" in answer)
     if "quota" not in answer:
         raise UnknownError("environment", f"{spec.path} could not be looked at", "Run this again.")
-    whole, begun = set(), {}
+    whole = set()
+    begun = {}
     for key, wanted, size, time, links in re.findall(
         r"(\w+-(\d+)-\d+) (\d+) (\d+) (\d+)", answer["blobs"]
     ):

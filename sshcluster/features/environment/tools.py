@@ -116,7 +116,8 @@ class Tools:
         urls = {
             name: indexes.channel_url(name, self.inputs.urls) for name in dict.fromkeys(channels)
         }
-        cache, subdir = str(cache_folder() / "conda"), SUBDIRS[self.platform.cpu]
+        cache = str(cache_folder() / "conda")
+        subdir = SUBDIRS[self.platform.cpu]
         request |= {"cache": cache, "subdir": subdir, "channels": urls}
         # Run as code, so that its own folder's modules cannot hide others.
         main = Path(__file__).with_name("rattler_main.py").read_text()
@@ -145,7 +146,8 @@ class Tools:
 
 def explain(said: str, platform: Platform) -> HostError:
     lines = [line.rstrip() for line in without_passwords(said).splitlines() if line.strip()]
-    shown, text = lines if len(lines) <= 16 else lines[:8] + lines[-8:], " ".join(said.split())
+    shown = lines if len(lines) <= 16 else lines[:8] + lines[-8:]
+    text = " ".join(said.split())
     for pattern, check, message, fix in _CAUSES:
         if re.search(pattern, text):
             return HostError(check, message.format(target=platform), fix, shown)

@@ -48,7 +48,8 @@ def advice(run: Run, job: str, request: Request) -> Iterator[str]:
 def left_behind(project: Project) -> Iterator[str]:
     for path, length in project.large_ignored()[:3]:
         slash = "/" if (project.folder / path).is_dir() else ""
-        amount, how = size(length), f"The line `!/{path}{slash}` in .rayignore ships it"
+        amount = size(length)
+        how = f"The line `!/{path}{slash}` in .rayignore ships it"
         if project.size + length > MAX_BYTES:
             words = quoting.join([project.folder / path, "~/"])
             amount = f"over {size(MAX_BYTES)}" if length > MAX_BYTES else amount
@@ -66,7 +67,8 @@ def _packages(run: Run, request: Request) -> Iterator[str]:
         return list_packages(node.ray_shell(), raylet)
 
     asked = _ask(run.source.listed, installed) if needed or needs_pip else {}
-    found, hosts = {name: it for name, it in asked.items() if it}, defaultdict[str, list[str]](list)
+    found = {name: it for name, it in asked.items() if it}
+    hosts = defaultdict[str, list[str]](list)
     for name, it in found.items():
         if names := lacking(needed, it["packages"], it["python"]):
             hosts[

@@ -20,7 +20,7 @@ _SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
 
 
 @dataclass(frozen=True)
-class Job:
+class JobState:
     id: str
     status: str  # one of Ray's, or LOST, RETRYING or TRIALS_FAILED
     exit_code: int | None
@@ -58,27 +58,35 @@ def _briefly(message: str) -> str:
     return "\n  | ".join([first, *(line[-300:] for line in said[-12:])])
 
 
-def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
+def judge_job(record: JobRecord, in_ray: JobState | None) -> JobState:
     """`in_ray` is None where Ray was seen not to know it, or need not be asked."""
-    status, message, rays = "LOST", "Ray was stopped under it", in_ray and in_ray.status
+    status = "LOST"
+    message = "Ray was stopped under it"
+    rays = in_ray and in_ray.status
     if record.pid:
-        status, message = "RUNNING", ""
+        status = "RUNNING"
+        message = ""
     elif record.was_stopped or rays == "STOPPED":
-        status, message = "STOPPED", "it was stopped on request"
+        status = "STOPPED"
+        message = "it was stopped on request"
     elif record.exit_code is not None:
-        status, message = "FAILED" if record.exit_code else "SUCCEEDED", f"exit {record.exit_code}"
+        status = "FAILED" if record.exit_code else "SUCCEEDED"
+        message = f"exit {record.exit_code}"
     elif in_ray and not in_ray.is_over:
-        status, message = in_ray.status, in_ray.message
+        status = in_ray.status
+        message = in_ray.message
     elif record.refusal or (in_ray and not record.has_begun):
-        status, message = "FAILED", record.refusal or (in_ray.message if in_ray else "")
+        status = "FAILED"
+        message = record.refusal or (in_ray.message if in_ray else "")
     elif not (in_ray or record.has_begun) and record.age < _SUBMITTING_SECONDS:
-        status, message = "PENDING", "it is being submitted"
+        status = "PENDING"
+        message = "it is being submitted"
     elif record.has_rebooted:
         message = "the head rebooted under it"
     is_worth_it = status == "LOST" or (status == "FAILED" and record.retries_failures)
-    if is_worth_it and record.is_keepers and 0 < record.attempts <= record.retries:
+    if is_worth_it and record.is_retried_by_keeper and 0 < record.attempts <= record.retries:
         status = "RETRYING"
-    job = Job(
+    job = JobState(
         record.id,
         status,
         record.exit_code,
@@ -92,7 +100,7 @@ def judge_job(record: JobRecord, in_ray: Job | None) -> Job:
     return job
 
 
-def _with_errors(job: Job, trials: Trials) -> Job:
+def _with_errors(job: JobState, trials: Trials) -> JobState:
     message = f"exited with 0, but {counted(trials.errored, 'Tune trial')} ended in an error"
     job = replace(job, status="TRIALS_FAILED", message=message, errored_trials=trials.errored)
     if trials.have_all_failed:
@@ -102,15 +110,17 @@ def _with_errors(job: Job, trials: Trials) -> Job:
 
 class JobBook:
     def __init__(self, shell: Shell, dashboard: Callable[[], Dashboard], cluster: str, keeper: str):
-        self._shell, self._dashboard = shell, dashboard
-        self._cluster, self._keeper = cluster, keeper
+        self._shell = shell
+        self._dashboard = dashboard
+        self._cluster = cluster
+        self._keeper = keeper
 
     def records(self, job: str = "") -> list[JobRecord]:
         """Clusters may share a home."""
         found = read_records(self._shell, self._keeper, job)
         return [record for record in found if job or record.cluster == self._cluster]
 
-    def state_of(self, record: JobRecord) -> Job:
+    def state_of(self, record: JobRecord) -> JobState:
         if record.pid or record.was_stopped or record.refusal or record.exit_code is not None:
             return judge_job(self._with_trials(record), None)
         try:
@@ -121,7 +131,7 @@ class JobBook:
             answer = None
         # It may have begun, or even ended, while Ray was asked.
         [record] = self.records(record.id) or [record]
-        job = judge_job(self._with_trials(record), answer and Job(**answer))
+        job = judge_job(self._with_trials(record), answer and JobState(**answer))
         # Ray forgets these with its head.
         if job.status == "STOPPED" and not record.was_stopped:
             self.note(job.id, "stopped")

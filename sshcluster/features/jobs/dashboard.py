@@ -5,6 +5,7 @@ from typing import Any
 
 from sshcluster.base import quoting, script_output
 from sshcluster.base.errors import HostError, not_running
+from sshcluster.base.events import ignore
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.facts.processes import Process
 from sshcluster.cluster.facts.raylet import beside_raylet
@@ -25,7 +26,7 @@ class Dashboard:
     host: str
     port: int
 
-    def ask(self, what: str, *arguments: object, stdout: Sink = len) -> Any:
+    def ask(self, what: str, *arguments: object, stdout: Sink = ignore) -> Any:
         """Run job_client.py in the raylet's own environment."""
         words = quoting.join([f"http://{join_address(self.host, self.port)}", what, *arguments])
         script = beside_raylet(self.raylet, _SCRIPTS, "job_client.py", words)

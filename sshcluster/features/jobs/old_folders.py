@@ -24,7 +24,7 @@ def remove_fetched(shell: Shell, book: JobBook) -> None:
     due = [each for each in fetches if is_short or time.time() - each[0] > _KEPT_SECONDS]
     # Another cluster may share this home, and `on_event` has to hear of a job before it goes.
     records = book.records() if due else []
-    ours = {record.id for record in records if record.was_told or not record.is_keepers}
+    ours = {record.id for record in records if record.was_told or not record.is_retried_by_keeper}
     for fetched, job in due:
         if job.name not in ours or _has_changed(job, fetched):
             continue

@@ -16,7 +16,7 @@ from sshcluster.cluster.run import Run
 from sshcluster.features.jobs.fetched import keeping_edits
 from sshcluster.features.jobs.records import folder_of
 from sshcluster.features.jobs.results import (
-    Results,
+    Attribution,
     Span,
     attribute,
     claimed_by,
@@ -90,7 +90,7 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
     return list(passed) == run.source.workers
 
 
-def _fetch_results(node: Node, top: str, results: Results, target: Path) -> None:
+def _fetch_results(node: Node, top: str, results: Attribution, target: Path) -> None:
     for place in results.own:
         # A run inside it is judged by itself.
         inner = [str(run.relative_to(place)) for run in results.runs if place in run.parents]

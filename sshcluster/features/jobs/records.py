@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass, replace
 
-from sshcluster.base import script_output
+from sshcluster.base import paths, script_output
 from sshcluster.base.errors import UnknownError
 from sshcluster.base.scripts import Scripts
 from sshcluster.features.jobs.trials import Trials
 from sshcluster.remote.shell import Shell
 
 _SCRIPTS = Scripts(__file__)
-JOBS_FOLDER = "sshcluster-jobs"
+JOBS_FOLDER = paths.in_home(paths.JOBS)
 SENT = ".sshcluster-sent"  # the project as it was shipped, without a first attempt's outputs
 FETCHED = ".sshcluster-delivered"  # empty; its time is the start of the last complete fetch
 # Shell for a word that changes with each boot, also of a virtual host that shares a kernel.
@@ -26,7 +26,7 @@ class JobRecord:
     command: str = ""
     retries: int = 0
     retries_failures: bool = False
-    is_keepers: bool = False  # it was submitted under the keeper that the head has now
+    is_retried_by_keeper: bool = False  # it was submitted under the keeper that the head has now
     started: float = 0
     attempts: int = 0
     age: float = 0  # of its last line
@@ -80,7 +80,10 @@ def _after(
         about = json.loads(rest)
         own = {name: about[name] for name in ("cluster", "command", "retries", "retries_failures")}
         return replace(
-            record, started=when, is_keepers=bool(keeper) and about["keeper"] == keeper, **own
+            record,
+            started=when,
+            is_retried_by_keeper=bool(keeper) and about["keeper"] == keeper,
+            **own,
         )
     if event == "submitted":
         fresh = replace(record, has_begun=False, exit_code=None, refusal=None, trials=None)
@@ -93,8 +96,6 @@ def _after(
         return replace(record, trials=Trials(**json.loads(rest)))
     if event == "refused":
         return replace(record, refusal=json.loads(rest))
-    was_stopped, was_told = (
-        record.was_stopped or event == "stopped",
-        record.was_told or event == "told",
-    )
+    was_stopped = record.was_stopped or event == "stopped"
+    was_told = record.was_told or event == "told"
     return replace(record, was_stopped=was_stopped, was_told=was_told)

@@ -32,7 +32,7 @@ class Span:
 
 
 @dataclass
-class Results:
+class Attribution:
     """Paths from the top of one folder for results."""
 
     own: list[PurePosixPath] = field(default_factory=list)
@@ -69,7 +69,7 @@ def attribute(
     spans: Mapping[str, Span],
     files: Mapping[PurePosixPath, float],
     claimed: Collection[PurePosixPath],
-) -> Results:
+) -> Attribution:
     """`spans` has this job and the others. `claimed` is what it claims, here or on the head.
 
     `files` has the time of each claim, of each of Ray's marks, and of what was written meanwhile.
@@ -82,7 +82,7 @@ def attribute(
             run = next((folder for folder in path.parents if folder in runs), None)
             written[run or PurePosixPath(path.parts[0])].append(when)
     others = {name: span for name, span in spans.items() if name != job and span.meets(spans[job])}
-    results = Results(runs=sorted(runs))
+    results = Attribution(runs=sorted(runs))
     for place in sorted({*written, *runs.intersection(claimed)}):
         if place in claimed:
             results.own.append(place)

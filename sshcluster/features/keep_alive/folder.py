@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sshcluster.base import quoting, script_output
+from sshcluster.base import paths, quoting, script_output
 from sshcluster.base.digest import digest
 from sshcluster.base.model import Restart
 from sshcluster.base.scripts import Scripts
@@ -16,7 +16,7 @@ RETIRES_AFTER = 7 * 86400
 
 
 @dataclass(frozen=True)
-class Orders:
+class KeeperSettings:
     """It is kept as JSON, beside the very code that reads it."""
 
     identity: str
@@ -36,7 +36,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Keeper:
+class KeeperStatus:
     restarts: tuple[Restart, ...]
     state: str  # why its Ray does not run
 
@@ -51,7 +51,7 @@ def keeper_name(place: str, identity: str = "") -> str:
 
 
 def keeper_folder(name: str) -> str:
-    return f"~/.local/state/sshcluster/{name}"
+    return f"{paths.STATE}/{name}"
 
 
 def boot_service(shell: Shell) -> str:
@@ -62,9 +62,9 @@ def boot_service(shell: Shell) -> str:
 
 
 @script_output.reading("its keeper")
-def read_keeper(shell: Shell, name: str) -> Keeper:
+def read_keeper(shell: Shell, name: str) -> KeeperStatus:
     folder = quoting.quote_path(keeper_folder(name))
     script = f"""cd {folder} && printf '\\0restarts:%s\\0state:%s\\0' "$(<restarts)" "$(<state)" """
     answer = dict(script_output.records(shell.ask(script).output))
     restarts = json.loads(answer.get("restarts") or "[]")
-    return Keeper(tuple(Restart(*each) for each in restarts), answer.get("state", ""))
+    return KeeperStatus(tuple(Restart(*each) for each in restarts), answer.get("state", ""))

@@ -13,12 +13,12 @@ from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.launch import Launch, start_scripts
 from sshcluster.cluster.observe.judge import Observation, lost_error
 from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.reconcile.launch import Launch, start_scripts
 from sshcluster.config.hosts import join_address
 from sshcluster.content.unpack import unpack
-from sshcluster.features.keep_alive.folder import Orders, keeper_folder, keeper_name
+from sshcluster.features.keep_alive.folder import KeeperSettings, keeper_folder, keeper_name
 
 _SCRIPTS = Scripts(__file__)
 _START = """\
@@ -67,15 +67,18 @@ def _orders(
     launch: Launch,
     proofs: Mapping[Node, Observation],
     client: dict[str, str],
-) -> Orders:
-    heads, claim, raylet = proofs[observer.head], observer.claim(node), proofs[node].raylets[0]
-    address, port = heads.address or "", observer.port or 0
+) -> KeeperSettings:
+    heads = proofs[observer.head]
+    claim = observer.claim(node)
+    raylet = proofs[node].raylets[0]
+    address = heads.address or ""
+    port = observer.port or 0
     storage = sorted(heads.storage.values())
     generation = digest(observer.prover().versions(), heads.environment or "", *storage)
     own = {"SSHCLUSTER_GCS": join_address(address, port)}
     own |= {"SSHCLUSTER_GENERATION": generation} if node.is_head else {}
     python = quoting.quote(python_of(raylet))
-    return Orders(
+    return KeeperSettings(
         claim.identity,
         node.name,
         node.is_head,
@@ -103,9 +106,12 @@ def _clients_variables(node: Node, pid: int) -> dict[str, str]:
     )
 
 
-def _install(node: Node, name: str, orders: Orders, python: str, client: dict[str, str]) -> None:
+def _install(
+    node: Node, name: str, orders: KeeperSettings, python: str, client: dict[str, str]
+) -> None:
     node.say("starting its keeper")
-    folder, python = keeper_folder(name), quoting.quote(python)
+    folder = keeper_folder(name)
+    python = quoting.quote(python)
     unpack(node.host, python, f"{folder}/code", _version(), _own_code)
     libraries = quoting.exports({k: v for k, v in client.items() if k == "LD_LIBRARY_PATH"})
     files = {

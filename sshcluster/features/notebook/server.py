@@ -58,7 +58,8 @@ def _servers(seen: Observation) -> list[Process]:
 
 
 def _start(run: Run, raylet: Process) -> None:
-    head, shell = run.head, run.head.ray_shell()
+    head = run.head
+    shell = run.head.ray_shell()
     installed = list_packages(shell, raylet)
     if "jupyterlab" not in installed.get("packages", ["jupyterlab"]):
         raise HostError("notebook", "Ray's environment has no JupyterLab", _how_to_add(run, raylet))
@@ -83,7 +84,8 @@ def _how_to_add(run: Run, raylet: Process) -> str:
 
 def _wait_for_it(run: Run) -> tuple[Process, int]:
     """The server, and its port. It takes the next free one when its own is held."""
-    deadline, settling = Deadline(run.spec.timeouts.start), Deadline(2)
+    deadline = Deadline(run.spec.timeouts.start)
+    settling = Deadline(2)
     while not deadline.passed:
         seen = run.observer.processes(run.head)
         for server in (servers := _servers(seen)):

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.installation import release
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.config.ray_variables import STORAGE_CLIENT, STORAGE_URL_VARIABLE, STORAGE_VARIABLE
 
 OLDEST_PYARROW = (21,)  # the first that takes a URI of fsspec's
 
 
-def check_client(node: Subject) -> Iterator[Finding]:
+def check_client(node: NodeFacts) -> Iterator[Finding]:
     found = node.environment
     if not found.is_rays:
         return

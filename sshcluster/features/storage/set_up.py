@@ -13,8 +13,8 @@ from sshcluster.base.errors import HostError
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
+from sshcluster.cluster.launch import Head, Launch
 from sshcluster.cluster.notes.record import Record
-from sshcluster.cluster.reconcile.launch import Head, Launch
 from sshcluster.config.hosts import join_address
 from sshcluster.config.ray_variables import STORAGE_CLIENT, STORAGE_URL_VARIABLE, STORAGE_VARIABLE
 from sshcluster.content.unpack import unpack
@@ -45,34 +45,41 @@ def set_up_storage(
         variables = on_one(head, _STEP, lambda: _choose(head, launches, token))
     is_served = STORAGE_URL_VARIABLE in variables
     head.reporter.secrets.update(value for name, value in variables.items() if "SECRET" in name)
-    apart = [] if is_served or not running else _apart(head, variables[FOLDER_VARIABLE], launches)
+    apart = (
+        []
+        if is_served or not running
+        else _hosts_without_shared_folder(head, variables[FOLDER_VARIABLE], launches)
+    )
 
     def equip(node: Node) -> Launch | None:
         launch = launches[node]
         if node in apart:
             message = f"it does not share {variables[FOLDER_VARIABLE]} with the head"
             raise HostError(_STEP, message, "Mount it there, or run `up`: the head then serves it.")
-        if is_served and launch.subject:
+        if is_served and launch.measured:
             if any(
-                each.severity == "error" for each in node.check(checks.check_client(launch.subject))
+                each.severity == "error"
+                for each in node.check(checks.check_client(launch.measured))
             ):
                 return None
-            install_client(node, quoting.quote(launch.subject.environment.python))
+            install_client(node, quoting.quote(launch.measured.environment.python))
         return replace(launch, added={**launch.added, **variables})
 
     return {node: launch for node, launch in on_each(launches, _STEP, equip).items() if launch}
 
 
 def _choose(head: Node, launches: Mapping[Node, Launch], token: str | None) -> dict[str, str]:
-    spec, launch = head.cluster, launches[head]
+    spec = head.cluster
+    launch = launches[head]
     path = quoting.quote_path(spec.storage or "")
     made = head.upcoming_shell().ask(f"mkdir -p {path} && cd {path} && [ -w . ] && pwd")
     if made.status:
         fix = "Correct provider.sshcluster.storage, or the folder's permissions."
         raise HostError(_STEP, f"{spec.storage} cannot be written", fix, made.lines[-2:])
-    folder, noted = made.lines[-1], Record(head.host, "storage", spec.identity)
+    folder = made.lines[-1]
+    noted = Record(head.host, "storage", spec.identity)
     # While a host is off, what was true of it holds. A queue's nodes cannot be asked beforehand.
-    is_served = bool(spec.pool or _apart(head, folder, launches))
+    is_served = bool(spec.pool or _hosts_without_shared_folder(head, folder, launches))
     is_served |= len(launches) <= spec.max_workers and noted.read() == ["served"]
     with head.tolerating():
         noted.write(["served"] if is_served else [])
@@ -95,10 +102,13 @@ def _choose(head: Node, launches: Mapping[Node, Launch], token: str | None) -> d
     }
 
 
-def _apart(head: Node, folder: str, nodes: Mapping[Node, Launch]) -> list[Node]:
+def _hosts_without_shared_folder(
+    head: Node, folder: str, nodes: Mapping[Node, Launch]
+) -> list[Node]:
     """The workers that cannot add to a file that the head has just made there."""
     file = quoting.quote(f"{folder}/.sshcluster-shared-{secrets.token_hex(8)}")
-    workers, shell = [node for node in nodes if not node.is_head], head.upcoming_shell()
+    workers = [node for node in nodes if not node.is_head]
+    shell = head.upcoming_shell()
     shell.ask(f": >{file} && chmod --reference={quoting.quote(folder)} {file}")
     try:
         test = f"[ -f {file} ] && echo >>{file}"
@@ -118,7 +128,8 @@ def _libraries() -> list[metadata.Distribution]:
     """As they are installed here. All are plain Python, or can do without their compiled part."""
     from packaging.requirements import Requirement
 
-    found, wanted = dict[str, metadata.Distribution](), ["cheroot", "webdav4", "wsgidav"]
+    found: dict[str, metadata.Distribution] = {}
+    wanted = ["cheroot", "webdav4", "wsgidav"]
     while wanted:
         library = metadata.distribution(wanted.pop())
         # Ray has its own YAML, and the other two serve only async code and Windows.

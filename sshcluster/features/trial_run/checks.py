@@ -33,7 +33,7 @@ _FAILURES = {
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkSpeed:
     source: str
     target: str
     bytes_per_second: float
@@ -51,7 +51,7 @@ def failure(test: str, host: str, said: str, giver: str, has_storage: bool) -> F
     return Finding(check, "error", (host,), message.format(giver=giver), fix, "test", lines)
 
 
-def slow_links(links: Sequence[Link]) -> Iterator[Finding]:
+def slow_links(links: Sequence[LinkSpeed]) -> Iterator[Finding]:
     """One slow host drags half of a small cluster's links down, so the median will not do."""
     rates = [link.bytes_per_second for link in links]
     usual = statistics.quantiles(rates, n=4, method="inclusive")[2] if len(rates) > 1 else 0

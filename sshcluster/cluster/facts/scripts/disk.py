@@ -19,7 +19,8 @@ def file_system(path: str) -> str:
         for fields in map(str.split, mounts):
             point = fields[4].replace("\\040", " ")
             if len(point) >= len(longest) and os.path.commonpath([point, path]) == point:
-                found, longest = fields[-3], point
+                found = fields[-3]
+                longest = point
     return found
 
 
@@ -31,7 +32,8 @@ def main() -> None:
     blocked = note if os.path.exists(note) and not os.access(note, os.W_OK) else None
     if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
         blocked = existing
-    space, about = os.statvfs(existing), os.stat(existing)
+    space = os.statvfs(existing)
+    about = os.stat(existing)
     answer = {
         "folder": sys.argv[1],
         "free": space.f_bavail * space.f_frsize,

@@ -30,7 +30,10 @@ def cgroup_folders(controller: str) -> Iterator[str]:
     memberships = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
     for mount in read("/proc/self/mountinfo").splitlines():
         fields = mount.split()
-        root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        root = fields[3]
+        point = fields[4]
+        kind = fields[-3]
+        options = fields[-1].split(",")
         for _, controllers, path in memberships:
             in_v1 = kind == "cgroup" and controller in set(options) & set(controllers.split(","))
             if (in_v1 or (kind == "cgroup2" and not controllers)) and path.startswith(root):

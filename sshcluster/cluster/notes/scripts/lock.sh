@@ -2,7 +2,7 @@
 # lock.sh NAME HOLDER LEASE
 # Holds the lock while heartbeats come on stdin. Each one rewrites the file, which lets a second
 # operator tell a live holder (answer at once) from a lost one (wait for its lease to run out).
-folder=${SSHCLUSTER_TEMP:-/tmp/sshcluster-$UID}
+folder=$LOCKS_FOLDER
 mkdir -m 700 "$folder" 2>/dev/null
 if [[ -L $folder || ! -O $folder ]]; then
     echo "$folder is not this user's own folder"

@@ -37,12 +37,14 @@ GPU_NUMBER = re.compile(r"(?:gpu|cuda|card|nvidia|/dev/nvidia)?[-_:]?(\d+)", re.
 
 
 def descendants() -> "dict[int, str]":
-    parents, names = {}, {}
+    parents = {}
+    names = {}
     for path in glob.glob("/proc/[0-9]*/stat"):
         with contextlib.suppress(OSError, ValueError), open(path, errors="replace") as file:
             name, _, rest = file.read().rpartition(") ")
             pid = int(name.split(" ")[0])
-            parents[pid], names[pid] = int(rest.split()[1]), name.partition("(")[2]
+            parents[pid] = int(rest.split()[1])
+            names[pid] = name.partition("(")[2]
     found = [os.getpid()]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
@@ -178,7 +180,8 @@ def about() -> "dict[str, Any]":
 
 class Shells:
     def __init__(self, source: int, sink: int) -> None:
-        self.source, self.sink = source, os.fdopen(sink, "wb", closefd=False)
+        self.source = source
+        self.sink = os.fdopen(sink, "wb", closefd=False)
         self.files: dict[tuple[str, str], Any] = {}  # by channel, and `in`, `out` or `err`
         self.unwritten: dict[str, list[bytes]] = {}  # an empty piece ends the input
         self.partial = b""
@@ -283,7 +286,8 @@ def publish_address(options: argparse.Namespace, began: float) -> "tuple[socket.
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((options.head, 9))  # sends nothing
         server = listen(probe.getsockname()[0], family)
-    password, reply = secrets.token_hex(16), secrets.token_hex(16)
+    password = secrets.token_hex(16)
+    reply = secrets.token_hex(16)
     fields = [*server.getsockname()[:2], password, reply, int(began + options.seconds), int(began)]
     with open(os.open(options.address_file + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write(" ".join(map(str, fields)))
@@ -303,7 +307,8 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
     for log in glob.glob(f"{options.temp}/ray/*latest/logs/raylet.err") if start.returncode else ():
         subprocess.call(["head", "-n", "5", log])
     server, password, reply = publish_address(options, began)
-    needed, has_started = time.monotonic(), False
+    needed = time.monotonic()
+    has_started = False
     callers: set[int] = set()
     while time.monotonic() < needed + IDLE_SECONDS:
         reap()

@@ -139,7 +139,9 @@ def find_project(
         raise _refusal(f"{script} is not inside {folder}", "Correct --working-dir.")
     start = Path() if path or working_dir else here.relative_to(folder)
     sizes = {path: path.stat().st_size} if path else {}
-    total, folders, ignored = sum(sizes.values()), [start], list[Path]()
+    total = sum(sizes.values())
+    folders = [start]
+    ignored: list[Path] = []
     try:
         found: Iterator[Path]
         # A home is no project: it gives only its modules, and the files that a command names.

@@ -82,14 +82,16 @@ class Request:
         if settings.variables:
             module = variables.module_files(settings.variables)
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
-        command, runtime_env = self._command(python), self._runtime_env(job)
+        command = self._command(python)
+        runtime_env = self._runtime_env(job)
         if settings.entrypoint:
             amounts = {f"entrypoint_{name}": value for name, value in settings.entrypoint.items()}
             driver = {"entrypoint": quoting.join(command), "runtime_env": runtime_env, **amounts}
             files[".sshcluster-driver"] = json.dumps(driver)
             files[".sshcluster-relay.py"] = _SCRIPTS.text("job_relay.py")
             files["work/.sshcluster-escape.py"] = _SCRIPTS.text("job_escape.py")
-            command, runtime_env = [python, "../.sshcluster-relay.py", job], {}
+            command = [python, "../.sshcluster-relay.py", job]
+            runtime_env = {}
         place = quoting.quote_path(folder_of(job))
         script = f"{BOOT}set -- {place}/ {quoting.join(command)}\n{_SCRIPTS.text('job.sh')}"
         request = {"entrypoint": quoting.join(["bash", "-c", script]), "runtime_env": runtime_env}
@@ -115,7 +117,8 @@ class Request:
         )
 
     def _command(self, python: str) -> list[str]:
-        project, words = self.project, list(self.words)
+        project = self.project
+        words = list(self.words)
         if script := project.script:
             words[:0] = [*_interpreter(project.folder / script), f"./{script}"]
         elif "/" in words[0] and (file := project.start / words[0]) in project.files:
@@ -153,21 +156,26 @@ def make_request(
 
 
 def _check_command(script: str | None, words: Sequence[str]) -> None:
-    first, problem, fix = script or "".join(words[:1]), "", ""
+    first = script or "".join(words[:1])
+    problem = ""
+    fix = ""
     if not first or any("\0" in word for word in words):
-        problem, fix = "there is no command to run", "Name a script or a command."
+        problem = "there is no command to run"
+        fix = "Name a script or a command."
     elif first.lower().endswith(".ipynb"):
         problem = f"{first} is a notebook, and not a script"
         fix = "Open it with `sshcluster notebook`, or write `submit -- jupyter execute NOTEBOOK`."
     elif not script and re.match(r"\w+=", first):
-        problem, fix = "the command begins with a variable", "Set it with --env, ahead of `--`."
+        problem = "the command begins with a variable"
+        fix = "Set it with --env, ahead of `--`."
     elif not script and " " in first and not Path(first).is_file():
         problem = "the command is all one word"
         fix = "Leave out its quotes. For a line of shell, write `-- bash -c '...'`."
     elif (
         not script and "/" not in first and first.endswith((".py", ".sh")) and Path(first).is_file()
     ):
-        problem, fix = f"{first} is a script, and not a command", "Put it ahead of `--`."
+        problem = f"{first} is a script, and not a command"
+        fix = "Put it ahead of `--`."
     if problem:
         raise bad_input("usage", problem, fix)
 

@@ -4,11 +4,11 @@
 exec 2>/dev/null
 shopt -s nullglob
 say() { printf '\0%s:%s\0' "$1" "$2"; }
-read -r since <~/".local/state/sshcluster/$1/since"
+read -r since <"$STATE_FOLDER/$1/since"
 say keeper "$since"
 say boot "$(boot)"
 say now "$(date +%s)"
-if [[ $2 ]]; then folders=(~/sshcluster-jobs/"$2"); else folders=(~/sshcluster-jobs/*); fi
+if [[ $2 ]]; then folders=("$JOBS_FOLDER"/"$2"); else folders=("$JOBS_FOLDER"/*); fi
 for folder in "${folders[@]}"; do
     IFS= read -r -d '' history <"$folder/.sshcluster-history"
     [[ -e $folder/.sshcluster-history ]] || continue

@@ -2,7 +2,7 @@
 # keeper.sh service | install NAME | remove NAME...
 # Has the host start a keeper at boot, or removes one without a trace.
 export LC_ALL=C XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
-top=~/.local/state/sshcluster units=~/.config/systemd/user
+top=$STATE_FOLDER units=$UNITS_FOLDER
 
 # Prints the crontab. It fails for one that cannot be read, which must not pass for an empty one.
 read_crontab() {

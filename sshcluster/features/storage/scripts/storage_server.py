@@ -174,7 +174,8 @@ def main() -> None:
     server = wsgi.Server(
         (url.hostname, url.port), application, 24, request_queue_size=1024, timeout=60
     )
-    server.keep_alive_conn_limit, server.max_request_header_size = 500, BLOCK
+    server.keep_alive_conn_limit = 500
+    server.max_request_header_size = BLOCK
     ready, tell = os.pipe()
     if os.fork():
         os.close(tell)

@@ -77,7 +77,7 @@ def write(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-class Output:
+class DriverLog:
     """The driver's log, as job_escape.py has written it."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Output:
 
 def show_output(client: JobSubmissionClient) -> None:
     """Until the driver has ended. Ray's stream may break before that, with or without an error."""
-    output = Output()
+    output = DriverLog()
     late_attempts = 0
     while late_attempts < READ_ATTEMPTS:
         with contextlib.suppress(Exception):

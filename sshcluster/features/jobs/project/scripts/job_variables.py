@@ -14,7 +14,8 @@ def read(pid: str, name: str) -> "list[str]":
 
 
 def main() -> None:
-    here, env = os.path.dirname(os.path.realpath(__file__)), dict(os.environ)
+    here = os.path.dirname(os.path.realpath(__file__))
+    env = dict(os.environ)
     paths = env.get("PYTHONPATH", "").split(":")
     others = [path for path in paths if os.path.realpath(path) != os.path.dirname(here)]
     if others == paths:

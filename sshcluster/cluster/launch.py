@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sshcluster.base import paths
 from sshcluster.base.model import Finding
-from sshcluster.cluster.checks.subject import Subject
+from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS, Environment
 from sshcluster.cluster.observe.ownership import START_TAG
-from sshcluster.cluster.observe.rehearse import DEFAULT_TEMP_DIR
 from sshcluster.config import commands
 from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE, ray_variables
 from sshcluster.remote.login_shell import in_login_shell
@@ -40,17 +40,17 @@ class Shipped:
 class Launch:
     """What pre-flight measured on a node, and what we add to its `ray start`."""
 
-    subject: Subject | None  # None where its environment could not be seen
+    measured: NodeFacts | None  # None where its environment could not be seen
     added: Mapping[str, str]  # flags and variables
     address: str | None  # that Ray is told to use, by us or by the start command
     own_ports: Collection[int]  # of this cluster's running Ray
     taken_ports: Collection[int]  # by anyone
-    temp_dir: str = DEFAULT_TEMP_DIR
+    temp_dir: str = paths.RAY_TEMP
     warnings: Sequence[Finding] = ()
 
     @property
     def environment(self) -> Environment | None:
-        return self.subject.environment if self.subject else None
+        return self.measured.environment if self.measured else None
 
 
 def start_scripts(

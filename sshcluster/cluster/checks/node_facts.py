@@ -9,7 +9,7 @@ from sshcluster.cluster.facts.ray_environment import Environment, Machine
 
 
 @dataclass(frozen=True)
-class Subject:
+class NodeFacts:
     name: str
     is_head: bool
     host: HostFacts

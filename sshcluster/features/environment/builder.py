@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sshcluster.base.errors import HostError
+from sshcluster.base.events import ignore
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.content.bundle import Bundle, cached_bundle, make_bundle
 from sshcluster.features.environment.inputs import read_inputs
@@ -13,8 +14,10 @@ from sshcluster.features.environment.resolve import resolve
 from sshcluster.features.environment.tools import Tools
 
 
-class Supply:
-    def __init__(self, spec: EnvironmentSpec, timeout: float, say: Callable[[str], object]) -> None:
+class EnvironmentBuilder:
+    def __init__(
+        self, spec: EnvironmentSpec, timeout: float = 0, say: Callable[[str], object] = ignore
+    ) -> None:
         self._spec = spec
         self._timeout = timeout
         self._say = say
@@ -29,13 +32,15 @@ class Supply:
         return bool(saved and saved.name == name and saved.is_for(read_inputs(self._spec)))
 
     def lock(self, nodes: Platform, upgrade: bool, cuda: Callable[[], str]) -> Lock:
-        inputs, earlier = read_inputs(self._spec), self._saved
+        inputs = read_inputs(self._spec)
+        earlier = self._saved
         if earlier and earlier.platform.runs_on(nodes) and not upgrade:
             if earlier.is_for(inputs):
                 return earlier
             nodes = earlier.platform  # a host with an older C library may be off just now
         self._say("resolving the packages")
-        tools, kept = Tools(inputs, nodes, self._timeout), None if upgrade else earlier
+        tools = Tools(inputs, nodes, self._timeout)
+        kept = None if upgrade else earlier
         return resolve(tools, self._path.parent, kept, cuda() if inputs.conda else "")
 
     def save(self, lock: Lock) -> None:
