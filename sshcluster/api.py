@@ -23,6 +23,7 @@ from sshcluster.cluster.run import Command, Run
 from sshcluster.commands import jobs, ray_client, submit
 from sshcluster.commands.down import DownOptions, down
 from sshcluster.commands.execute import Gathered, Placement, execute
+from sshcluster.commands.features import FEATURES
 from sshcluster.commands.status import status
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.commands.verify import verify
@@ -198,7 +199,7 @@ class Cluster:
 
         This Python needs the cluster's Ray, and its Python up to the patch level.
         """
-        run = Run(self._spec, self._operator)
+        run = Run(self._spec, self._operator, FEATURES)
         with run.cleanup:
             try:
                 access = on_one(run.head, "connect", lambda: ray_client.open_access(run), ONCE)
@@ -208,7 +209,7 @@ class Cluster:
             yield context
 
     def _run(self, command: Command) -> Report:
-        report = Run(self._spec, self._operator).conclude(command)
+        report = Run(self._spec, self._operator, FEATURES).conclude(command)
         if report.outcome is Outcome.INTERRUPTED:
             raise KeyboardInterrupt
         return report

@@ -1,6 +1,6 @@
 """Frozen values: what a cluster file asks for, and what a command reports."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
@@ -88,6 +88,8 @@ class NodeSpec:
     labels: Mapping[str, str] = field(default_factory=dict)
     waived: frozenset[str] = frozenset()
     shares_host: bool = False  # it is one job of several on its machine
+    start_hooks: tuple[str, ...] = ()  # shell that runs on the node ahead of each start command
+    reserved_ports: int = 0  # how many at the end of the pinned range are not for Ray
 
     @property
     def engine(self) -> str | None:
@@ -203,6 +205,12 @@ class ClusterSpec:
     @property
     def wanted_workers(self) -> int:
         return self.max_workers + (self.pool.workers if self.pool else 0)
+
+    def with_each_node(self, change: Callable[[NodeSpec], NodeSpec]) -> "ClusterSpec":
+        """The queue's workers are among them."""
+        pool = self.pool and replace(self.pool, template=change(self.pool.template))
+        workers = tuple(map(change, self.workers))
+        return replace(self, head=change(self.head), workers=workers, pool=pool)
 
 
 class State(str, Enum):

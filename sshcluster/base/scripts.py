@@ -6,8 +6,9 @@ from pathlib import Path
 from sshcluster.base import paths, quoting
 
 # The source travels in a variable, to keep it out of process lists and Ray's job table. The
-# current folder leaves sys.path, or a ~/ray checkout would stand in for the installed Ray.
-_LOADER = (
+# current folder leaves sys.path, or a ~/ray checkout would stand in for the installed Ray. Our
+# running scripts are known by this text, so later releases must keep it.
+LOADER = (
     "import os, sys; sys.path[:] = filter(None, sys.path); exec(os.environ.pop('SSHCLUSTER_PROBE'))"
 )
 
@@ -27,9 +28,13 @@ class Scripts:
         return f"{paths.AS_SHELL}set -- {quoting.join(arguments)}\n{self.text(name)}"
 
     def python(self, name: str, interpreter: str, arguments: str = "") -> str:
-        """Shell that becomes the Python script. `interpreter` and `arguments` are shell words."""
-        source = quoting.exports({"SSHCLUSTER_PROBE": self.text(name)})
-        return f"{source}exec {interpreter} -c {quoting.quote(_LOADER)} {arguments}"
+        return as_python(self.text(name), interpreter, arguments)
+
+
+def as_python(source: str, interpreter: str, arguments: str = "") -> str:
+    """Shell that becomes this Python script. `interpreter` and `arguments` are shell words."""
+    exports = quoting.exports({"SSHCLUSTER_PROBE": source})
+    return f"{exports}exec {interpreter} -c {quoting.quote(LOADER)} {arguments}"
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,10 +50,16 @@ def up(call: Invocation, **flags: bool) -> int:
 @flag("--workers-only", help="Leave the head running.")
 @flag("--keep-min-workers", help="With --workers-only, leave min_workers workers running too.")
 @options.hosts(help="Take out only these workers: names or ranges, with commas.")
+@click.option(
+    "--forget",
+    metavar="HOST",
+    multiple=True,
+    help="Stop looking for this worker, which has left the file and is gone for good.",
+)
 @options.draining
 @options.ray_logging
 def down(
-    call: Invocation, workers_only: bool, keep_min_workers: bool, no_drain: bool, **flags: bool
+    call: Invocation, workers_only: bool, keep_min_workers: bool, no_drain: bool, **flags: Any
 ) -> int:
     """Stop this cluster's Ray on every host, and confirm that it is gone."""
     from sshcluster.commands.down import DownOptions, down
@@ -132,8 +139,9 @@ def clean(call: Invocation, budget: int | None, dry_run: bool) -> int:
     """Remove this cluster's oldest Ray logs, and the environments that it no longer uses."""
     from sshcluster.commands.clean import clean
 
-    limit = call.spec.log_budget if budget is None else budget * 1_000_000
-    return call.run_and_report(lambda run: clean(run, limit, dry_run))
+    if budget is not None:
+        call.spec = replace(call.spec, log_budget=budget * 1_000_000)
+    return call.run_and_report(lambda run: clean(run, dry_run))
 
 
 @commands.command(epilog="Example: sshcluster verify lab.yaml")

@@ -134,6 +134,7 @@ class Invocation:
     def keep_reporting(self, command: Command) -> Outcome:
         """For `status --watch`: the same report again and again, over the same connections."""
         from sshcluster.cluster.run import Run
+        from sshcluster.commands.features import FEATURES
 
         spec = self.spec
         ask = getpass.getpass if sys.stdin and sys.stdin.isatty() else None
@@ -149,7 +150,7 @@ class Invocation:
                 run.source.forget_supplied()
                 time.sleep(_PAUSE_SECONDS)
 
-        return Run(spec, Operator(ask_secret=ask)).conclude(forever).outcome
+        return Run(spec, Operator(ask_secret=ask), FEATURES).conclude(forever).outcome
 
     def run_work(self, work: Callable[[Run], int | None], spec: ClusterSpec | None = None) -> int:
         """For work whose own output and exit code are the result. --start and --stop go around."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 from sshcluster.base.events import Event, Operator, Progress
 from sshcluster.base.model import ClusterSpec, Report
 from sshcluster.cluster.run import Command, MakeSource, Run
+from sshcluster.commands.features import FEATURES
 
 KEPT_RUNS = 100
 
@@ -37,7 +38,7 @@ def run_logged(
         write(event.host, f"== {event.text}" if isinstance(event, Progress) else event.text)
         operator.emit(event)
 
-    report = Run(spec, replace(operator, emit=emit), source).conclude(command)
+    report = Run(spec, replace(operator, emit=emit), FEATURES, source).conclude(command)
     for finding in report.findings:
         lines = [f"{finding.severity}: {finding.message}", *finding.output, f"fix: {finding.fix}"]
         for host in finding.hosts:

@@ -10,6 +10,7 @@ from sshcluster.base import quoting
 from sshcluster.base.model import ClusterSpec, EnvironmentSpec, NodeSpec, Outcome, PoolSpec, Report
 from sshcluster.cli import render
 from sshcluster.cli.tables import group_hosts
+from sshcluster.cluster.recipe import with_flags
 from sshcluster.config import commands
 from sshcluster.config.document import SCHEMA_FILE
 
@@ -50,7 +51,7 @@ def _describe_pool(pool: PoolSpec) -> dict[str, Any]:
     return shown | {
         "submit_host": str(pool.submit_host.login) if pool.submit_host else "the head",
         "directives": list(pool.directives),
-        "start": _hidden(commands.start_commands(pool.template, {})),
+        "start": _hidden(with_flags(commands.start_commands(pool.template), {})),
     }
 
 
@@ -85,7 +86,7 @@ def _describe(spec: ClusterSpec, index: int, node: NodeSpec) -> dict[str, Any]:
         "labels": node.labels,
         "initialization": _hidden(commands.final_commands(node.initialization)),
         "setup": _hidden(commands.final_commands(node.setup)),
-        "start": _hidden(commands.start_commands(node, added)),
+        "start": _hidden(with_flags(commands.start_commands(node), added)),
     }
 
 

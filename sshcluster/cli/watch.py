@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import queue
-import subprocess
 import sys
 import threading
 import time
@@ -12,17 +10,18 @@ from typing import Any
 
 import click
 
-from sshcluster.base import quoting, threads
+from sshcluster.base import quoting
 from sshcluster.base.events import Event, Notice, Operator
 from sshcluster.base.model import ClusterSpec, Outcome, Report
 from sshcluster.cli import render
 from sshcluster.cli.invocation import Invocation
 from sshcluster.cli.run_log import run_logged
+from sshcluster.cluster.event_hook import EventHook
 from sshcluster.cluster.run import Command, Run
+from sshcluster.commands.features import FEATURES
 from sshcluster.commands.watch import Watcher
 from sshcluster.config.cluster_file import load
 
-HOOK_SECONDS = 60
 _UNIT = """\
 # Save as ~/.config/systemd/user/sshcluster-watch.service, then run:
 #   systemctl --user enable --now sshcluster-watch && loginctl enable-linger
@@ -60,11 +59,11 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         click.echo(_UNIT.format(folder=folder.replace("%", "%%"), command=command), nl=False)
         return Outcome.OK
     render.show_findings(first.warnings)
-    announcer = _Announcer(as_json)
+    announcer = _Announcer(first.name, as_json)
     rejections: dict[Any, Any] = {}
 
     def with_flags(spec: ClusterSpec) -> ClusterSpec:
-        announcer.hook = on_event or spec.watch.on_event
+        announcer.command = on_event or spec.watch.on_event
         return replace(spec, watch=replace(spec.watch, restart_head=True)) if restart_head else spec
 
     def reload() -> ClusterSpec | None:
@@ -74,7 +73,7 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
         return None if stamp == before else with_flags(load(path, overrides))
 
     def look(spec: ClusterSpec, command: Command) -> Report:
-        return Run(spec, Operator(rejections=rejections)).conclude(command)
+        return Run(spec, Operator(rejections=rejections), FEATURES).conclude(command)
 
     def show(event: Event) -> None:
         if call.verbose:
@@ -85,7 +84,7 @@ def watch(call: Invocation, restart_head: bool, on_event: str | None, print_unit
 
     outcome = Watcher(with_flags(first), announcer.announce, look, repair, reload).run()
     if outcome is Outcome.OK:
-        announcer.finish()
+        announcer.hook.finish()
     return outcome
 
 
@@ -97,14 +96,13 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 class _Announcer:
-    """The hook runs in order and off the watch's own path: a stuck mail server delays no repair."""
-
-    def __init__(self, as_json: bool) -> None:
-        self.hook: str | None = None
+    def __init__(self, cluster: str, as_json: bool) -> None:
+        self.command: str | None = None
+        self.hook = EventHook(
+            cluster, lambda why: render.tell(f"warning: the --on-event command failed: {why}")
+        )
         self._as_json = as_json
         self._printing = threading.Lock()
-        self._waiting: queue.Queue[tuple[str, Notice]] = queue.Queue(maxsize=1000)
-        threads.background(self._call_hooks)
 
     def announce(self, notice: Notice) -> None:
         now = time.strftime("%Y-%m-%dT%H:%M:%S%z")
@@ -116,33 +114,5 @@ class _Announcer:
             else:
                 where = f"{notice.host}: " if notice.host else ""
                 click.echo(f"{now} {notice.event} {where}{message}")
-        if self.hook:
-            with contextlib.suppress(queue.Full):
-                self._waiting.put_nowait((self.hook, notice))
-
-    def finish(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            threads.within(HOOK_SECONDS, self._waiting.join)
-
-    def _call_hooks(self) -> None:
-        while True:
-            hook, notice = self._waiting.get()
-            variables = {
-                "SSHCLUSTER_EVENT": notice.event,
-                "SSHCLUSTER_EVENT_CLUSTER": notice.report.cluster or "",
-                "SSHCLUSTER_EVENT_HOST": notice.host or "",
-                "SSHCLUSTER_EVENT_MESSAGE": notice.message,
-            }
-            try:
-                subprocess.run(
-                    hook,
-                    shell=True,
-                    env=os.environ | variables,
-                    stdin=subprocess.DEVNULL,
-                    stdout=sys.stderr,
-                    timeout=HOOK_SECONDS,
-                    check=True,
-                )
-            except (subprocess.SubprocessError, OSError) as error:
-                render.tell(f"warning: the --on-event command failed: {error}")
-            self._waiting.task_done()
+        if self.command:
+            self.hook.send(self.command, notice.event, notice.host or "", notice.message)

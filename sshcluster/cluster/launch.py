@@ -4,36 +4,33 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sshcluster.base import paths
-from sshcluster.base.model import Finding
+from sshcluster.base.model import ClusterSpec, Finding, NodeSpec
 from sshcluster.cluster.checks.node_facts import NodeFacts
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS, Environment
-from sshcluster.cluster.observe.ownership import START_TAG
+from sshcluster.cluster.facts.ray_environment import Environment
+from sshcluster.cluster.recipe import StartRecipe
 from sshcluster.config import commands
-from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE, ray_variables
-from sshcluster.remote.login_shell import in_login_shell
+from sshcluster.config.ray_variables import ray_variables
 
 
 @dataclass(frozen=True)
-class Head:
+class RunningHead:
     """What a worker needs in order to join a running head."""
 
     address: str
     token: str | None = field(repr=False)
-    environment: str | None = None  # the name of ours that it runs in
-    storage: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables
+    variables: Mapping[str, str] = field(repr=False)  # those of ours that its raylet has
 
 
 @dataclass(frozen=True)
-class Shipped:
-    """The environment that the file asks for."""
+class Installation:
+    """What features have put on the nodes, for the setup commands and Ray to run in."""
 
-    name: str = ""  # empty if it asks for none
-    lacking: Collection[Node] = ()  # nodes that have yet to get it
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {ENVIRONMENT_VARIABLE: self.name} if self.name else {}
+    nodes: Sequence[Node]  # those that have it, or can get it
+    lacking: Collection[Node] = ()  # those that have yet to get it
+    variables: Mapping[str, str] = field(default_factory=dict)
+    activation: str = ""  # shell that enters it, given the variables
+    python: str = ""  # its interpreter, as a shell word
 
 
 @dataclass(frozen=True)
@@ -49,25 +46,31 @@ class Launch:
     warnings: Sequence[Finding] = ()
 
     @property
+    def ray_address(self) -> str | None:
+        """The one that Ray will use, whether it is told to or picks it."""
+        return self.address or self.added.get("SSHCLUSTER_ADDRESS")
+
+    @property
     def environment(self) -> Environment | None:
         return self.measured.environment if self.measured else None
 
 
-def start_scripts(
-    node: Node, launch: Launch, head_address: str | None, more: Mapping[str, str]
-) -> list[tuple[str, str]]:
-    """Each start command as the user reads it, and the script that runs it."""
-    flags = flags_in(launch.added)
-    added = {name: value for name, value in launch.added.items() if name not in flags}
-    variables = {
-        **ray_variables(node.cluster, node.spec, head_address),
-        **added,
-        **more,
-        **node.spec.env,
-    }
-    tag = f"{START_TAG} {node.name} {node.cluster.identity}"
-    entries = commands.start_commands(node.spec, flags)
-    return [(each, in_login_shell(each, variables, RAY_DEFAULTS, tag)) for each in entries]
+def make_recipe(
+    cluster: ClusterSpec, node: NodeSpec, added: Mapping[str, str], head_address: str | None
+) -> StartRecipe:
+    """`added` has flags and variables. The user's own variables overrule ours."""
+    flags = flags_in(added)
+    variables = ray_variables(cluster, node, head_address)
+    variables |= {name: value for name, value in added.items() if name not in flags}
+    return StartRecipe(
+        identity=cluster.identity,
+        host=node.name,
+        commands=commands.start_commands(node),
+        flags=flags,
+        variables={**variables, **node.env},
+        hooks=node.start_hooks,
+        timeout=cluster.timeouts.start,
+    )
 
 
 def flags_in(added: Mapping[str, str]) -> dict[str, str]:

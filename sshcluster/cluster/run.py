@@ -1,7 +1,7 @@
 """What one command runs with, and how it ends in a report. Steps never see this."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,8 +9,10 @@ from sshcluster.base import threads
 from sshcluster.base.errors import AbortError, HostError
 from sshcluster.base.events import Operator
 from sshcluster.base.model import ClusterSpec, Outcome, Report
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.parallel import on_one
 from sshcluster.cluster.engine.reporter import Reporter
+from sshcluster.cluster.feature import Feature
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.sources.base import NodeSource
@@ -22,7 +24,15 @@ MakeSource = Callable[[ClusterSpec, Reporter], NodeSource]
 
 
 class Run:
-    def __init__(self, spec: ClusterSpec, operator: Operator, source: MakeSource | None = None):
+    def __init__(
+        self,
+        spec: ClusterSpec,
+        operator: Operator,
+        features: Sequence[type[Feature]],
+        source: MakeSource | None = None,
+    ) -> None:
+        for feature in features:
+            spec = feature.configure(spec)
         self.spec = spec
         self.operator = operator
         self.reporter = Reporter(spec, operator.emit)
@@ -30,16 +40,16 @@ class Run:
         self.source = (source or by_ssh)(spec, self.reporter)
         self.head = self.source.head
         self.observer = Observer(self.head)
+        self.features = [feature(self.observer) for feature in features]
+        self.control = Control(self.observer, ClusterLock(self.head), self.features)
         self.cleanup = contextlib.ExitStack()
         self.cleanup.callback(self.source.close)
         self.cleanup.callback(self.observer.close_prover)
+        self.cleanup.callback(self.control.lock.release)
 
-    def lock(self, command: str, dry_run: bool = False) -> ClusterLock:
-        lock = ClusterLock(self.head, command)
-        self.cleanup.callback(lock.release)
+    def lock(self, command: str, dry_run: bool = False) -> None:
         if not dry_run:
-            on_one(self.head, "lock", lock.hold)
-        return lock
+            on_one(self.head, "lock", partial(self.control.lock.take, command))
 
     def conclude(self, command: Command) -> Report:
         """Run a command to its report, however it ends."""

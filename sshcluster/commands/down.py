@@ -1,12 +1,14 @@
 """`down`: stop this cluster's Ray on every host that can be reached, and confirm it."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from sshcluster.base.errors import AbortError
-from sshcluster.base.model import Outcome
+from sshcluster.base.errors import AbortError, HostError
+from sshcluster.base.model import Outcome, RetryPolicy
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.engine.parallel import connect, on_each
+from sshcluster.cluster.engine.parallel import connect, on_each, on_one
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes import workers as noted_workers
 from sshcluster.cluster.notes.taken_down import TakenDown
@@ -17,7 +19,7 @@ from sshcluster.cluster.plan.describe import describe_action
 from sshcluster.cluster.plan.quota import Quota
 from sshcluster.cluster.reconcile.stop import Stopping, shut_down
 from sshcluster.cluster.run import Run
-from sshcluster.commands.running_jobs import confirm_losing_jobs
+from sshcluster.commands.running_jobs import JobGuard
 
 # A host that is off should not keep the user waiting as long as `up` would wait for it.
 _PATIENCE_SECONDS = 10
@@ -32,63 +34,84 @@ class DownOptions:
     hosts: tuple[str, ...] = ()  # only these workers
     drain: bool = True
     keep_min_workers: bool = False
+    forget: tuple[str, ...] = ()  # workers that have left the file, and are gone for good
 
 
 def down(run: Run, options: DownOptions) -> Outcome:
     head = run.head
-    observer = run.observer
-    hosts = options.hosts
-    retry = run.spec.retry
-    nodes = run.source.only([head.name, *hosts]) if hosts else run.source.listed
-    reached = connect(nodes, replace(retry, deadline=min(retry.deadline, _PATIENCE_SECONDS)))
-    learn_port(observer)
-    workers = [node for node in reached if node is not head]
-    releases = not hosts  # the workers that the source has supplied
-    if options.keep_min_workers:
-        seen = observer.survey(workers, Depth.PROCESSES)
-        kept = [n for n in workers if not seen[n].health.needs_start][: run.spec.min_workers]
-        nodes, workers = ([n for n in group if n not in kept] for group in (nodes, workers))
-        releases = len(kept) == run.spec.min_workers
-    removed = None  # until the head's list of workers has been read
+    retry = replace(run.spec.retry, deadline=min(run.spec.retry.deadline, _PATIENCE_SECONDS))
+    nodes = run.source.only([head.name, *options.hosts]) if options.hosts else run.source.listed
+    workers = [node for node in connect(nodes, retry) if node is not head]
+    learn_port(run.observer)
+    kept = _kept_workers(run, workers) if options.keep_min_workers else []
+    workers = [node for node in workers if node not in kept]
+    needs_supplied = options.keep_min_workers and len(kept) < run.spec.min_workers
+    releases_supplied = not (options.hosts or needs_supplied)
     if head.is_reached:
         run.lock("down", options.dry_run)
-        if not (options.yes or hosts):
-            confirm_losing_jobs(run, "Stop the cluster", options.dry_run)
-        with contextlib.suppress(AbortError):  # the others can still be stopped
-            workers += (removed := [] if hosts else run.source.removed_workers())
-    drains = bool(hosts) and options.drain and head.is_reached
-    how = Stopping(options.workers_only or bool(hosts), options.all_ray, drains)
+        workers += _removed_workers(run, options, retry)
+        if options.dry_run or not (options.yes or options.hosts):
+            JobGuard(run, "Stop the cluster", options.dry_run).confirm()
+    drains = bool(options.hosts) and options.drain and head.is_reached
+    how = Stopping(options.workers_only or bool(options.hosts), options.all_ray, drains)
     if not options.dry_run:
-        out = {node.name for node in nodes[1:]}
-        out.update([taken_down.UNLISTED] if releases else [])
+        out = {node.name for node in nodes[1:] if node not in kept}
+        out.update([taken_down.UNLISTED] if releases_supplied else [])
         noting = [head] if head.is_reached else workers
         on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
 
-    def stop(node: Node) -> None:
-        """Each node has a plan of its own, so that a slow one holds up no other."""
-        seen = observer.observe(node, Depth.PROCESSES)
-        plan = make_plan({node: seen}, {}, Policy.STOP_ALL, Quota(0, 0))
-        if plan.actions[node] is Action.LEAVE:
-            raise seen.error
-        if options.dry_run:
-            node.record(plan=tuple(describe_action(plan, node, node.spec, {}, how.all_ray)))
-        else:
-            shut_down(observer, node, how, seen)
-
+    stop = partial(_stop, run, how, options.dry_run)
     # The head first: an autoscaler left by `ray up` would start the workers again.
-    head_is_stopped = head.is_reached and not how.head_stays and on_each([head], "stop", stop)
-    on_each(workers, "stop", stop)
-    if releases:
+    if head.is_reached and not how.head_stays:
+        on_each([head], "stop", stop)
+    stopped = on_each(workers, "stop", stop)
+    if releases_supplied:
         run.source.release(stop, options.dry_run)
-    if head_is_stopped and removed is not None and not options.dry_run:
-        noted_workers.write(head, [])
+    if head.is_reached and not options.dry_run:
+        with head.tolerating():
+            noted_workers.update(head, may_run=(), stopped={node.name for node in stopped})
     return run.reporter.outcome
 
 
+def _kept_workers(run: Run, workers: Sequence[Node]) -> list[Node]:
+    seen = run.observer.survey(workers, Depth.PROCESSES)
+    return [node for node in workers if not seen[node].health.needs_start][: run.spec.min_workers]
+
+
+def _removed_workers(run: Run, options: DownOptions, retry: RetryPolicy) -> list[Node]:
+    """One that cannot be reached is an error, as it is for a listed worker: its Ray may run."""
+    head = run.head
+
+    def forget() -> None:
+        if unknown := set(options.forget) - {node.name for node in noted_workers.removed(head)}:
+            message = f"{', '.join(sorted(unknown))} is not a worker that has left the file"
+            raise HostError("usage", message, "Take it out of the file first, and check its name.")
+        if not options.dry_run:
+            noted_workers.update(head, may_run=(), stopped=options.forget)
+
+    if options.forget:
+        on_one(head, "connect", forget)
+    with contextlib.suppress(AbortError):  # the listed workers can still be stopped
+        return [] if options.hosts else run.source.removed_workers(options.dry_run, retry)
+    return []
+
+
+def _stop(run: Run, how: Stopping, dry_run: bool, node: Node) -> None:
+    """Each node has a plan of its own, so that a slow one holds up no other."""
+    seen = run.observer.observe(node, Depth.PROCESSES)
+    plan = make_plan({node: seen}, {}, Policy.STOP_ALL, Quota(0, 0))
+    if plan.actions[node] is Action.LEAVE:
+        raise seen.error
+    if dry_run:
+        node.record(plan=tuple(describe_action(plan, node, how.all_ray)))
+    else:
+        shut_down(run.control, node, how, seen)
+
+
 def _note(node: Node, only: set[str] | None) -> None:
+    """A failure here fails the command: `watch` would start everything again."""
     if only is None:
         taken_down.write(node, TakenDown(cluster=True))
-        return
-    with node.tolerating():
+    else:
         before = taken_down.read(node)
         taken_down.write(node, replace(before, workers=before.workers | only))

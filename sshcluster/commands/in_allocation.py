@@ -17,6 +17,7 @@ from sshcluster.base.model import ClusterSpec, Outcome, Report
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.run import Command, MakeSource, Run
 from sshcluster.commands.execute import Streams, activation, run_with_streams
+from sshcluster.commands.features import FEATURES
 from sshcluster.commands.watch import Watcher
 from sshcluster.remote.command import StreamedCommand
 
@@ -36,7 +37,7 @@ os.execvp("bash", ["bash", "-c", 'exec "$@"', "sshcluster", *sys.argv[1:]])
 
 def keep_watch(spec: ClusterSpec, source: MakeSource, notify: Callable[[Notice], None]) -> None:
     def conclude(spec: ClusterSpec, command: Command) -> Report:
-        return Run(spec, Operator(), source).conclude(command)
+        return Run(spec, Operator(), FEATURES, source).conclude(command)
 
     def tell_of_its_end(watch: Future[Outcome]) -> None:
         if error := watch.exception():

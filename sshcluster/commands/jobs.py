@@ -29,17 +29,21 @@ from sshcluster.features.jobs.book import JobBook, JobState
 from sshcluster.features.jobs.fetched import has_edits, hide_from_git
 from sshcluster.features.jobs.outputs import collect_outputs
 from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
-from sshcluster.features.keep_alive.folder import keeper_name
+from sshcluster.features.keep_alive.folder import is_keeper_running, keeper_name
 from sshcluster.remote.command import Sink, StreamedCommand
 
 _ENDING_SECONDS = 10  # from Ray's word that a job has stopped to the end of its process
-_RETURN_SECONDS = 600  # for a head that answers to run Ray again; twice a keeper's longest pause
+_RETURN_SECONDS = 600  # for a head that answers to run Ray again
 _BOOTING_SECONDS = 15  # a host that boots or shuts down rejects logins for a moment
 _PAUSE_SECONDS = 5
 
 
 def keeper_of(run: Run) -> str:
     return keeper_name(run.head.facts.place, run.spec.identity)
+
+
+def has_running_keeper(run: Run) -> bool:
+    return is_keeper_running(keeper_of(run), run.observer.processes(run.head))
 
 
 def job_book(run: Run) -> JobBook:
@@ -99,18 +103,6 @@ def folders_on_head(run: Run) -> list[str]:
     """The jobs whose folders are on the head, the newest first."""
     shell = run.head.runtime.current()
     return shell.ask(f"ls -t ~/{JOBS_FOLDER} 2>/dev/null").lines if shell else []
-
-
-def folder_sizes(run: Run) -> dict[str, int]:
-    """Of the jobs that are not running, by id."""
-    if not (shell := run.head.runtime.current()):
-        return {}
-    script = f"cd ~/{JOBS_FOLDER} && du -0sB1 -- */ 2>/dev/null"
-    rows = re.findall(
-        r"(\d+)\t([^\0]*)/\0", os.fsdecode(shell.run(script, run.spec.timeouts.setup).output)
-    )
-    running = {record.id for record in job_book(run).records() if record.pid}
-    return {name: int(length) for length, name in rows if name not in running}
 
 
 def remove(run: Run, job: str) -> int:
@@ -227,7 +219,7 @@ def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> J
         tail = f"exec tail -c +{shown + 1} {while_it_runs} {quoting.quote_path(log)}"
         StreamedCommand(run.head.ray_shell(), tail).run(show, ignore)
         if now.awaits_retry:
-            if not run.observer.processes(run.head).has_keeper(keeper_of(run)):
+            if not has_running_keeper(run):
                 fix = f"Run `sshcluster jobs --stop {job}` and `up --no-restart`, and submit again."
                 raise HostError("keep-alive", "no keeper runs to begin the job's next attempt", fix)
             wait(f"Attempt {now.attempts} has ended ({now.message}). Waiting for the next.")

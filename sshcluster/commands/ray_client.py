@@ -16,7 +16,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.notes.token import running_token
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
-from sshcluster.commands.dashboard import open_tunnel
+from sshcluster.cluster.tunnels import open_tunnel
 from sshcluster.remote.tunnel import LOOPBACK
 
 _SERVER = "ray.util.client.server"

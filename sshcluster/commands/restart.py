@@ -7,7 +7,7 @@ from sshcluster.base.model import Outcome
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import connect, on_each, on_one
 from sshcluster.cluster.notes import taken_down
-from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.notes.lock import WATCH
 from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.rehearse import learn_port
 from sshcluster.cluster.plan.actions import Policy
@@ -20,42 +20,43 @@ from sshcluster.cluster.sources.queue_fill import Allowance, QueueFiller, Tell
 
 
 def restart(run: Run, hosts: Sequence[str], drain: bool) -> Outcome:
-    (head, *workers), lock = _take_hold(run, hosts, "restart")
+    head, *workers = _take_hold(run, hosts, "restart")
     proof = prove_head(run.observer)
     noted = on_one(head, "lock", lambda: taken_down.read(head))
-    taken_down.write(head, TakenDown(workers=noted.workers - {node.name for node in workers}))
+    with head.tolerating():
+        taken_down.write(head, TakenDown(workers=noted.workers - {node.name for node in workers}))
     on_each(workers, "lock", taken_down.clear)
     policy = Policy.RESTART_WORKERS
-    proofs = rejoin(run.observer, lock, proof, workers, policy, Provisioning(), drain)
+    proofs = rejoin(run.control, proof, workers, policy, Provisioning(), drain)
     return Quota(len(hosts), len(hosts)).outcome(proofs.values())
 
 
 def repair(run: Run, hosts: Sequence[str]) -> Outcome:
     """Everything is looked at again under the lock: a person may have acted meanwhile."""
-    reached, lock = _take_hold(run, hosts, "watch")
+    reached = _take_hold(run, hosts, WATCH)
     workers = taken_down.still_wanted(reached)[1:]
     proof = prove_head(run.observer)
-    removed = run.source.removed_workers()
-    rejoin(run.observer, lock, proof, workers, setup=Provisioning(), removed=removed)
+    removed = run.source.removed_workers(dry_run=False)
+    rejoin(run.control, proof, workers, setup=Provisioning(), removed=removed)
     return run.reporter.outcome
 
 
 def repair_queue(run: Run, allowance: Allowance, tell: Tell) -> Outcome:
     assert isinstance(run.source, QueueSource)
-    [head], lock = _take_hold(run, [], "watch")
+    [head] = _take_hold(run, [], WATCH)
     noted = on_one(head, "lock", lambda: taken_down.read(head))
     jobs = run.source.jobs
     if not (noted.cluster or taken_down.UNLISTED in noted.workers):
-        filler = QueueFiller(jobs, run.observer, lock, {head: prove_head(run.observer)}, tell)
+        filler = QueueFiller(jobs, run.control, {head: prove_head(run.observer)}, tell)
         filler.settle(jobs.look(with_reasons=True), allowance)
     return run.reporter.outcome
 
 
-def _take_hold(run: Run, hosts: Sequence[str], command: str) -> tuple[list[Node], ClusterLock]:
+def _take_hold(run: Run, hosts: Sequence[str], command: str) -> list[Node]:
     """The head and those of these workers that can be reached, under the lock."""
     reached = connect(run.source.only([run.head.name, *hosts]))
     if run.head not in reached:
         raise AbortError
-    lock = run.lock(command)
+    run.lock(command)
     learn_port(run.observer)
-    return reached, lock
+    return reached

@@ -3,27 +3,43 @@
 from sshcluster.base.errors import AbortError, TransientError
 from sshcluster.base.model import Finding
 from sshcluster.cluster.engine.parallel import on_one
-from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.facts.prover import Driver
 from sshcluster.cluster.run import Run
 
-
-def _running_jobs(observer: Observer) -> list[str]:
-    if observer.askable_raylet() is None:
-        return []  # with no working head, no job is getting anywhere
-    try:
-        return [job.description for job in observer.prover().jobs()]
-    except TransientError as error:
-        if error.check != "ray":
-            raise
-        return ["(Ray is running but does not say which jobs it has)"]
+_UNKNOWN = Driver("", "(Ray is running but does not say which jobs it has)")
 
 
-def confirm_losing_jobs(run: Run, action: str, dry_run: bool) -> None:
-    run.head.say("looking for running jobs")
-    jobs = tuple(on_one(run.head, "jobs", lambda: _running_jobs(run.observer)))
-    run.reporter.describe(jobs=jobs)
-    ask = run.operator.confirm
-    if jobs and not dry_run and not (ask and ask(f"These jobs are running. {action}?", jobs)):
-        message = "jobs are running, so nothing was stopped"
-        fix = "Let them finish, or pass -y to end them."
-        raise AbortError(Finding("jobs", "error", (run.head.name,), message, fix, "jobs", jobs))
+class JobGuard:
+    def __init__(self, run: Run, action: str, dry_run: bool) -> None:
+        self._run = run
+        self._action = action
+        self._dry_run = dry_run
+        self._accepted: set[str] = set()
+
+    def confirm(self) -> None:
+        """Returns once a look finds only jobs that the user has agreed to lose."""
+        head = self._run.head
+        ask = self._run.operator.confirm
+        while True:
+            head.say("looking for running jobs")
+            running = on_one(head, "jobs", self._running_jobs)
+            self._run.reporter.describe(jobs=tuple(job.description for job in running))
+            new = tuple(job.description for job in running if job.id not in self._accepted)
+            if self._dry_run or not new:
+                return
+            if not (ask and ask(f"These jobs are running. {self._action}?", new)):
+                message = "jobs are running, so nothing was stopped"
+                fix = "Let them finish, or pass -y to end them."
+                raise AbortError(Finding("jobs", "error", (head.name,), message, fix, "jobs", new))
+            self._accepted.update(job.id for job in running)
+
+    def _running_jobs(self) -> list[Driver]:
+        observer = self._run.observer
+        if observer.askable_raylet() is None:
+            return []  # with no working head, no job is getting anywhere
+        try:
+            return observer.prover().jobs()
+        except TransientError as error:
+            if error.check != "ray":
+                raise
+            return [_UNKNOWN]

@@ -13,11 +13,10 @@ from sshcluster.cluster.observe.observer import Depth
 from sshcluster.cluster.observe.rehearse import learn_port
 from sshcluster.cluster.observe.usage import Samples, measure_usage, start_sampling
 from sshcluster.cluster.plan.quota import Quota
-from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.reconcile.loop import confirm
+from sshcluster.cluster.reconcile.progress import Proofs
 from sshcluster.cluster.run import Run
 from sshcluster.commands.summary import summarize
-from sshcluster.features.environment.ship import environment_drift
-from sshcluster.features.keep_alive.folder import keeper_name, read_keeper
 
 
 def status(run: Run) -> Outcome:
@@ -37,18 +36,15 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     samples = start_sampling(observer, reached if with_use else [])
     seen = observer.survey(reached, Depth.TASK, ONCE)
     proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
-    outcome, held = summarize(run, proofs)
+    held = confirm(run.control, proofs, ONCE)
+    outcome = summarize(run, held)
     by_count = Quota.of(run.spec).outcome(held.values())
     for node, each in seen.items():
         _report(node, each, by_count is Outcome.OK, taken_out)
-    if with_use and run.spec.keep_alive:
-        listed = [node for node in run.source.listed if node in seen and not seen[node].failure]
-        on_each(listed, "status", lambda node: _report_keeper(node, seen[node]), optional=listed)
+    for feature in run.features:
+        feature.report_status(seen)
     if with_use:
         _report_use(run, seen, samples)
-    if head in proofs:
-        run.reporter.describe(environment=proofs[head].environment)
-        head.check(environment_drift(head, proofs[head].environment))
     if run.spec.pool and head in proofs and by_count is Outcome.FAILED:
         pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"
@@ -69,20 +65,6 @@ def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collect
             error = HostError("not-running", "it was taken out", fix)
         if not is_complete:
             node.reporter.note(error.finding(node.name, "status"))
-
-
-def _report_keeper(node: Node, seen: Observation) -> None:
-    name = keeper_name(node.facts.place, node.cluster.identity)
-    keeper = read_keeper(node.host, name)
-    node.record(restarts=keeper.restarts)
-    fix = "`sshcluster up --no-restart` mends that."
-    if not seen.has_keeper(name):
-        if seen.raylets:
-            node.warn("keep-alive", "its keeper is not running", fix)
-    elif keeper.is_out_of_date:
-        node.warn("out-of-date", "it is out of date: the cluster was changed while it was off", fix)
-    elif keeper.state:
-        node.warn("keep-alive", f"its keeper says: {keeper.state}", f"If that lasts, {fix}")
 
 
 def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) -> None:

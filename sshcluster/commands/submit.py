@@ -15,7 +15,8 @@ from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.facts.raylet import python_of
 from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.commands.jobs import job_book, keeper_of
+from sshcluster.commands.jobs import has_running_keeper, job_book, keeper_of
+from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.ship import environment_drift
 from sshcluster.features.jobs.advice import advice
@@ -45,7 +46,7 @@ def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object])
     dashboard = on_one(head, "submit", lambda: _check(run, request), ONCE)
     on_one(head, "ship", lambda: _ship(run, dashboard, job, request), ONCE)
     files = counted(len(project.files), "file")
-    tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
+    tell(f"Installation {files} ({size(project.size)}) from {project.folder}.")
     on_one(head, "ship", lambda: keep_private(run), ONCE)
     for line in advice(run, job, request):
         tell(line)
@@ -62,7 +63,7 @@ def is_worth_hiding(value: str) -> bool:
 
 def _check(run: Run, request: Request) -> Dashboard:
     settings = request.settings
-    if settings.retries and not run.observer.processes(run.head).has_keeper(keeper_of(run)):
+    if settings.retries and not has_running_keeper(run):
         fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
         raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
     if "disk-space" not in run.head.waived:
@@ -100,7 +101,8 @@ def _ship(run: Run, dashboard: Dashboard, job: str, request: Request) -> None:
     folder = quoting.quote_path(folder_of(job))
     logins = []
     if environment := run.spec.environment:
-        head.check(environment_drift(head, run.observer.processes(head).environment))
+        running = run.observer.processes(head).variables.get(ENVIRONMENT_VARIABLE)
+        head.check(environment_drift(head, running))
         with contextlib.suppress(HostError):  # that warning has told of it
             logins = read_inputs(environment).logins
     transfer = Transfer(dashboard.shell, FileFilter(), head.timeouts.setup, head.log)

@@ -15,10 +15,10 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.facts.prover import PROCESS_NAME
 from sshcluster.cluster.facts.raylet import beside_raylet
-from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.reconcile.progress import Proofs
 from sshcluster.cluster.run import Run
 from sshcluster.commands.status import prove_running
-from sshcluster.features.storage.set_up import FOLDER_VARIABLE
+from sshcluster.features.storage import variables as storage
 from sshcluster.features.trial_run import checks as training
 
 _SCRIPTS = Scripts(__file__)
@@ -38,7 +38,7 @@ def trial_run(run: Run, results: Results) -> Outcome:
     if run.head not in proofs:
         return outcome
     answers = on_one(run.head, "test", lambda: _drive(run, proofs), ONCE)
-    failed = _interpret(answers, list(proofs), bool(proofs[run.head].storage), results)
+    failed = _interpret(answers, list(proofs), storage.PATH in proofs[run.head].variables, results)
     if "slow-link" not in run.spec.waived:
         run.reporter.note(*training.slow_links(results.links))
     return Outcome.FAILED if failed else outcome
@@ -66,7 +66,7 @@ def _drive(run: Run, proofs: Proofs) -> list[dict[str, Any]]:
         "nodes": [each.node_id for each in listed],
         "pairs": pairs,
         "largest": int(min(_LARGEST_OBJECT, min(stores) / 4)),
-        "folder": proofs[head].storage.get(FOLDER_VARIABLE, "~/ray_results"),
+        "folder": proofs[head].variables.get(storage.FOLDER, "~/ray_results"),
         "checkpoints": "storage" not in run.spec.waived,
         "gpus": gpus,
         "numbers": _NUMBERS,

@@ -1,8 +1,8 @@
-"""`up`: connect, set up, check, plan, stop, start, prove."""
+"""`up`: connect, install, set up, check, plan, and carry the plan out."""
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from sshcluster.base.errors import AbortError, HostError
@@ -10,27 +10,31 @@ from sshcluster.base.model import Outcome
 from sshcluster.cluster.checks.head_address import is_own
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
-from sshcluster.cluster.launch import Head, Launch, flags_in
+from sshcluster.cluster.feature import InstallRequest
+from sshcluster.cluster.launch import Launch, RunningHead, make_recipe
 from sshcluster.cluster.notes import taken_down
-from sshcluster.cluster.notes.lock import ClusterLock
-from sshcluster.cluster.observe.judge import Health, lost_error
+from sshcluster.cluster.notes.lock import WATCH
+from sshcluster.cluster.observe.judge import Health
 from sshcluster.cluster.observe.observer import Depth
 from sshcluster.cluster.observe.rehearse import learn_port
 from sshcluster.cluster.plan.actions import Action, Place, Plan, Policy, make_plan, policy_to_repair
 from sshcluster.cluster.plan.describe import describe_action, describe_setup
 from sshcluster.cluster.plan.quota import Quota, choose_workers
-from sshcluster.cluster.reconcile.loop import converge
+from sshcluster.cluster.reconcile.carry_out import carry_out
 from sshcluster.cluster.reconcile.preflight import preflight
 from sshcluster.cluster.reconcile.prepare import prepare, running_head
 from sshcluster.cluster.reconcile.provision import Provisioning, missing_sources
 from sshcluster.cluster.reconcile.stop import Stopping
 from sshcluster.cluster.run import Run
-from sshcluster.commands.running_jobs import confirm_losing_jobs
+from sshcluster.commands.running_jobs import JobGuard
 from sshcluster.commands.summary import summarize
-from sshcluster.features.environment.ship import Shipping, ship
-from sshcluster.features.keep_alive.install import keep
 
 Launches = dict[Node, Launch]
+
+# Opened ahead: for probes, the rehearsal, the listener and the start, and on the head for the
+# lock and our driver too.
+_SHELLS_ON_WORKER = 4
+_SHELLS_ON_HEAD = 7
 
 
 @dataclass(frozen=True)
@@ -46,74 +50,45 @@ class UpOptions:
 
 
 def up(run: Run, options: UpOptions) -> Outcome:
+    reached = _connect(run)
+    run.lock(WATCH if options.unattended else "up", options.dry_run)
+    allowed = taken_down.still_wanted(reached) if options.unattended else reached
+    removed = run.source.removed_workers(options.dry_run)
+    running, at_work = _find_running(run, allowed) if _may_keep(run, options) else (None, [])
+    jobs = JobGuard(run, "Restart the cluster", options.dry_run)
+    if not (running or options.yes):
+        jobs.confirm()
+
+    places_left = run.spec.max_workers - (len(reached) - len(allowed))
+    wanted = [run.head, *choose_workers(allowed[1:], at_work, places_left)]
+    launches = _prepare(run, options, wanted, running)
+    places = {node: Place.SPARE for node in reached if node not in wanted}
+    places |= dict.fromkeys(removed, Place.REMOVED)
+    plan = _plan(run, wanted, launches, places, running)
+    head_stays = plan.actions[run.head] is Action.KEEP
+    if not (head_stays or options.yes) and plan.seen[run.head].raylets:
+        jobs.confirm()  # one may have been submitted meanwhile
+    if options.dry_run:
+        return _show(run, plan, launches, options)
+
+    if not options.unattended:
+        _forget_taken_down(plan, launches)
+    proofs = carry_out(run.control, plan, launches, Stopping(head_stays, options.all_ray))
+    if proofs and not options.unattended:
+        proofs = run.source.supply(run.control, proofs)
+    return summarize(run, proofs)
+
+
+def _connect(run: Run) -> list[Node]:
+    def connect(node: Node) -> None:
+        node.connect(_SHELLS_ON_HEAD if node.is_head else _SHELLS_ON_WORKER)
+
     if missing := missing_sources(run.spec):
         raise AbortError(*missing)
-    # For probes, the rehearsal, the listener and the start; on the head, the lock and driver too.
     spares = run.source.workers[run.spec.max_workers :]
-    shells = {True: 7, False: 4}
-    reached = list(
-        on_each(run.source.listed, "connect", lambda n: n.connect(shells[n.is_head]), None, spares)
-    )
+    reached = list(on_each(run.source.listed, "connect", connect, optional=spares))
     _require_enough(run, reached)
-    lock = run.lock("watch" if options.unattended else "up", options.dry_run)
-    allowed = taken_down.still_wanted(reached) if options.unattended else reached
-    others = dict.fromkeys(reached, Place.SPARE)
-    others |= dict.fromkeys(run.source.removed_workers(), Place.REMOVED)
-
-    may_keep = options.no_restart or (
-        run.spec.no_restart and not (options.restart_only or options.upgrade)
-    )
-    for tries_left in reversed(range(run.spec.retry.attempts)):
-        plan, launches = _decide(run, options, allowed, others, may_keep)
-        if options.dry_run:
-            return _show(plan, launches, options)
-        outcome, lost = _carry_out(run, options, lock, plan, launches)
-        if not (lost and tries_left):
-            break
-        # The next attempt is an `up --no-restart`, which starts only what is missing.
-        run.reporter.retract(node.name for node in allowed)
-        for node in lost:
-            node.retry(lost_error())
-        run.observer.close_prover()
-        options = replace(options, force_setup=False, upgrade=False)
-        may_keep = True
-    return outcome
-
-
-def _decide(
-    run: Run,
-    options: UpOptions,
-    allowed: Sequence[Node],
-    others: dict[Node, Place],
-    may_keep: bool,
-) -> tuple[Plan[Node], Launches]:
-    running, at_work = _find_running(run, allowed) if may_keep else (None, [])
-    plan, launches = _plan(run, options, allowed, others, running, at_work)
-    if running and policy_to_repair(plan.seen[run.head].health) is Policy.RESTART_ALL:
-        # The head has failed its proof. What has just failed on a worker is not run again.
-        others = others | {node: Place.UNFIT for node in allowed if node not in plan.seen}
-        allowed = [node for node in allowed if node in plan.seen]
-        plan, launches = _plan(run, replace(options, force_setup=False), allowed, others)
-    if plan.refusal:
-        raise AbortError(plan.refusal)
-    return plan, launches
-
-
-def _carry_out(
-    run: Run, options: UpOptions, lock: ClusterLock, plan: Plan[Node], launches: Launches
-) -> tuple[Outcome, list[Node]]:
-    """The outcome, and the nodes that were lost after the last look and may be tried again."""
-    noted = [node for node in launches if taken_down.may_be_noted(node, plan.seen[node].snapshot)]
-    on_each(() if options.unattended else noted, "stop", taken_down.clear)
-    stopping = Stopping(plan.actions[run.head] is Action.KEEP, options.all_ray)
-    started = converge(run.observer, lock, plan, launches, stopping)
-    proofs = keep(run.observer, started, launches)
-    if run.head in proofs and not options.unattended:
-        proofs = run.source.supply(run.observer, lock, proofs)
-    outcome, held = summarize(run, proofs)
-    if run.source.supplied:  # their jobs would have to go through the queue again
-        return outcome, []
-    return outcome, run.observer.lost_since({n: started[n] for n in started if n not in held})
+    return reached
 
 
 def _require_enough(run: Run, nodes: Collection[Node]) -> None:
@@ -122,7 +97,12 @@ def _require_enough(run: Run, nodes: Collection[Node]) -> None:
         raise AbortError(refusal)
 
 
-def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[Head | None, list[Node]]:
+def _may_keep(run: Run, options: UpOptions) -> bool:
+    asks_for_restart = options.restart_only or options.upgrade
+    return options.no_restart or (run.spec.no_restart and not asks_for_restart)
+
+
+def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[RunningHead | None, list[Node]]:
     """The head if it may stay, and the workers that then keep their places ahead of any spare.
 
     The proof follows pre-flight, so that our driver can load meanwhile.
@@ -144,48 +124,62 @@ def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[Head | None, list[No
     return running_head(head, seen[head]), [n for n in asked if not seen[n].health.needs_start]
 
 
-def _plan(
-    run: Run,
-    options: UpOptions,
-    allowed: Sequence[Node],
-    others: Mapping[Node, Place],
-    running: Head | None = None,
-    at_work: Collection[Node] = (),
-) -> tuple[Plan[Node], Launches]:
-    """Set up, check and observe. Nothing is stopped here."""
-    head = run.head
-    observer = run.observer
-    taken_out = sum(place is Place.SPARE and n not in allowed for n, place in others.items())
-    wanted = [head, *choose_workers(allowed[1:], at_work, run.spec.max_workers - taken_out)]
-    if not (running or options.yes):
-        confirm_losing_jobs(run, "Restart the cluster", options.dry_run)
-    how = Shipping(sends=not options.dry_run, pins=not options.dry_run, upgrade=options.upgrade)
-    enough = partial(_require_enough, run)
-    shipped, fit = ship(head, wanted, running, how, run.source.home_hosts, enough)
+def _prepare(
+    run: Run, options: UpOptions, wanted: Sequence[Node], running: RunningHead | None
+) -> Launches:
+    """Install, set up and check. Nothing is stopped here."""
+    request = InstallRequest(
+        running,
+        dry_run=options.dry_run,
+        pins=not options.dry_run,
+        upgrade=options.upgrade,
+        find_required_hosts=run.source.home_hosts,
+        require_enough=partial(_require_enough, run),
+    )
+    installed = run.control.install(wanted, request)
     if options.dry_run:
         setup = None
-        launches = preflight(observer, fit, shipped, running, setup_has_run=False)
+        launches = preflight(run.control, installed.nodes, installed, running, setup_has_run=False)
     else:
-        setup = Provisioning(options.restart_only, options.force_setup, bool(running))
-        launches = prepare(observer, fit, setup, running, shipped)
+        setup = Provisioning(options.restart_only, options.force_setup, keep_runtime=bool(running))
+        launches = prepare(run.control, setup, running, installed)
     _require_enough(run, launches)
-    run.source.check(launches[head].environment, setup, shipped)
+    run.source.check(launches[run.head].environment, setup, installed)
+    return launches
 
-    places = {node: place for node, place in others.items() if node not in wanted}
-    if not running:  # otherwise there is nothing to decide for them
+
+def _plan(
+    run: Run,
+    wanted: Sequence[Node],
+    launches: Launches,
+    unwanted: Mapping[Node, Place],
+    running: RunningHead | None,
+) -> Plan[Node]:
+    seen = run.observer.survey(list(launches), Depth.TASK if running else Depth.PROCESSES)
+    heads = seen[run.head]
+    policy = policy_to_repair(heads.health) if running else Policy.RESTART_ALL
+    places = dict(unwanted)
+    if policy is Policy.RESTART_ALL:  # under a head that stays, an unfit node is left alone
         places |= {node: Place.UNFIT for node in wanted if node not in launches}
-    seen = observer.survey(list(launches), Depth.TASK if running else Depth.PROCESSES)
-    seen |= observer.survey(list(places), Depth.PROCESSES, optional=places, head=seen[head])
-    policy = Policy.REPAIR_ONLY if running else Policy.RESTART_ALL
-    return make_plan(seen, places, policy, Quota.of(run.spec)), launches
+    seen |= run.observer.survey(list(places), Depth.PROCESSES, optional=places, head=heads)
+    plan = make_plan(seen, places, policy, Quota.of(run.spec))
+    if plan.refusal:
+        raise AbortError(plan.refusal)
+    return plan
 
 
-def _show(plan: Plan[Node], launches: Launches, options: UpOptions) -> Outcome:
+def _forget_taken_down(plan: Plan[Node], launches: Launches) -> None:
+    noted = [node for node in launches if taken_down.may_be_noted(node, plan.seen[node].snapshot)]
+    on_each(noted, "stop", taken_down.clear)
+
+
+def _show(run: Run, plan: Plan[Node], launches: Launches, options: UpOptions) -> Outcome:
     for node in plan.actions:
         lines = []
-        flags = {}
+        starts = []
         if node in launches:
-            lines = describe_setup(node.cluster, node.spec, options.restart_only)
-            flags = flags_in(launches[node].added)
-        node.record(plan=(*lines, *describe_action(plan, node, node.spec, flags, options.all_ray)))
+            lines = describe_setup(run.spec, node.spec, options.restart_only)
+            lines += [line for feature in run.features for line in feature.describe()]
+            starts = make_recipe(run.spec, node.spec, launches[node].added, None).final_commands
+        node.record(plan=(*lines, *describe_action(plan, node, options.all_ray, starts)))
     return plan.forecast

@@ -2,10 +2,10 @@
 
 from sshcluster.base.model import Outcome, State
 from sshcluster.cluster.engine.parallel import connect
+from sshcluster.cluster.feature import InstallRequest
 from sshcluster.cluster.reconcile.preflight import preflight
 from sshcluster.cluster.reconcile.provision import missing_sources
 from sshcluster.cluster.run import Run
-from sshcluster.features.environment.ship import Shipping, ship
 
 
 def verify(run: Run) -> Outcome:
@@ -14,8 +14,9 @@ def verify(run: Run) -> Outcome:
     for node in run.source.listed[count:]:
         node.record(state=State.SPARE)
     reached = connect(run.source.listed[:count])
-    shipped, fit = ship(run.head, reached, None, Shipping(sends=False), run.source.home_hosts)
-    launches = preflight(run.observer, fit, shipped, setup_has_run=False)
+    request = InstallRequest(dry_run=True, find_required_hosts=run.source.home_hosts)
+    installed = run.control.install(reached, request)
+    launches = preflight(run.control, installed.nodes, installed, setup_has_run=False)
     if run.head in launches:
-        run.source.check(launches[run.head].environment, None, shipped)
+        run.source.check(launches[run.head].environment, None, installed)
     return run.reporter.outcome

@@ -18,20 +18,25 @@ from sshcluster.base.events import Notice, ignore
 from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.reporter import Reporter
+from sshcluster.cluster.feature import Feature
 from sshcluster.cluster.notes.taken_down import UNLISTED
-from sshcluster.cluster.observe.watching import Look, look_at
-from sshcluster.cluster.plan.repairs import RestartBudget, Standing, empty_places, standing
+from sshcluster.cluster.plan.repairs import (
+    TEND_SECONDS,
+    RestartBudget,
+    Standing,
+    empty_places,
+    standing,
+)
+from sshcluster.cluster.reconcile.watching import Look, look_at
 from sshcluster.cluster.run import Command, Run
 from sshcluster.cluster.sources.queue import QueueSource
 from sshcluster.cluster.sources.queue_watch import QueueWatch
-from sshcluster.commands.clean import tidy
 from sshcluster.commands.restart import repair, repair_queue
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.remote.login_errors import RejectedError
 
 Runner = Callable[[ClusterSpec, Command], Report]
 
-_TIDY_SECONDS = 60
 _STATES = {
     Standing.HEALTHY: State.JOINED,
     Standing.UNKNOWN: State.UNKNOWN,
@@ -59,13 +64,14 @@ class Watcher:
         self._told: dict[str, str] = {}
         self._node_ids: dict[str, str] = {}
         self._budgets: dict[str, RestartBudget] = defaultdict(RestartBudget)
-        self._kept: set[str] = set()
-        self._storage_budget = RestartBudget()
-        self._tidy_after: dict[str, float] = defaultdict(float)
+        self._self_repairing: set[str] = set()
+        # For the repairs that restart no node: they stop removed workers, and start services.
+        self._upkeep_budget = RestartBudget()
+        self._tend_after: dict[str, float] = defaultdict(float)
         self._looks: dict[Node, Future[Look | None]] = {}
         self._repair: tuple[Future[Report], Callable[[Report], None]] | None = None
         self._repairing: list[str] = []
-        self._list_changed = reload is not None
+        self._needs_upkeep = reload is not None
         self._is_over = False
 
     def run(self) -> Outcome:
@@ -106,7 +112,8 @@ class Watcher:
             self._tell("file-broken", None, message)
             return False
         self._spec = spec
-        self._list_changed = True
+        self._needs_upkeep = True
+        self._upkeep_budget = RestartBudget()
         listed = counted(len(spec.workers), "worker")
         self._tell("file-changed", None, f"the file now lists {listed}")
         return True
@@ -134,17 +141,21 @@ class Watcher:
 
     def _look(self, run: Run, node: Node, head: Look | None) -> Look | None:
         is_news = self._standings.get(node.name) is not Standing.DEAD
-        look = look_at(run.observer, node, head, is_news)
-        if look and look.seen.verdict.listed and time.monotonic() >= self._tidy_after[node.name]:
-            self._tidy_after[node.name] = time.monotonic() + _TIDY_SECONDS
-            try:
-                with as_host_error():
-                    if (result := tidy(run.observer, node, self._spec.log_budget)).files:
-                        self._tell("cleaned", node.name, result.describe("removed"))
-            except HostError as error:
-                if isinstance(error, BugError):  # the next look tells of a host's own trouble
-                    self._tell("unknown", None, f"the logs on {node.name}: {error.message}")
+        look = look_at(run.control, node, head, is_news)
+        if look and look.seen.verdict.listed and time.monotonic() >= self._tend_after[node.name]:
+            self._tend_after[node.name] = time.monotonic() + TEND_SECONDS
+            for feature in run.features:
+                self._tend(feature, node)
         return look
+
+    def _tend(self, feature: Feature, node: Node) -> None:
+        try:
+            with as_host_error():
+                if removed := feature.tend(node):
+                    self._tell("cleaned", node.name, removed)
+        except HostError as error:
+            if isinstance(error, BugError):  # the next look tells of a host's own trouble
+                self._tell("unknown", None, f"cleaning up on {node.name}: {error.message}")
 
     def _record(self, name: str, look: Look) -> None:
         self._is_over |= look.noted.cluster
@@ -152,7 +163,10 @@ class Watcher:
             return
         now = standing(look.seen, self._standings.get(name))
         now = self._standings[name] = Standing.TAKEN_OUT if name in look.noted.workers else now
-        (self._kept.add if look.is_kept else self._kept.discard)(name)
+        if look.repairs_itself:
+            self._self_repairing.add(name)
+        else:
+            self._self_repairing.discard(name)
         if listed := look.seen.verdict.listed:
             self._node_ids[name] = listed.node_id
         if now is Standing.HEALTHY:
@@ -165,7 +179,7 @@ class Watcher:
         elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
             is_manual = look.seen.is_head and not self._spec.watch.restart_head
             hint = "; `sshcluster up` restarts it" if is_manual else ""
-            hint = "; its keeper restarts it" if look.is_kept else hint
+            hint = "; its keeper restarts it" if look.repairs_itself else hint
             self._tell_once("dead", name, look.cause + hint)
 
     def _plan_repair(self, run: Run, head: Look) -> None:
@@ -176,22 +190,20 @@ class Watcher:
             self._start_repair([run.head.name], partial(up, options=options))
         if heads is not Standing.HEALTHY or not isinstance(listing := head.seen.listing, list):
             return
-        if (
-            head.seen.lacks_storage_server
-            and not self._spec.keep_alive
-            and self._storage_budget.allows(policy, time.monotonic())
-        ):
-            self._storage_budget.spend(time.monotonic())
-            self._tell(
-                "repairing", None, "the storage's server has stopped, and is being restarted"
-            )
-            self._list_changed = True  # any repair starts it
         alive = {each.node_id for each in listing if each.alive}
         workers = {node.name: self._standings.get(node.name) for node in run.source.workers}
         states = ((now, self._node_ids.get(name) in alive) for name, now in workers.items())
         dead = self._affordable([name for name, now in workers.items() if now is Standing.DEAD])
-        if (names := dead[: empty_places(states, self._spec.max_workers)]) or self._list_changed:
-            self._list_changed = False
+        names = dead[: empty_places(states, self._spec.max_workers)]
+        wants_upkeep = self._needs_upkeep or bool(head.stopped_services)
+        if names or (wants_upkeep and self._upkeep_budget.allows(policy, time.monotonic())):
+            for service in head.stopped_services:
+                self._tell(
+                    "repairing", None, f"{service.title} has stopped, and is being restarted"
+                )
+            if not names:
+                self._upkeep_budget.spend(time.monotonic())
+            self._needs_upkeep = False  # every repair includes it
             self._start_repair(names, partial(repair, hosts=names))
         elif isinstance(run.source, QueueSource):
             is_wanted = UNLISTED not in head.noted.workers
@@ -202,7 +214,7 @@ class Watcher:
     def _affordable(self, names: list[str]) -> list[str]:
         policy = self._spec.watch
         now = time.monotonic()
-        names = [name for name in names if name not in self._kept]
+        names = [name for name in names if name not in self._self_repairing]
         for name in (name for name in names if self._budgets[name].is_used_up(policy, now)):
             message = f"has had {policy.restarts} restarts within {policy.window:g} s"
             self._tell_once("gave-up", name, f"{message}, and is left alone for now")
@@ -233,7 +245,7 @@ class Watcher:
                 continue
             elif node.state is State.JOINED:
                 self._standings[node.name] = Standing.HEALTHY
-                self._tidy_after[node.name] = 0
+                self._tend_after[node.name] = 0
                 self._node_ids[node.name] = node.node_id or ""
                 self._tell("joined", node.name, "has joined and run a task")
                 self._told[node.name] = "healthy"
@@ -244,7 +256,7 @@ class Watcher:
                 self._standings.pop(node.name, None)
                 why = errors[0].message if errors else "was taken out meanwhile"
                 self._tell("repair-skipped", node.name, why)
-        self._list_changed |= bool(errors) and not names
+        self._needs_upkeep |= bool(errors) and not names
 
     def _tell_unknown(self, name: str, error: HostError) -> None:
         message = f"{error.message}; nothing is restarted on a guess"

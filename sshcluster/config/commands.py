@@ -4,12 +4,11 @@ docs/configuration.md lists the edits. Everything else in a command is opaque sh
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from posixpath import basename
 
-from sshcluster.base import quoting
 from sshcluster.base.model import NodeSpec
 from sshcluster.config.shell_syntax import Edit, Script, SimpleCommand, Word, parse
 
@@ -117,9 +116,9 @@ def hides_a_stop(entry: str) -> bool:
     )
 
 
-def final_commands(entries: Sequence[str], extra_flags: Sequence[str] = ()) -> list[str]:
+def final_commands(entries: Sequence[str], flags: str = "") -> list[str]:
     """The entries as we run them. One that did nothing but stop Ray is left out."""
-    return [_final(entry, extra_flags) for entry in entries if not _only_stops(entry)]
+    return [_final(entry, flags) for entry in entries if not _only_stops(entry)]
 
 
 def with_flags(
@@ -144,9 +143,10 @@ def activated(node: NodeSpec, command: str) -> str:
     return f"{{ {node.activate}\n}} || exit\n{command}" if node.activate else command
 
 
-def start_commands(node: NodeSpec, added: Mapping[str, str]) -> list[str]:
-    flags = [f"{name}={value}" for name, value in added.items()]
-    return [activated(node, entry) for entry in final_commands(node.start, flags)]
+def start_commands(node: NodeSpec) -> list[list[str]]:
+    """Each in pieces, cut where flags can be added to a `ray start`."""
+    cut = "\0"  # no command can hold one
+    return [activated(node, entry).split(cut) for entry in final_commands(node.start, cut)]
 
 
 def _only_stops(entry: str) -> bool:
@@ -155,7 +155,7 @@ def _only_stops(entry: str) -> bool:
     return bool(stops) and all(c in stops or activates(c) for c in script.commands)
 
 
-def _final(entry: str, extra_flags: Sequence[str]) -> str:
+def _final(entry: str, flags: str) -> str:
     script, calls = read(entry)
     source = entry.encode()
     edits: list[Edit] = []
@@ -169,8 +169,7 @@ def _final(entry: str, extra_flags: Sequence[str]) -> str:
         for word in dropped:
             start = word.start - 1 if source[word.start - 1] == ord(" ") else word.start
             edits.append((start, word.end, ""))
-        if extra_flags:
-            edits.append((call.command.end, call.command.end, " " + quoting.join(extra_flags)))
+        edits.append((call.command.end, call.command.end, flags))
     return script.edited(edits)
 
 

@@ -10,8 +10,8 @@ from sshcluster.base.digest import digest
 from sshcluster.base.model import ClusterSpec, EnvironmentSpec, NodeSpec
 from sshcluster.config.document import Document
 from sshcluster.config.nodes import folder_on_node
-from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
 
+ENVIRONMENT_VARIABLE = "SSHCLUSTER_ENVIRONMENT"  # running clusters have it, so it cannot change
 _KEY = ("provider", "sshcluster", "environment")
 _MISSING = "The environment is not on this host yet: `sshcluster up` sends it."
 
@@ -50,13 +50,7 @@ def with_environment(spec: ClusterSpec, environment: EnvironmentSpec, in_job: bo
         own = f"{{ {node.activate}\n}} && " if node.activate else ""
         return replace(node, activate=own + activation(environment))
 
-    return replace(
-        spec,
-        environment=environment,
-        head=using(spec.head),
-        workers=tuple(map(using, spec.workers)),
-        pool=spec.pool and replace(spec.pool, template=using(spec.pool.template)),
-    )
+    return replace(spec.with_each_node(using), environment=environment)
 
 
 def activation(environment: EnvironmentSpec) -> str:

@@ -8,12 +8,7 @@ from sshcluster.base.model import ClusterSpec, NodeSpec
 # They mark running clusters, so later releases must know them.
 CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
 HOST_VARIABLE = "SSHCLUSTER_HOST"
-ENVIRONMENT_VARIABLE = "SSHCLUSTER_ENVIRONMENT"
 OVERRIDES_VARIABLE = "SSHCLUSTER_OVERRIDES"
-
-STORAGE_VARIABLE = "SSHCLUSTER_STORAGE"
-STORAGE_URL_VARIABLE = "SSHCLUSTER_STORAGE_URL"  # only where the head serves it
-STORAGE_CLIENT = ".local/state/sshcluster/storage-client"  # in the home
 
 
 def ray_variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -> dict[str, str]:
@@ -24,7 +19,6 @@ def ray_variables(spec: ClusterSpec, node: NodeSpec, head_address: str | None) -
         HOST_VARIABLE: node.name,
         "SPT_NOENV": "1",  # or a process that sets its title would overwrite those two
         "RAY_HEAD_IP": head_address,
-        "SSHCLUSTER_HAS_STORAGE": spec.storage and "1",
         "RAY_AUTH_MODE": spec.auth_mode,
         # Unlike flags, these merge with the user's own, and get through a wrapper script.
         "RAY_OVERRIDE_RESOURCES": json.dumps(node.resources) if node.resources else None,

@@ -5,7 +5,11 @@ import json
 import os
 import sys
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
+
+from sshcluster.base.errors import HostError
 
 _KEPT_RESTARTS = 200
 _LOG_BYTES = 500_000
@@ -38,3 +42,14 @@ def note_restart(cause: str) -> None:
     log(f"restarted: {cause}")
     restarts = [*json.loads(read("restarts") or "[]"), [time.time(), cause]]
     write("restarts", json.dumps(restarts[-_KEPT_RESTARTS:]))
+
+
+@contextlib.contextmanager
+def logging_errors() -> Iterator[None]:
+    """Nobody is there to start a keeper's work again, so no failure may end it."""
+    try:
+        yield
+    except HostError as error:
+        log("\n".join([error.message, *error.output]))
+    except Exception:
+        log(traceback.format_exc())

@@ -3,13 +3,10 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from functools import partial
 from pathlib import Path
 
-from sshcluster.base import quoting, threads
-from sshcluster.base.errors import TransientError
+from sshcluster.base import threads
 from sshcluster.cluster.facts.processes import Process, take_snapshot
-from sshcluster.cluster.facts.session_files import mark_script, privacy_script
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.reconcile.end_ray import end_ray
@@ -18,29 +15,41 @@ from sshcluster.remote.process import LocalLink
 from sshcluster.remote.shell import Shell
 
 _APPEARING_SECONDS = 20  # a start command may put Ray in the background
+_FULL_LOOK_SECONDS = 60  # only a full look finds a second raylet
 
 
 class OwnRay:
-    def __init__(self, orders: KeeperSettings) -> None:
-        self.shell = Shell(LocalLink, 60, orders.patience)
-        self._orders = orders
-        others = frozenset(orders.other_hosts)
-        heads = frozenset(orders.head_addresses)
+    def __init__(self, settings: KeeperSettings) -> None:
+        self._settings = settings
+        self._recipe = settings.recipe
+        self.shell = Shell(LocalLink, 60, self._recipe.timeout)
         self._claim = ownership.Claim(
-            orders.identity, orders.host, others, heads, orders.port, orders.is_head
+            identity=self._recipe.identity,
+            host=self._recipe.host,
+            other_hosts=frozenset(settings.other_hosts),
+            head_addresses=frozenset(settings.head_addresses),
+            port=settings.port,
+            is_head=settings.is_head,
         )
         self._seen = Observation()
+        self._next_full_look = threads.Deadline(0)
 
     def look(self) -> Observation:
-        """While the daemons that we know are running, the last look holds. That costs nothing."""
-        seen = self._seen
-        daemons = [process for process in seen.ours if process.name in ownership.DAEMONS]
-        is_fine = seen.health is Health.HEALTHY and not seen.lacks_storage_server
-        if not (is_fine and all(map(_is_running, (*daemons, *seen.storage_servers)))):
+        """While the processes that we know are running, the last look holds. That costs nothing."""
+        if self._next_full_look.passed or not self._is_as_last_seen():
             snapshot = take_snapshot(self.shell)
             ours = ownership.owned(snapshot, self._claim)
-            self._seen = Observation(self._orders.is_head, snapshot=snapshot, ours=ours)
+            self._seen = Observation(self._settings.is_head, snapshot=snapshot, ours=ours)
+            self._next_full_look = threads.Deadline(_FULL_LOOK_SECONDS)
         return self._seen
+
+    def _is_as_last_seen(self) -> bool:
+        seen = self._seen
+        services = self._settings.services
+        was_fine = seen.health is Health.HEALTHY and all(s.is_running(seen) for s in services)
+        daemons = [process for process in seen.ours if process.name in ownership.DAEMONS]
+        servers = [process for service in services for process in service.processes(seen)]
+        return was_fine and all(map(_is_running, (*daemons, *servers)))
 
     def look_again(self) -> Observation:
         self._seen = Observation()
@@ -50,24 +59,18 @@ class OwnRay:
         end_ray(take_snapshot(self.shell), lambda: self.shell, self._claim, head_stays)
         self._seen = Observation()
 
-    def start(self, should_abort: Callable[[], bool]) -> None:
-        for script in self._orders.scripts:
-            starting = threads.background(partial(self.shell.run, script))
-            while not wait([starting], 1).done:
-                if should_abort():  # `ray start` would wait for a lost head for minutes
-                    raise TransientError("start", "the head went away during the start", "")
-            if (result := starting.result()).status:
-                said = list(map(quoting.without_tokens, result.lines[-20:]))
-                raise TransientError(
-                    "start", f"a start command exited with {result.status}", "", said
-                )
+    def start(self, check: Callable[[], object]) -> None:
+        """`check` is called every second meanwhile, and may raise."""
+        starting = threads.background(lambda: self._recipe.run(self.shell))
+        while not wait([starting], 1).done:
+            check()
+        starting.result()
         deadline = threads.Deadline(_APPEARING_SECONDS)
         while (seen := self.look_again()).health is not Health.HEALTHY:
             if deadline.passed:
                 raise seen.error
             time.sleep(1)
-        folders = ownership.sessions(seen.raylets)
-        self.shell.ask(mark_script(folders, self._orders.identity) + privacy_script(folders))
+        self._recipe.finish(self.shell, seen)
 
 
 def _is_running(process: Process) -> bool:

@@ -15,8 +15,8 @@ from sshcluster.cluster.facts.host import HostFacts
 from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.judge import Health
 from sshcluster.cluster.observe.observer import Depth
-from sshcluster.cluster.observe.watching import Look
 from sshcluster.cluster.reconcile.loop import last_look
+from sshcluster.cluster.reconcile.watching import Look
 from sshcluster.cluster.run import Run
 from sshcluster.cluster.sources.base import NodeSource
 from sshcluster.commands import watch

@@ -68,7 +68,7 @@ def test_any_output_reaches_rays_log_as_plain_ascii(data):
 
 def test_what_ray_writes_later_is_private_though_it_opens_its_folders_again(tmp_path):
     make(tmp_path, {"logs/raylet.out": "", "logs/old/worker.out": "", "spilled/object": ""})
-    bash(privacy_script([str(tmp_path)]))
+    bash(privacy_script("lab", [str(tmp_path)]))
     bash(f"cd {tmp_path}; umask 022; chmod 777 . logs logs/old; : >logs/job.log; mkdir later")
     private = ["logs/raylet.out", "logs/old/worker.out", "logs/job.log", "spilled", "later"]
     assert [name for name in private if (tmp_path / name).stat().st_mode & 0o77] == []

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from sshcluster.keeper.head_work import HeadWork
 
 import sshcluster
 from sshcluster.base.errors import HostError, UnreachableError, not_running
@@ -15,7 +16,6 @@ from sshcluster.cli import main
 from sshcluster.cluster.sources.file import FileSource
 from sshcluster.commands import jobs, submit
 from sshcluster.features.keep_alive.folder import KeeperSettings
-from sshcluster.keeper.head_work import HeadWork
 from sshcluster.remote import process
 from sshcluster.remote.login_errors import host_key_changed
 from sshcluster.remote.process import LocalLink
@@ -228,7 +228,7 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
 
 def test_retries_work_with_the_sync_of_rhel_7(head, monkeypatch):
     head.program("sync", '[[ $1 != -* ]] || { echo "sync: invalid option" >&2; exit 1; }')
-    monkeypatch.setattr("sshcluster.cluster.observe.judge.Observation.has_keeper", lambda *_: True)
+    monkeypatch.setattr(submit, "has_running_keeper", lambda run: True)
     job = head.submit("--retries=1")["job"]["id"]
     assert (head.folders / job / ".sshcluster-sent").is_dir()
 

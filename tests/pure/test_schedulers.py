@@ -199,7 +199,7 @@ def test_a_job_that_cannot_be_entered_does_not_starve_the_pool(read, monkeypatch
     orders = []
     for now in range(0, 3000, 60):
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
-        orders.append(watch.orders(jobs, spec.watch, in_ray))
+        orders.append(watch.allowance(jobs, spec.watch, in_ray))
         watch.collect(Report(Outcome.OK, findings=(unreachable,)))
     assert {each.most for each in orders} == {3}
     assert sum(bool(each.joining) for each in orders) == spec.watch.restarts

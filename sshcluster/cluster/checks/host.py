@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sshcluster.base.model import Finding
-from sshcluster.cluster.checks.installation import release
 from sshcluster.cluster.checks.node_facts import NodeFacts, is_true
-from sshcluster.cluster.facts.ray_environment import Environment
 
 MAX_SKEW_SECONDS = 5
 
@@ -74,16 +72,6 @@ def check_logind(node: NodeFacts) -> Iterator[Finding]:
     elif is_true(settings.get("RemoveIPC", "")) and not logind.lingers:
         message = "logind is set to remove this user's shared memory at logout (RemoveIPC)"
         yield node.warning("logind", message, linger)
-
-
-def check_keeper(host: str, service: str, found: Environment | None) -> Iterator[Finding]:
-    if not service:
-        message = "nothing can start its keeper at boot: this user has no lingering and no cron"
-        fix = "Run `loginctl enable-linger` there, or have cron installed and allowed for the user."
-        yield Finding("keep-alive", "error", (host,), message, fix)
-    if found and release(found.python_version) < (3, 10):
-        message = f"its keeper needs Python 3.10, and Ray's is {found.python_version}"
-        yield Finding("keep-alive", "error", (host,), message, "Use a newer Python there.")
 
 
 def check_clock(node: NodeFacts, head: NodeFacts) -> Iterator[Finding]:

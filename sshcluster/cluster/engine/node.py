@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from sshcluster.base import quoting
 from sshcluster.base.errors import HostError, as_host_error
 from sshcluster.base.events import Output, Progress, Warned
 from sshcluster.base.model import ClusterSpec, Finding, NodeSpec, State
@@ -15,7 +14,7 @@ from sshcluster.cluster.facts.host import HostFacts, read_host
 from sshcluster.remote.container import ContainerRuntime
 from sshcluster.remote.link import Link
 from sshcluster.remote.runtime import Runtime
-from sshcluster.remote.shell import Result, Shell
+from sshcluster.remote.shell import Shell
 
 _FEW_HOSTS = 32
 
@@ -69,13 +68,6 @@ class Node:
     def upcoming_shell(self) -> Shell:
         """Where Ray will be started."""
         return self.runtime.upcoming() or self.ray_shell()
-
-    def run_entry(self, shell: Shell, command: str, script: str, timeout: float) -> Result:
-        """Run the script for one of the user's commands, with its output in this host's log."""
-        self.log(f"$ {quoting.without_tokens(command)}")
-        result = shell.run(script, timeout, self.log)
-        self.log(f"[exit {result.status}]")
-        return result
 
     def say(self, text: str) -> None:
         self.reporter.emit(Progress(self.name, text))

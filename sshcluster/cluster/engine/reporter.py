@@ -1,7 +1,7 @@
 """Builds one command's report as it goes, so that Ctrl-C can say where each host stands."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -59,11 +59,6 @@ class Reporter:
             output = tuple(self._hide(line) for line in finding.output if ANSWER not in line)
             message = self._hide(finding.message)
             self._findings.append(replace(finding, message=message, output=output))
-
-    def retract(self, names: Iterable[str]) -> None:
-        """Take back these hosts' errors, since their work is about to be done again."""
-        stale = {("error", (name,)) for name in names}
-        self._findings = [f for f in self._findings if (f.severity, f.hosts) not in stale]
 
     def soften(self) -> None:
         """Turn the errors so far into warnings."""

@@ -9,13 +9,11 @@ from functools import cached_property
 
 from sshcluster.base import quoting, script_output
 from sshcluster.base.errors import UnknownError
-from sshcluster.base.scripts import Scripts
+from sshcluster.base.scripts import LOADER, Scripts
 from sshcluster.remote.shell import Shell
 
 _SCRIPTS = Scripts(__file__)
 AGENT_NAME = "sshcluster-agent"
-NOTEBOOK_NAME = "sshcluster-notebook"
-STORAGE_NAME = "sshcluster-storage"
 _SOCKET = re.compile(r"socket:\[(\d+)\]")
 _ZOMBIE = re.compile(r"\d+ \((.*)\) Z (\d+)")
 
@@ -43,6 +41,12 @@ class Process:
                 return value if equals else "".join(self.argv[index + 1 : index + 2])
         return None
 
+    @property
+    def our_program(self) -> str:
+        """The name of the script of ours that it runs, if it has been given one."""
+        name = "".join(self.argv[3:4])
+        return name if self.argv[1:3] == ("-c", LOADER) and name.startswith("sshcluster-") else ""
+
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid})"
 
@@ -66,7 +70,7 @@ class Snapshot:
     last_address: str = ""  # what ray.init(address="auto") would try
     last_session: str = ""
     zombies: tuple[tuple[str, int], ...] = ()  # each one's name and parent
-    notes: tuple[str, ...] = ()  # in this home: its keepers, and those of what was taken down
+    notes: tuple[str, ...] = ()  # the names of what we have stored for this user
 
     @cached_property
     def agents(self) -> dict[int, int]:

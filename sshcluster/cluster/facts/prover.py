@@ -50,6 +50,7 @@ class RayNode:
 
 @dataclass(frozen=True)
 class Driver:
+    id: str
     description: str
     pid: int | None = None
     address: str | None = None
@@ -95,11 +96,15 @@ class Prover:
         return bool(self._ask("task", node_id, seconds, extra=seconds))
 
     def exchange(
-        self, node_ids: Sequence[str], pairs: Sequence[tuple[str, str]], seconds: float
-    ) -> tuple[set[tuple[str, ...]], dict[str, str]]:
-        """The pairs whose first has fetched from its second, and each node's storage error."""
-        answer = self._ask("exchange", node_ids, pairs, seconds, extra=2 * seconds)
-        return set(map(tuple, answer["passed"])), answer["storage"]
+        self,
+        node_ids: Sequence[str],
+        pairs: Sequence[tuple[str, str]],
+        tests: Sequence[str],
+        seconds: float,
+    ) -> tuple[set[tuple[str, ...]], dict[str, list[str]]]:
+        """The pairs whose first has fetched from its second, and each node's problem per test."""
+        answer = self._ask("exchange", node_ids, pairs, tests, seconds, extra=2 * seconds)
+        return set(map(tuple, answer["passed"])), answer["problems"]
 
     def jobs(self) -> list[Driver]:
         return [Driver(**job) for job in self._ask("jobs")]

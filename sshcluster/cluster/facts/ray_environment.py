@@ -11,7 +11,6 @@ from sshcluster.remote.conversation import Conversation
 from sshcluster.remote.shell import Shell
 
 _SCRIPTS = Scripts(__file__)
-RAY_DEFAULTS = _SCRIPTS.text("ray_defaults.sh")  # runs ahead of each start command
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Environment:
     tls: Mapping[str, str | None] = field(default_factory=dict)  # variable -> its file's fault
     certificate_names: Sequence[str] | None = None  # None without a readable certificate
     installer: str = "pip install"  # shell that installs into this Python, less the packages
-    pyarrow: str | None = None  # looked for only where the file has `storage`; fsspec is there too
+    packages: Mapping[str, str] = field(default_factory=dict)  # of SSHCLUSTER_ASKED_PACKAGES
 
     @property
     def address(self) -> str | None:

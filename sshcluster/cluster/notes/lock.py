@@ -4,6 +4,7 @@ import getpass
 import os
 import socket
 import time
+from dataclasses import dataclass
 
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError, LinkLostError
@@ -15,42 +16,58 @@ from sshcluster.remote.conversation import Conversation
 _SCRIPTS = Scripts(__file__)
 LEASE_SECONDS = 15
 _REPAIR_SECONDS = 600
-_WATCH = "`watch`"
+WATCH = "watch"  # the command whose hold on the lock ends by itself
+
+
+@dataclass(frozen=True)
+class _Holder:
+    command: str
+    who: str
+
+    def __str__(self) -> str:
+        """The lock file's text, which other releases read too."""
+        return f"`{self.command}` {self.who}"
+
+    @staticmethod
+    def parse(text: str) -> "_Holder":
+        command, _, who = text.removeprefix("`").partition("` ")
+        return _Holder(command, who)
 
 
 class ClusterLock:
-    def __init__(self, head: Node, command: str) -> None:
+    def __init__(self, head: Node) -> None:
         self._head = head
         self._held: Conversation | None = None
+        self._holder = _Holder("", "")
         # By port, so that two spellings of one head, or two names for one cluster, still meet.
         port = head.cluster.identity.rpartition(":")[2]
         self._name = port if port.isdecimal() else digest(port, length=12)
-        since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
-        who = f"{getpass.getuser()}@{socket.gethostname()}"
-        self._holder = f"`{command}` by {who} (pid {os.getpid()}) since {since}"
 
     @property
     def is_held(self) -> bool:
         return self._held is not None and not self._held.ended.is_set()
 
-    def hold(self) -> None:
-        """Take the lock, or take it again if it was lost with the link.
+    def take(self, command: str) -> None:
+        since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
+        user = f"{getpass.getuser()}@{socket.gethostname()}"
+        self._holder = _Holder(command, f"by {user} (pid {os.getpid()}) since {since}")
+        self.hold()
 
-        A repair by `watch` ends by itself, so it is waited for.
-        """
-        patience = Deadline(0 if self._holder.startswith(_WATCH) else _REPAIR_SECONDS)
+    def hold(self) -> None:
+        """Takes the lock again if it was lost with the link. A repair by `watch` is waited for."""
+        patience = Deadline(0 if self._holder.command == WATCH else _REPAIR_SECONDS)
         is_told = False
         while not self.is_held:
             if (holder := self._try()) is None:
                 return
-            if patience.passed or not holder.startswith(_WATCH):
+            if patience.passed or holder.command != WATCH:
                 fix = "Wait for that to finish. The lock frees itself if its holder dies."
                 raise HostError("lock", f"the cluster is locked: {holder}", fix)
             if not is_told:
                 self._head.say("waiting for a repair by `watch` to end")
             is_told = True
 
-    def _try(self) -> str | None:
+    def _try(self) -> _Holder | None:
         """None once we have it; otherwise who has."""
         lines: list[str] = []
         script = _SCRIPTS.bash("lock.sh", self._name, self._holder, LEASE_SECONDS)
@@ -59,7 +76,7 @@ class ClusterLock:
             return None
         self.release()
         if lines and lines[-1].startswith("held-by "):
-            return lines[-1].removeprefix("held-by ")
+            return _Holder.parse(lines[-1].removeprefix("held-by "))
         if not lines:
             raise conversation.lost or LinkLostError("no answer about the lock")
         raise HostError("lock", "the lock cannot be taken", "It needs flock and a /tmp.", lines)

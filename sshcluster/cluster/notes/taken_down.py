@@ -10,7 +10,7 @@ from sshcluster.base.errors import AbortError
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.processes import Snapshot
-from sshcluster.cluster.notes.record import Record
+from sshcluster.cluster.notes.record import VitalRecord
 
 UNLISTED = "(queue)"  # stands for all the workers that the file does not name
 
@@ -21,8 +21,8 @@ class TakenDown:
     workers: frozenset[str] = frozenset()
 
 
-def _record(node: Node) -> Record:
-    return Record(node.host, "intent", node.cluster.identity, node.facts.place, node.spec.role)
+def _record(node: Node) -> VitalRecord:
+    return VitalRecord(node.host, "intent", node.cluster.identity, node.facts.place, node.spec.role)
 
 
 def read(node: Node) -> TakenDown:
@@ -33,8 +33,12 @@ def read(node: Node) -> TakenDown:
 
 def write(node: Node, noted: TakenDown) -> None:
     lines = ["down"] if noted.cluster else []
-    with node.tolerating():
-        _record(node).write(lines + [f"out {name}" for name in sorted(noted.workers)])
+    _record(node).write(lines + [f"out {name}" for name in sorted(noted.workers)])
+
+
+def workers_script(head: Node) -> str:
+    """Shell that prints the names of the workers that are taken out by then."""
+    return f"{_record(head).read_script} | sed -n 's/^out //p'"
 
 
 def still_wanted(nodes: Sequence[Node]) -> list[Node]:
@@ -51,4 +55,5 @@ def may_be_noted(node: Node, snapshot: Snapshot) -> bool:
 
 
 def clear(node: Node) -> None:
-    write(node, TakenDown())
+    with node.tolerating():
+        write(node, TakenDown())

@@ -5,14 +5,15 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from sshcluster.base import quoting
 from sshcluster.base.model import ClusterSpec, NodeSpec
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.notes.record import Record
+from sshcluster.cluster.notes.record import VitalRecord
 from sshcluster.config import hosts
 
 
-def _record(head: Node) -> Record:
-    return Record(head.host, "workers", head.cluster.identity, head.facts.place)
+def _record(head: Node) -> VitalRecord:
+    return VitalRecord(head.host, "workers", head.cluster.identity, head.facts.place)
 
 
 def removed(head: Node) -> list[NodeSpec]:
@@ -22,18 +23,29 @@ def removed(head: Node) -> list[NodeSpec]:
     return [node for node in noted if node and node.name not in listed]
 
 
-def update(head: Node, stopped: Collection[str]) -> None:
-    """Note the file's workers. One that has left the file stays until it is seen to stop."""
-    with head.tolerating():
-        left = [node for node in removed(head) if node.name not in stopped]
-        write(head, [*head.cluster.workers, *left])
+def update(head: Node, may_run: Iterable[NodeSpec], stopped: Collection[str]) -> None:
+    """A worker stays in the note until it is seen to stop, whatever the file says by then."""
+    before = _record(head).read()
+    noted = {node.name: line for line in before if (node := _parse(head.cluster, line))}
+    entries = {name: json.loads(line) for name, line in noted.items() if name not in stopped}
+    for node in may_run:
+        login = node.login
+        entries[node.name] = {
+            "name": node.name,
+            "login": str(login),
+            "key": login.key,
+            "jump": login.jump,
+        }
+    listed = {node.name for node in head.cluster.nodes}
+    lines = [json.dumps(each | {"removed": name not in listed}) for name, each in entries.items()]
+    if lines != before:
+        _record(head).write(lines)
 
 
-def write(head: Node, workers: Iterable[NodeSpec]) -> None:
-    logins = ((node.name, node.login) for node in workers)
-    noted = [{"name": n, "login": str(at), "key": at.key, "jump": at.jump} for n, at in logins]
-    with head.tolerating():
-        _record(head).write(list(map(json.dumps, noted)))
+def removed_script(head: Node) -> str:
+    """Shell that prints the names of those that have left the file by then."""
+    pattern = r's/^{"name": "\([^"]*\)".*"removed": true}$/\1/p'
+    return f"{_record(head).read_script} | sed -n {quoting.quote(pattern)}"
 
 
 def _parse(cluster: ClusterSpec, line: str) -> NodeSpec | None:

@@ -1,20 +1,15 @@
 """What was seen on a node, and the one function that says what it means. Pure."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from sshcluster.base.errors import HostError, TransientError
 from sshcluster.cluster.facts.host import is_loopback
-from sshcluster.cluster.facts.processes import STORAGE_NAME, Process, Snapshot
+from sshcluster.cluster.facts.processes import Process, Snapshot
 from sshcluster.cluster.facts.prover import RayNode
 from sshcluster.cluster.observe import ownership
 from sshcluster.config.hosts import is_address
-from sshcluster.config.ray_variables import (
-    ENVIRONMENT_VARIABLE,
-    STORAGE_URL_VARIABLE,
-    STORAGE_VARIABLE,
-)
 
 SEE_LOGS = "Look at its Ray logs, in Ray's temp dir under session_latest/logs."
 REPAIR = "`sshcluster up --no-restart` starts what is missing."
@@ -63,28 +58,9 @@ class Observation:
         return next((raylet.option("--node_ip_address") for raylet in self.raylets), None)
 
     @property
-    def environment(self) -> str | None:
-        """The name of the one that we shipped and its raylet runs in."""
-        return next((raylet.env.get(ENVIRONMENT_VARIABLE) for raylet in self.raylets), None)
-
-    @property
-    def storage(self) -> dict[str, str]:
-        """The variables that tell its Ray of the storage."""
-        variables = (item for raylet in self.raylets for item in raylet.env.items())
-        return {name: value for name, value in variables if name.startswith(STORAGE_VARIABLE)}
-
-    def has_keeper(self, name: str) -> bool:
-        """Whether that one is running."""
-        return any(name in p.argv and not p.frozen for p in self.snapshot.processes)
-
-    @property
-    def storage_servers(self) -> list[Process]:
-        return [process for process in self.ours if process.argv[3:4] == (STORAGE_NAME,)]
-
-    @property
-    def lacks_storage_server(self) -> bool:
-        is_running = any(not process.frozen for process in self.storage_servers)
-        return self.is_head and STORAGE_URL_VARIABLE in self.storage and not is_running
+    def variables(self) -> Mapping[str, str]:
+        """Those of ours that its raylet was started with."""
+        return next((raylet.env for raylet in self.raylets), {})
 
     @property
     def health(self) -> Health:
@@ -130,17 +106,10 @@ def since_proof(proof: Observation, now: Observation) -> Observation:
     listed = now.verdict.listed
     if was and listed and was.node_id == listed.node_id:
         return replace(now, task=proof.task)
-    return replace(now, task=TransientError("join", "its raylet has been replaced", SEE_LOGS))
-
-
-def has_lost_ray(proof: Observation, now: Observation) -> bool:
-    """Whether the Ray that was proven is seen to be gone. A keeper may have started another."""
-    before, after = ([(p.pid, p.started) for p in seen.raylets] for seen in (proof, now))
-    return now.health.needs_start or (not now.failure and before != after)
-
-
-def lost_error() -> HostError:
-    return HostError("join", "it joined, but Ray has since lost it", REPAIR)
+    return replace(
+        now,
+        task=TransientError("join", "it joined, but another raylet has taken its place", SEE_LOGS),
+    )
 
 
 def _broken(message: str, fix: str) -> Verdict:

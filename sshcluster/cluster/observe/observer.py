@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import TypeVar
@@ -18,7 +18,7 @@ from sshcluster.cluster.facts.processes import Process, Snapshot, take_snapshot
 from sshcluster.cluster.facts.prover import Prover
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.blocked_ports import blocked_ports
-from sshcluster.cluster.observe.judge import Health, Observation, has_lost_ray
+from sshcluster.cluster.observe.judge import Health, Observation
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class Depth(IntEnum):
     PROCESSES = 1
     LISTING = 2  # it runs no task, so a busy node never looks bad
     TASK = 3
+    FIRST_TASK = 4  # of a new raylet, which waits until Ray has dropped the one before it
 
 
 class Observer:
@@ -78,12 +79,6 @@ class Observer:
             raise seen.error
         return seen
 
-    def lost_since(self, proofs: Mapping[Node, Observation]) -> list[Node]:
-        """The hosts are asked, since Ray goes on listing a killed raylet for a while."""
-        now: dict[Node, Observation] = {}
-        threads.each(proofs, lambda node: now.setdefault(node, self.observe(node, Depth.PROCESSES)))
-        return [node for node in proofs if has_lost_ray(proofs[node], now[node])]
-
     def _observe(self, node: Node, depth: Depth, head: Observation | None) -> Observation:
         claim = self.claim(node)
         shell = node.runtime.current()
@@ -93,8 +88,8 @@ class Observer:
             snapshot=snapshot,
             ours=ownership.owned(snapshot, claim),
             addresses=node.facts.addresses,
-            # A stray entry may be a neighbour that has just ended. It only holds up a new proof.
-            allows_strays=node.spec.shares_host or depth is Depth.LISTING,
+            # Ray lists a killed raylet for a while, and on a shared host it may be a neighbour's.
+            allows_strays=node.spec.shares_host or depth is not Depth.FIRST_TASK,
             head_is_down=bool(head and head.health.needs_start),
         )
         if depth is Depth.PROCESSES or seen.health is not Health.HEALTHY:
@@ -106,7 +101,7 @@ class Observer:
             return replace(seen, listing=head.listing)  # one question to Ray serves all workers
         raylet = seen.raylets[0] if node.is_head else None
         seen = replace(seen, listing=_answer(lambda: self.prover(raylet).nodes()))
-        return self._run_task(node, seen) if depth is Depth.TASK else seen
+        return self._run_task(node, seen) if depth >= Depth.TASK else seen
 
     def _run_task(self, node: Node, seen: Observation) -> Observation:
         if (listed := seen.verdict.listed) is None:

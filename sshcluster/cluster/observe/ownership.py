@@ -8,15 +8,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from posixpath import basename
 
-from sshcluster.cluster.facts.processes import NOTEBOOK_NAME, STORAGE_NAME, Process, Snapshot
-from sshcluster.cluster.facts.prover import PROCESS_NAME
+from sshcluster.cluster.facts.processes import Process, Snapshot
 from sshcluster.config.hosts import split_address
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE, HOST_VARIABLE
 
 START_TAG = "sshcluster-start"  # in a running start command, so later releases must know it
 
 DAEMONS = ("gcs_server", "raylet")
-_OUR_PROGRAMS = {PROCESS_NAME, STORAGE_NAME, NOTEBOOK_NAME}
 _RAY_SCRIPT = re.compile(
     r".*/ray/(_private|dashboard|autoscaler|util)/.*\.py|ray\.(_private|util|dashboard)\..*"
 )
@@ -74,7 +72,7 @@ def _is_machinery(process: Process) -> bool:
     return (
         title.startswith(("ray-dashboard", "ray::IDLE", "ray::sshcluster_proof"))
         or title.endswith("Agent")
-        or not _OUR_PROGRAMS.isdisjoint(process.argv)
+        or bool(process.our_program)
     )
 
 
@@ -123,7 +121,7 @@ def _is_ray(process: Process) -> bool:
         or _has_ray_title(process)
         or "RAY_RAYLET_PID" in process.env
         or _start_tag(process) is not None
-        or (_is_python(process) and "".join(process.argv[3:4]) in _OUR_PROGRAMS)
+        or bool(process.our_program)
     )
 
 

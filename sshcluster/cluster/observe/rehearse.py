@@ -12,13 +12,13 @@ from sshcluster.cluster.checks import installation
 from sshcluster.cluster.checks.head_address import candidates
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.ray_environment import (
-    RAY_DEFAULTS,
     Environment,
     parse_environment,
     probe_command,
 )
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.recipe import RAY_DEFAULTS
 from sshcluster.config import commands
 from sshcluster.config.cluster_file import DEFAULT_PORT
 from sshcluster.config.ray_variables import ray_variables
@@ -97,7 +97,8 @@ def _probe(
     node: Node, variables: Mapping[str, str], command: str
 ) -> tuple[Environment | None, Result]:
     variables = {**variables, **node.spec.env}
-    script = in_login_shell(commands.activated(node.spec, command), variables, _PRELUDE)
+    prelude = "\n".join([_PRELUDE, *node.spec.start_hooks])
+    script = in_login_shell(commands.activated(node.spec, command), variables, prelude)
     result = node.upcoming_shell().run(script)
     found = parse_environment(result.lines)
     if found and found.token:

@@ -1,11 +1,12 @@
-"""What `watch` makes of a node's health over time, and which restarts it may make."""
+"""The one repair policy: what a node's health means over time, and which restarts may be made."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 from sshcluster.base.model import WatchPolicy
 from sshcluster.cluster.observe.judge import Health, Observation
 
+TEND_SECONDS = 60  # between two turns of housekeeping on a healthy node
 _LONGEST_PAUSE = 600
 
 
@@ -38,13 +39,17 @@ class RestartBudget:
 
     def __init__(self) -> None:
         self._restarts: list[float] = []
+        self._refunds: list[float] = []  # since the last restart that counted
 
     def spend(self, now: float) -> None:
+        if self._refunds and self._restarts and self._restarts[-1] > self._refunds[-1]:
+            self._refunds.clear()
         self._restarts.append(now)
 
     def refund(self) -> None:
-        """The attempt never got as far as the node."""
-        self._restarts.pop()
+        """The attempt never got as far as the node. It costs no restart, but is paused after."""
+        self._refunds += self._restarts[-1:]
+        del self._restarts[-1:]
 
     def is_used_up(self, policy: WatchPolicy, now: float) -> bool:
         self._restarts = [then for then in self._restarts if now - then < policy.window]
@@ -54,7 +59,11 @@ class RestartBudget:
         """The pause between restarts doubles with each one that is still inside the window."""
         if self.is_used_up(policy, now):
             return False
-        if not self._restarts:
-            return True
-        pause = policy.backoff * 2 ** min(len(self._restarts) - 1, 30)
-        return bool(now - self._restarts[-1] >= min(pause, _LONGEST_PAUSE))
+        return all(_has_paused(times, policy, now) for times in (self._restarts, self._refunds))
+
+
+def _has_paused(attempts: Sequence[float], policy: WatchPolicy, now: float) -> bool:
+    if not attempts:
+        return True
+    pause = policy.backoff * 2.0 ** min(len(attempts) - 1, 30)
+    return now - attempts[-1] >= min(pause, _LONGEST_PAUSE)

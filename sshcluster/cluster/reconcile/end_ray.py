@@ -1,4 +1,4 @@
-"""Kills a cluster's Ray on one host until a look finds none. A node's keeper runs this too."""
+"""Kills a cluster's Ray on one host until a look finds none. It needs no library."""
 
 from collections.abc import Callable, Sequence
 from posixpath import dirname

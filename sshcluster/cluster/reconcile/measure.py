@@ -6,38 +6,39 @@ from sshcluster.base import threads
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks import head_address, host, limits, ports
 from sshcluster.cluster.checks.node_facts import NodeFacts
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.processes import Snapshot, take_snapshot, user_names
-from sshcluster.cluster.launch import Head, Launch, Shipped, flags_in
+from sshcluster.cluster.launch import Installation, Launch, RunningHead, flags_in
 from sshcluster.cluster.observe import ownership
-from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.observe.rehearse import likely_address, read_environment, take_port
 from sshcluster.config.ray_variables import CLUSTER_VARIABLE
-from sshcluster.features.environment import checks as shipping
-from sshcluster.features.keep_alive.folder import boot_service
 
 ADDRESS_FLAG = "--node-ip-address"
 
 
 def measure(
-    observer: Observer, node: Node, running: Head | None, setup_has_run: bool, shipped: Shipped
+    control: Control,
+    node: Node,
+    running: RunningHead | None,
+    setup_has_run: bool,
+    installed: Installation,
 ) -> tuple[Launch, list[Finding]]:
     node.say("checking")
+    observer = control.observer
     heads = running.address if running else likely_address(observer.head)
     environment = None
     findings: list[Finding] = []
     # Whose a process is may depend on the port, which the rehearsal has yet to find.
     looking = threads.background(lambda: observer.processes(node)) if observer.port else None
-    if node not in shipped.lacking:
-        environment, findings = read_environment(node, heads, setup_has_run, shipped.variables)
-    if shipped.name and environment and environment.is_rays:
-        findings += shipping.check_use(node.name, environment, shipped.name)
+    if node not in installed.lacking:
+        environment, findings = read_environment(node, heads, setup_has_run, installed.variables)
     if node.is_head:
         take_port(observer, environment)
     if node.is_head and running and environment:
         environment = replace(environment, token=running.token)
-    if node.cluster.keep_alive and not node.spec.shares_host:
-        findings += host.check_keeper(node.name, boot_service(node.host), environment)
+    for feature in control.features:
+        findings += feature.check(node, environment, installed)
     seen = looking.result() if looking else observer.processes(node)
     current = node.runtime.current()
     others = ownership.other_clusters(seen.snapshot, observer.claim(node))
@@ -77,7 +78,8 @@ def measure(
         findings += head_address.check_node_address(node.name, address, node.facts)
     if observer.port or not node.is_head:
         findings += _check_ports(node, measured, observer.port or 0, on_host, own_ports)
-    return Launch(measured, added | shipped.variables, address, own_ports, taken_ports), findings
+    added |= installed.variables
+    return Launch(measured, added, address, own_ports, taken_ports), findings
 
 
 def _fitted(node: Node, measured: NodeFacts, ray_port: int, taken: set[int]) -> dict[str, str]:
@@ -90,8 +92,7 @@ def _fitted(node: Node, measured: NodeFacts, ray_port: int, taken: set[int]) -> 
         notes.append(f"ulimit -n {machine.open_files} (raised from {machine.open_files_at_login})")
     node.record(adjustments=tuple(notes))
     if pinned := node.cluster.ports:
-        keeps_last = node.is_head and node.cluster.storage  # for the storage's server
-        added |= ports.pinned(measured, pinned[:-1] if keeps_last else pinned)
+        added |= ports.pinned(measured, pinned[: len(pinned) - node.spec.reserved_ports])
         measured = replace(measured, added_flags=flags_in(added))
         node.record(open_ports=tuple(ports.to_open(measured, ray_port, pinned)))
     elif node.spec.shares_host:

@@ -7,28 +7,29 @@ from dataclasses import replace
 from sshcluster.base.model import Finding, State
 from sshcluster.cluster.checks import auth, disk, network
 from sshcluster.cluster.checks.preflight import check_node
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.ray_environment import Disk, read_disk
-from sshcluster.cluster.launch import Head, Launch, Shipped
-from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.launch import Installation, Launch, RunningHead
 from sshcluster.cluster.reconcile.measure import ADDRESS_FLAG, measure
 from sshcluster.cluster.reconcile.reachability import STEP, try_connections
 from sshcluster.config.hosts import is_address, split_address
 
 
 def preflight(
-    observer: Observer,
+    control: Control,
     nodes: Sequence[Node],
-    shipped: Shipped,
-    running: Head | None = None,
+    installed: Installation,
+    running: RunningHead | None = None,
     setup_has_run: bool = True,
 ) -> dict[Node, Launch]:
     """How to start each node that has passed.
 
     A running head that is not among the nodes is measured for comparison, and its faults only warn.
     """
-    head = observer.head
+    observer = control.observer
+    head = control.head
     found = defaultdict[Node, list[Finding]](list)
     beside = [head] if running and head not in nodes else []
 
@@ -36,7 +37,7 @@ def preflight(
         found[node] += node.check(findings, is_optional=node in beside)
 
     def measure_one(node: Node) -> Launch:
-        launch, findings = measure(observer, node, running, setup_has_run, shipped)
+        launch, findings = measure(control, node, running, setup_has_run, installed)
         check(node, findings)
         return launch
 

@@ -1,51 +1,54 @@
-"""All that comes before anything is stopped: set up, check, hand out the token and the storage."""
+"""All that comes before anything is stopped: set up, check, hand out the token."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sshcluster.base import paths
 from sshcluster.base.digest import digest
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
-from sshcluster.cluster.launch import Head, Launch, Shipped
+from sshcluster.cluster.launch import Installation, Launch, RunningHead
 from sshcluster.cluster.notes.token import place_token, running_token
 from sshcluster.cluster.observe.judge import Observation
-from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.observe.rehearse import likely_address
 from sshcluster.cluster.reconcile.preflight import preflight
 from sshcluster.cluster.reconcile.provision import Provisioning, provision
-from sshcluster.features.storage.set_up import set_up_storage
 
 
-def running_head(head: Node, seen: Observation) -> Head:
+def running_head(head: Node, seen: Observation) -> RunningHead:
     token = on_one(head, "status", lambda: running_token(head, seen.raylets[0]))
-    return Head(seen.address or "", token, seen.environment, seen.storage)
+    return RunningHead(seen.address or "", token, seen.variables)
 
 
 def prepare(
-    observer: Observer,
-    nodes: Sequence[Node],
+    control: Control,
     how: Provisioning | None,
-    running: Head | None,
-    shipped: Shipped,
+    running: RunningHead | None,
+    installed: Installation,
 ) -> dict[Node, Launch]:
     """How to start each node that is ready. `how` is None for nodes that need no setup."""
-    head = observer.head
+    head = control.head
+    nodes = installed.nodes
     address = running.address if running else likely_address(head)
-    ready = provision(head, nodes, how, address, shipped) if how else nodes
+    ready = provision(head, nodes, how, address, installed) if how else nodes
     if head in nodes and head not in ready:
         return {}
-    launches = preflight(observer, ready, shipped, running)
+    launches = preflight(control, ready, installed, running)
     if not (running or head in launches):
         return {}
     if token := _choose_token(head, launches, running):
         head.reporter.secrets.add(token)
         launches = on_each(launches, "token", lambda n: _give_token(n, launches[n], token))
-    return set_up_storage(head, launches, running, token)
+    for feature in control.features:
+        launches = dict(feature.prepare(launches, running, token))
+    return launches
 
 
-def _choose_token(head: Node, launches: Mapping[Node, Launch], running: Head | None) -> str | None:
+def _choose_token(
+    head: Node, launches: Mapping[Node, Launch], running: RunningHead | None
+) -> str | None:
     """None where Ray checks none."""
     heads = launches[head].environment if head in launches else None
     if head.cluster.auth_mode == "disabled" or (heads and heads.is_rays and not heads.knows_tokens):

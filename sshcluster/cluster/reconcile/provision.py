@@ -7,15 +7,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sshcluster.base import quoting
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import AbortError, HostError, LinkLostError
 from sshcluster.base.model import ClusterSpec, Finding, Mount
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
-from sshcluster.cluster.launch import Shipped
+from sshcluster.cluster.launch import Installation
 from sshcluster.cluster.notes.setup import SetupProgress
 from sshcluster.config import commands
-from sshcluster.config.environment import activation
 from sshcluster.remote.file_filter import FileFilter
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import CommandTimeoutError, Result, Shell
@@ -38,7 +38,7 @@ def missing_sources(spec: ClusterSpec) -> list[Finding]:
 
 
 def provision(
-    head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, shipped: Shipped
+    head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, installed: Installation
 ) -> list[Node]:
     """Returns those that are set up. Without the head, if it is among them, that is none."""
     spec = head.cluster
@@ -57,14 +57,17 @@ def provision(
         variables = {"RAY_HEAD_IP": head_address}
         prelude = ""
         inputs = files
-        if spec.environment and kind == "setup":
-            variables |= shipped.variables
-            prelude = f"{activation(spec.environment)} || exit"
-            inputs = files + shipped.name
+        if installed.activation and kind == "setup":
+            variables |= installed.variables
+            prelude = f"{installed.activation} || exit"
+            inputs = files + "".join(installed.variables.values())
 
         def run(entry: str, timeout: float) -> Result:
             script = in_login_shell(entry, {**variables, **node.spec.env}, prelude)
-            return node.run_entry(shell, entry, script, timeout)
+            node.log(f"$ {quoting.without_tokens(entry)}")
+            result = shell.run(script, timeout, node.log)
+            node.log(f"[exit {result.status}]")
+            return result
 
         progress = SetupProgress(node, shell, kind, entries, inputs)
         _run_once(node, kind, entries, progress, how.force_setup, run)

@@ -19,7 +19,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.host import OPEN, REFUSED, reach
 from sshcluster.cluster.facts.ray_environment import listening
-from sshcluster.cluster.launch import Head, Launch
+from sshcluster.cluster.launch import Launch, RunningHead
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.config.hosts import split_address
 
@@ -49,7 +49,7 @@ class _StandIn:
 def try_connections(
     observer: Observer,
     launches: Mapping[Node, Launch],
-    running: Head | None,
+    running: RunningHead | None,
 ) -> Paths:
     """A host that drops off for a moment looks like a firewall, so a block must show twice."""
     head = observer.head

@@ -3,8 +3,9 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from typing import Any
 
 from sshcluster.base import threads
@@ -17,13 +18,15 @@ from sshcluster.base.errors import (
 )
 from sshcluster.base.model import State
 from sshcluster.cluster.checks import host, signatures
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.host import is_listening_within
-from sshcluster.cluster.facts.session_files import mark_script, privacy_script, read_daemon_logs
-from sshcluster.cluster.launch import Launch, start_scripts
+from sshcluster.cluster.facts.session_files import read_daemon_logs
+from sshcluster.cluster.launch import Launch
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import SEE_LOGS, Observation
-from sshcluster.cluster.observe.observer import Depth, Observer
+from sshcluster.cluster.observe.observer import Depth
+from sshcluster.cluster.recipe import StartRecipe
 from sshcluster.cluster.reconcile.stop import Stopping, stop_ray
 from sshcluster.config import commands
 
@@ -37,15 +40,18 @@ _SUSPECTS = ("localhost", "threads", "address-space", "open-files", "temp-dir-le
 
 
 class Starter:
-    def __init__(self, observer: Observer, node: Node, launch: Launch, head_address: str | None):
-        self._observer = observer
+    def __init__(self, control: Control, node: Node, launch: Launch) -> None:
+        self._control = control
+        self._observer = control.observer
         self._node = node
         self._launch = launch
-        self._head_address = head_address
         self._silent_deaths = 0
 
     def attempt(
-        self, on_started: Callable[[], object], on_listening: Callable[[], object] | None = None
+        self,
+        recipe: StartRecipe,
+        on_started: Callable[[], object],
+        on_listening: Callable[[], object] | None = None,
     ) -> Observation:
         """Returns the node's proof. `on_listening` may be called earlier, when its GCS is."""
         node = self._node
@@ -56,18 +62,16 @@ class Starter:
         node.runtime.switch()
         try:
             node.say("starting Ray")
-            output = self._start({}, on_listening)
+            output = self._start(recipe, on_listening)
             on_started()
             call = commands.start_call(node.spec.start)
             seen = self._prove(may_be_starting=call is None or call.command.background)
-            folders = ownership.sessions(seen.raylets)
-            script = mark_script(folders, node.cluster.identity) + privacy_script(folders)
-            node.upcoming_shell().ask(script)
+            recipe.finish(node.upcoming_shell(), seen)
         except (LinkLostError, UnreachableError):
             raise
         except TransientError as error:
             error.output = error.output or tuple(output[-4:])
-            raise self._diagnose(error, began) from error
+            raise self._diagnose(error, recipe, began) from error
         if self._launch.measured and (listed := seen.verdict.listed):
             node.check(
                 host.check_joined_gpus(self._launch.measured, listed.resources.get("GPU", 0))
@@ -76,14 +80,16 @@ class Starter:
 
     def stop(self) -> int:
         """Returns the time on the node."""
-        return stop_ray(self._observer, self._node, Stopping(not self._node.is_head)).now
+        return stop_ray(self._control, self._node, Stopping(not self._node.is_head)).now
 
     def _start(
-        self, more: Mapping[str, str], on_listening: Callable[[], object] | None = None
+        self, recipe: StartRecipe, on_listening: Callable[[], object] | None = None
     ) -> list[str]:
         """`ray start` waits for half a minute or more for a daemon that has died, so we look."""
         self._node.record(state=State.UNKNOWN)
-        starting = threads.background(lambda: self._run_commands(more))
+        starting = threads.background(
+            lambda: recipe.run(self._node.upcoming_shell(), self._node.log)
+        )
         trouble = None
         known: set[str] = set()
         if on_listening and self._has_gcs_soon(starting):
@@ -99,7 +105,7 @@ class Starter:
             before = trouble
             trouble = next((n for n in ownership.DAEMONS if n in gone), None)
             if trouble and trouble == before:
-                stop_ray(self._observer, self._node, Stopping(head_stays=False))
+                stop_ray(self._control, self._node, Stopping(head_stays=False))
                 said = [s for s in getattr(starting.exception(), "output", ()) if "Killed" not in s]
                 message = f"its {trouble} died or froze as it started"
                 raise TransientError("start", message, SEE_LOGS, said)
@@ -119,21 +125,9 @@ class Starter:
         wait(either, return_when=FIRST_COMPLETED)
         return not (starting.done() or waiting.exception()) and waiting.result()
 
-    def _run_commands(self, more: Mapping[str, str]) -> list[str]:
-        node = self._node
-        output = []
-        for command, script in start_scripts(node, self._launch, self._head_address, more):
-            result = node.run_entry(node.upcoming_shell(), command, script, node.timeouts.start)
-            output = result.lines
-            if result.status:
-                message = f"a start command exited with {result.status}"
-                fix = "Run it by hand on the host to see more. `sshcluster config` shows it."
-                raise TransientError("start", message, fix, output[-40:])
-        return output
-
     def _prove(self, may_be_starting: bool = False) -> Observation:
         deadline = threads.Deadline(self._node.timeouts.join)
-        while not (seen := self._observer.observe(self._node, Depth.TASK)).verdict.is_proven:
+        while not (seen := self._observer.observe(self._node, Depth.FIRST_TASK)).verdict.is_proven:
             has_no_raylet = not (seen.raylets or seen.failure)
             may_be_starting &= has_no_raylet
             awaits_listing = isinstance(seen.listing, list) and seen.task is None
@@ -144,7 +138,7 @@ class Starter:
             time.sleep(_POLL_SECONDS)
         return seen
 
-    def _diagnose(self, error: HostError, began: int) -> HostError:
+    def _diagnose(self, error: HostError, recipe: StartRecipe, began: int) -> HostError:
         logs = self._logs_since(began)
         found = signatures.explain(error, logs)
         had_raylet = any(map(_RAYLET_LOG.fullmatch, logs))
@@ -156,7 +150,7 @@ class Starter:
             self._silent_deaths += 1
             # Once: the second time, or the first where there will be no second.
             if self._silent_deaths == min(2, self._node.cluster.retry.attempts):
-                found = signatures.explain(error, self._unrotated_logs() or logs)
+                found = signatures.explain(error, self._unrotated_logs(recipe) or logs)
             if found.check == error.check:
                 found = CrashError(found.check, found.message, found.fix, found.output)
         warnings = {warning.check: warning for warning in self._launch.warnings}
@@ -166,12 +160,14 @@ class Starter:
             found.fix = f"The likely cause: {likely.message}. {likely.fix}"
         return found
 
-    def _unrotated_logs(self) -> dict[str, list[str]]:
+    def _unrotated_logs(self, recipe: StartRecipe) -> dict[str, list[str]]:
         """A raylet whose logs rotate loses its last words when it aborts, so we start another."""
         self._node.say("starting Ray without log rotation, to see why it died")
         began = self.stop()
         with contextlib.suppress(HostError):
-            self._start({"RAY_ROTATION_MAX_BYTES": "0"})
+            self._start(
+                replace(recipe, variables={**recipe.variables, "RAY_ROTATION_MAX_BYTES": "0"})
+            )
             self._prove()
         logs = self._logs_since(began)
         self.stop()

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from sshcluster.base.errors import TransientError
 from sshcluster.base.model import State
 from sshcluster.base.threads import Deadline
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.processes import Process, Snapshot
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.observe.observer import Depth, Observer
 from sshcluster.cluster.reconcile.end_ray import end_ray
-from sshcluster.config.ray_variables import CLUSTER_VARIABLE
-from sshcluster.features.keep_alive.folder import keeper_name
-from sshcluster.features.keep_alive.install import remove_keepers
 
 
 @dataclass(frozen=True)
@@ -27,18 +25,19 @@ class Stopping:
 
 
 def stop_ray(
-    observer: Observer, node: Node, how: Stopping, seen: Observation | None = None
+    control: Control, node: Node, how: Stopping, seen: Observation | None = None
 ) -> Snapshot:
     """Returns the snapshot in which its processes were gone and their ports free.
 
     `seen` is a look that has just been taken, and saves one.
     """
+    observer = control.observer
     if how.drain:
         _drain(observer, node)
     seen = seen or observer.processes(node)
-    if keepers := _keepers(node, seen, how.all_ray):
-        remove_keepers(node, keepers)
-        seen = observer.processes(node)  # one may have been starting Ray
+    for feature in control.features:
+        if feature.before_stop(node, seen, how.all_ray):
+            seen = observer.processes(node)  # what it has ended may have been starting Ray
 
     def tell(processes: Sequence[Process]) -> None:
         node.record(state=State.UNKNOWN)
@@ -51,12 +50,11 @@ def stop_ray(
     return snapshot
 
 
-def shut_down(
-    observer: Observer, node: Node, how: Stopping, seen: Observation | None = None
-) -> None:
+def shut_down(control: Control, node: Node, how: Stopping, seen: Observation | None = None) -> None:
     """Stop Ray and what it ran in, and name what goes on running."""
     node.say("stopping Ray")
-    snapshot = stop_ray(observer, node, how, seen)
+    observer = control.observer
+    snapshot = stop_ray(control, node, how, seen)
     others = ownership.other_clusters(snapshot, observer.claim(node))
     for other in others:
         fix = "If it should go too, use its own file or name, or pass --all-ray."
@@ -89,14 +87,3 @@ def _drain(observer: Observer, node: Node) -> None:
                 node.warn("drain", message, "Raise provider.sshcluster.timeouts.drain.")
                 return
             time.sleep(0.3)
-
-
-def _keepers(node: Node, seen: Observation, all_ray: bool) -> list[str]:
-    """Those that would start again what we stop. A marker may spell the head in another way."""
-    if all_ray:
-        return [
-            name for name in seen.snapshot.notes if name.startswith(keeper_name(node.facts.place))
-        ]
-    markers = {node.cluster.identity, *(p.env.get(CLUSTER_VARIABLE, "") for p in seen.ours)}
-    names = {keeper_name(node.facts.place, marker) for marker in markers if marker}
-    return sorted(names.intersection(seen.snapshot.notes))

@@ -49,7 +49,6 @@ class JobQueue:
         assert spec.pool is not None
         self._pool = spec.pool
         self._scheduler = SCHEDULERS[spec.pool.type]
-        self._environment = spec.environment
         self._shell = shell
         self._timeouts = spec.timeouts
         # A job is known by its name alone, so any machine with the file can find and cancel it.
@@ -58,18 +57,13 @@ class JobQueue:
         self._start_file = f"{self._name}.start"
         self.folder = f"{paths.STATE}/{self._prefix}pool"
 
-    def python(self, heads: str, environment: str | None) -> str:
-        """As a shell word. The queue's nodes may have their home elsewhere than the head."""
-        if self._environment and environment:
-            return quoting.quote_path(f"{self._environment.path}/{environment}/bin/python")
-        return quoting.quote(heads)
-
-    def job_script(self, python: str, head_address: str, environment: str | None) -> str:
+    def job_script(self, python: str, head_address: str) -> str:
+        """`python` is a shell word."""
         pool = self._pool
         options = [f"--head={head_address}", f"--cpus={pool.cpus}", f"--memory={pool.memory}"]
         return _JOB_SCRIPT.format(
             directives="\n".join(self._scheduler.directives(pool)),
-            python=self.python(python, environment),
+            python=python,
             temp=self._scheduler.temp_dir,
             longest=LONGEST_TEMP,
             name=AGENT_NAME,

@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from functools import partial
 
-from sshcluster.base.model import ClusterSpec, NodeSpec
+from sshcluster.base.model import ClusterSpec, Finding, NodeSpec, RetryPolicy
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import connect, on_one
 from sshcluster.cluster.engine.reporter import Reporter
 from sshcluster.cluster.facts.ray_environment import Environment
-from sshcluster.cluster.launch import Shipped
+from sshcluster.cluster.launch import Installation
 from sshcluster.cluster.notes import workers as noted_workers
-from sshcluster.cluster.notes.lock import ClusterLock
-from sshcluster.cluster.observe.observer import Observer
-from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.reconcile.progress import Proofs
 from sshcluster.cluster.reconcile.provision import Provisioning
 from sshcluster.remote.link import Link
 
@@ -43,20 +42,30 @@ class NodeSource(ABC):
         self._reporter.keep_only(names)
         return [node for node in self.listed if node.name in names]
 
-    def removed_workers(self) -> list[Node]:
-        """Those that have left the file. One may be gone for good, so missing it only warns."""
+    def removed_workers(self, dry_run: bool, retry: RetryPolicy | None = None) -> list[Node]:
+        """Those that have left the file and can be reached. Without `retry`, missing one warns."""
         noted = on_one(self.head, "connect", lambda: noted_workers.removed(self.head))
         nodes = [self.make_node(spec) for spec in noted]
         for node in nodes:
             self._reporter.add(node.spec)
-        if not (reached := connect(nodes, optional=nodes)):
+        reached = connect(nodes, retry, optional=() if retry else nodes)
+        if unreached := tuple(node.name for node in nodes if node not in reached):
+            message = "it has left the file, but has not been seen to stop"
+            fix = "If it is gone for good, `sshcluster down --forget HOST` stops looking for it."
+            self._reporter.note(Finding("removed-worker", "warning", unreached, message, fix))
+        if not reached:
             return []
         # One that is still listed, under another spelling, has not left.
         connect([node for node in self.listed if not node.is_reached], optional=self.listed)
-        machines = {node.facts.network for node in self.listed if node.is_reached}
-        for node in (node for node in reached if node.facts.network in machines):
-            self._reporter.drop(node.name)
-        return [node for node in reached if node.facts.network not in machines]
+        listed = {node.facts.network: node for node in self.listed if node.is_reached}
+        respelt = {n.name: listed[n.facts.network] for n in reached if n.facts.network in listed}
+        for name in respelt:
+            self._reporter.drop(name)
+        if respelt and not dry_run:
+            with self.head.tolerating():
+                workers = [node.spec for node in respelt.values() if not node.is_head]
+                noted_workers.update(self.head, may_run=workers, stopped=respelt)
+        return [node for node in reached if node.name not in respelt]
 
     def close(self) -> None:
         for node in tuple(self._made):
@@ -75,10 +84,12 @@ class NodeSource(ABC):
         """Unlisted hosts whose home the workers that it supplies share. They are reached."""
         return []
 
-    def check(self, head: Environment | None, setup: Provisioning | None, shipped: Shipped) -> None:  # noqa: B027
+    def check(  # noqa: B027
+        self, head: Environment | None, setup: Provisioning | None, installed: Installation
+    ) -> None:
         """Its own pre-flight. It changes nothing unless there is `setup` to do."""
 
-    def supply(self, observer: Observer, lock: ClusterLock, proofs: Proofs) -> Proofs:
+    def supply(self, control: Control, proofs: Proofs) -> Proofs:
         """Ask for the workers that are missing, and return the proofs with theirs added."""
         return proofs
 

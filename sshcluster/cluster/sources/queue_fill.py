@@ -12,25 +12,21 @@ from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding, NodeSpec, State
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.checks.installation import release
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import connect, on_one
-from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS
 from sshcluster.cluster.facts.raylet import python_of
-from sshcluster.cluster.launch import Shipped
-from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.feature import InstallRequest
+from sshcluster.cluster.launch import make_recipe
 from sshcluster.cluster.notes.token import place_token
-from sshcluster.cluster.observe.observer import Depth, Observer
-from sshcluster.cluster.reconcile.loop import Proofs
+from sshcluster.cluster.observe.observer import Depth
 from sshcluster.cluster.reconcile.prepare import running_head
+from sshcluster.cluster.reconcile.progress import Proofs
 from sshcluster.cluster.reconcile.rejoin import rejoin
 from sshcluster.cluster.schedulers.job_queue import Listing
 from sshcluster.cluster.schedulers.pool_plan import QueueJob, plan_pool
 from sshcluster.cluster.sources.queue_jobs import QueueJobs, failures
-from sshcluster.config import commands
-from sshcluster.config.ray_variables import STORAGE_URL_VARIABLE, ray_variables
 from sshcluster.config.shared_host import in_slot
-from sshcluster.features.storage.set_up import install_client
-from sshcluster.remote.login_shell import in_login_shell
 
 Tell = Callable[[str, str | None, str], object]  # an event, a host, a message
 
@@ -43,16 +39,14 @@ class Allowance:
 
 
 class QueueFiller:
-    def __init__(
-        self, jobs: QueueJobs, observer: Observer, lock: ClusterLock, proofs: Proofs, tell: Tell
-    ) -> None:
+    def __init__(self, jobs: QueueJobs, control: Control, proofs: Proofs, tell: Tell) -> None:
         self.proofs = dict(proofs)
         self._jobs = jobs
         self._queue = jobs.queue
         self._pool = jobs.pool
-        self._observer = observer
-        self._head = observer.head
-        self._lock = lock
+        self._control = control
+        self._observer = control.observer
+        self._head = control.head
         self._tell = tell
         self._nodes: dict[str, Node] = {}  # by job
         self._template: NodeSpec | None = None
@@ -136,7 +130,7 @@ class QueueFiller:
         nodes = {job.id: self._jobs.as_node(job, self._install()) for job in jobs}
         self._nodes |= nodes
         if reached := connect(nodes.values()):
-            self.proofs |= rejoin(self._observer, self._lock, self.proofs[self._head], reached)
+            self.proofs |= rejoin(self._control, self.proofs[self._head], reached)
         proven = {}
         failed = []
         for id, node in nodes.items():
@@ -171,25 +165,16 @@ class QueueFiller:
         head = running_head(self._head, seen)
         node = in_slot(self._pool, release(self._observer.prover().about()[0]))
         env = {name: value for name, value in node.env.items() if name != "RAY_AUTH_TOKEN"}
-        env |= Shipped(head.environment or "").variables | dict(head.storage)
-        if STORAGE_URL_VARIABLE in head.storage:
-            install_client(
-                self._jobs.submit_host,
-                self._queue.python(python_of(seen.raylets[0]), head.environment),
-            )
+        installed = self._control.install([], InstallRequest(head))
+        python = installed.python or quoting.quote(python_of(seen.raylets[0]))
+        env |= installed.variables
+        for feature in self._control.features:
+            env |= feature.prepare_home(self._jobs.submit_host, head, python)
         if head.token:
             shell = self._jobs.submit_host.host
             path = f"{self._queue.folder}/{digest(head.token)}"
             env["RAY_AUTH_TOKEN_PATH"] = place_token(shell, head.token, [f"{path}.token"])
-        variables = ray_variables(self._head.cluster, node, head.address) | env
-        start = "\n".join(
-            f"{in_login_shell(command, variables, RAY_DEFAULTS)} || exit"
-            for command in commands.start_commands(node, {})
-        )
-        limit = quoting.join(["timeout", self._head.timeouts.start, "bash"])
-        bounded = f"{limit} <(printf %s {quoting.quote(start)})\n"  # in no process list
-        job_script = self._queue.job_script(
-            python_of(seen.raylets[0]), head.address, head.environment
-        )
-        self._queue.install(job_script, bounded)
-        return replace(node, env=env)
+        node = replace(node, env=env)
+        recipe = make_recipe(self._head.cluster, node, {}, head.address)
+        self._queue.install(self._queue.job_script(python, head.address), recipe.as_script())
+        return node

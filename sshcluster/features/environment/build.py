@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sshcluster.base import quoting, threads
 from sshcluster.base.errors import HostError
-from sshcluster.config.ray_variables import ENVIRONMENT_VARIABLE
+from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.features.environment.lock import Lock, local_source
 from sshcluster.features.environment.tools import Tools
 

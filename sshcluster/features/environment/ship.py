@@ -3,8 +3,8 @@
 import contextlib
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sshcluster.base import quoting
@@ -14,7 +14,8 @@ from sshcluster.base.model import EnvironmentSpec, Finding
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
-from sshcluster.cluster.launch import Head, Shipped
+from sshcluster.cluster.feature import InstallRequest
+from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.content.bundle import Bundle
 from sshcluster.content.relay import WORTH_RELAYING, Relay
 from sshcluster.content.send import Delivery
@@ -29,41 +30,25 @@ _SCRIPTS = Scripts(__file__)
 STEP = "environment"
 
 
-@dataclass(frozen=True)
-class Shipping:
-    sends: bool = True  # otherwise it only says what it would send
-    pins: bool = True  # it may write the lock
-    upgrade: bool = False
-
-
 def ship(
-    head: Node,
-    nodes: Sequence[Node],
-    running: Head | None,
-    how: Shipping = Shipping(),
-    also: Callable[[], Sequence[Node]] = list,
-    require_enough: Callable[[Collection[Node]], object] = len,
-) -> tuple[Shipped, list[Node]]:
-    """The environment, and those of the nodes that have it or can get it.
-
-    Under a running head it is the head's. The hosts of `also` need it too, and may not fail.
-    """
-    if not (spec := head.cluster.environment) or not (nodes and head.is_reached):
-        return Shipped(lacking=nodes if spec else ()), list(nodes)
-    needed = also()
+    head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
+) -> tuple[str, list[Node], list[Node]]:
+    """The environment's name, the nodes that have it or can get it, and those that lack it."""
+    required_hosts = request.find_required_hosts()
     cpu = head.facts.cpu
 
     def enough(passed: Collection[Node]) -> list[Node]:
-        if not set(needed).issubset(passed):
+        if not set(required_hosts).issubset(passed):
             raise AbortError
-        require_enough(listed := [node for node in nodes if node in passed])
+        request.require_enough(listed := [node for node in nodes if node in passed])
         return listed
 
-    fit = list(on_each([*nodes, *needed], STEP, lambda n: shipping.require_platform(n.facts, cpu)))
+    hosts = [*nodes, *required_hosts]
+    fit = list(on_each(hosts, STEP, lambda node: shipping.require_platform(node.facts, cpu)))
     if not enough(fit):
-        return Shipped(lacking=nodes), []
+        return "", [], list(nodes)
     with as_host_error():
-        name, stores, bundle = _choose(head, spec, fit, running, how)
+        name, stores, bundle = _choose(head, spec, fit, request)
     lacking = [node for node, store in stores.items() if not store.is_present]
 
     def check_room(node: Node) -> Iterator[Finding]:
@@ -73,29 +58,31 @@ def ship(
             yield from shipping.check_room(node.name, stores[node], *delivery.room)
 
     passed = enough(fit := [node for node in stores if not node.check(check_room(node))])
-    if not how.sends:
-        return Shipped(name, lacking), passed
-    return Shipped(name), enough(_deliver(spec, name, bundle, {n: stores[n] for n in fit}))
+    if request.dry_run:
+        return name, passed, lacking
+    return name, enough(_deliver(spec, name, bundle, {n: stores[n] for n in fit})), []
 
 
 def _choose(
-    head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], running: Head | None, how: Shipping
+    head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
 ) -> tuple[str, dict[Node, Store], Bundle | None]:
     """Its name, what each node has of it, and its files if a node needs them."""
     builder = EnvironmentBuilder(spec, head.timeouts.setup, head.say)
     lock = None
-    name = running.environment if running else None
-    if running:
+    name = None
+    if running := request.running:
+        # A worker that joins a running cluster gets the head's environment, not the file's.
+        name = running.variables.get(ENVIRONMENT_VARIABLE)
         head.check(environment_drift(head, name))
     if not name:
-        lock = builder.lock(_platform(nodes), how.upgrade, lambda: _cuda(nodes))
+        lock = builder.lock(_platform(nodes), request.upgrade, lambda: _cuda(nodes))
         name = lock.name
     head.reporter.describe(environment=name)
     stores = on_each(nodes, STEP, lambda node: _look(node, spec, name))
     bundle = None
     if not all(store.is_present for store in stores.values()):
         bundle = builder.bundle(name, lambda: lock or _lock_on(head, spec, name))
-    if lock and how.pins:  # only now is it known to install
+    if lock and request.pins:  # only now is it known to install
         builder.save(lock)
     return name, stores, bundle
 

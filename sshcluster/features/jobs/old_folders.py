@@ -2,21 +2,20 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sshcluster.base import quoting
 from sshcluster.features.jobs.book import JobBook
 from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER
 from sshcluster.features.jobs.room import read_room
-from sshcluster.keeper import folder
 from sshcluster.remote.shell import Shell
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _REMOVING_SECONDS = 3600
 
 
-def remove_fetched(shell: Shell, book: JobBook) -> None:
+def remove_fetched(shell: Shell, book: JobBook, log: Callable[[str], object]) -> None:
     """A week after the fetch. Where room is short they go at once, the earliest fetched first."""
     marks = (Path.home() / JOBS_FOLDER).glob(f"*/{FETCHED}")
     fetches = sorted((mark.stat().st_mtime, mark.parent) for mark in marks)
@@ -32,7 +31,7 @@ def remove_fetched(shell: Shell, book: JobBook) -> None:
             path = quoting.quote(str(job))
             result = shell.run(f"chmod -R u+w {path}; rm -rf {path}", _REMOVING_SECONDS)
             outcome = "could not remove" if result.status else "removed"
-            folder.log(f"{outcome} {job}, which had been fetched")
+            log(f"{outcome} {job}, which had been fetched")
 
 
 def _is_short(shell: Shell) -> bool:

@@ -16,7 +16,7 @@ def keep_private(run: Run) -> None:
 
     def close(node: Node) -> None:
         if (found := sessions(node)) and (
-            result := node.ray_shell().ask(privacy_script(found))
+            result := node.ray_shell().ask(privacy_script(run.spec.identity, found))
         ).status:
             fix = "Check that Ray's temp dir is this user's, and on a local disk, which has ACLs."
             message = "others may read the job's files and output"

@@ -6,33 +6,46 @@ from dataclasses import dataclass
 
 from sshcluster.base import paths, quoting, script_output
 from sshcluster.base.digest import digest
-from sshcluster.base.model import Restart
+from sshcluster.base.model import Restart, WatchPolicy
 from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.observe.judge import Observation
+from sshcluster.cluster.recipe import StartRecipe
+from sshcluster.cluster.services import Service
 from sshcluster.remote.shell import Shell
 
 _SCRIPTS = Scripts(__file__)
 OUT_OF_DATE = "out of date"
 RETIRES_AFTER = 7 * 86400
+RETIRED_STATUS = 3  # the one exit after which systemd does not start it again
 
 
 @dataclass(frozen=True)
 class KeeperSettings:
     """It is kept as JSON, beside the very code that reads it."""
 
-    identity: str
-    host: str
+    recipe: StartRecipe
+    services: Sequence[Service]
+    policy: WatchPolicy
     is_head: bool
     names: Mapping[str, str]  # of the nodes, by address
     other_hosts: Sequence[str]
     head_addresses: Sequence[str]
     head_address: str
     port: int
-    scripts: Sequence[str]  # that start Ray
     generation: str  # a digest of what has to be the same on all nodes
-    compare: str  # shell that runs generation.py in Ray's environment
-    patience: float
+    admission_script: str  # shell that runs admission.py in Ray's environment
+    dismissed_script: str  # shell that names the workers that must not rejoin; on the head only
+    log_budget: int
     on_event: str | None
     retires_after: float = RETIRES_AFTER
+
+    @staticmethod
+    def parse(text: str) -> "KeeperSettings":
+        fields = json.loads(text)
+        fields["recipe"] = StartRecipe(**fields["recipe"])
+        fields["services"] = [Service(**each) for each in fields["services"]]
+        fields["policy"] = WatchPolicy(**fields["policy"])
+        return KeeperSettings(**fields)
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,10 @@ def keeper_name(place: str, identity: str = "") -> str:
 
 def keeper_folder(name: str) -> str:
     return f"{paths.STATE}/{name}"
+
+
+def is_keeper_running(name: str, seen: Observation) -> bool:
+    return any(name in each.argv and not each.frozen for each in seen.snapshot.processes)
 
 
 def boot_service(shell: Shell) -> str:

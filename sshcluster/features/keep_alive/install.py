@@ -1,7 +1,7 @@
-"""Leaves a keeper on each node that has joined. Whoever stops a node's Ray removes it first."""
+"""Puts a keeper on a node, with all that it has to know, and takes one away."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -11,48 +11,48 @@ from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.raylet import python_of
-from sshcluster.cluster.launch import Launch, start_scripts
-from sshcluster.cluster.observe.judge import Observation, lost_error
+from sshcluster.cluster.feature import Joined
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.notes import workers as noted_workers
 from sshcluster.cluster.observe.observer import Observer
+from sshcluster.cluster.services import detached
+from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.config.hosts import join_address
 from sshcluster.content.unpack import unpack
-from sshcluster.features.keep_alive.folder import KeeperSettings, keeper_folder, keeper_name
+from sshcluster.features.keep_alive.folder import RETIRED_STATUS, KeeperSettings, keeper_folder
+from sshcluster.features.storage import variables as storage
 
 _SCRIPTS = Scripts(__file__)
-_START = """\
-cd "${{0%/*}}" && exec >>log 2>&1 || exit
-! grep -qzsxF {name} "/proc/$(cat pid 2>/dev/null)/cmdline" || exit 0 # cron comes every minute
-{exports}exec {python} -IS -c 'import os, sys; sys.path.insert(0, os.path.realpath("code"))
-from sshcluster.keeper.main import main; main()' {name}
-"""
 # What a client needs in order to be let in, and to load.
 _CLIENTS_VARIABLES = (
     "RAY_AUTH_[A-Z_]+|RAY_USE_TLS|RAY_TLS_[A-Z_]+|LD_LIBRARY_PATH|PYTHON(PATH|HOME)"
 )
 
 
-def keep(
-    observer: Observer, proofs: Mapping[Node, Observation], launches: Mapping[Node, Launch]
-) -> dict[Node, Observation]:
-    """Returns the proofs, less those of nodes whose keeper has not started or whose Ray is gone."""
-    nodes = [node for node in proofs if node in launches and not node.spec.shares_host]
-
-    def work(node: Node) -> None:
-        name = keeper_name(node.facts.place, node.cluster.identity)
-        if node.cluster.keep_alive and "keep-alive" not in node.waived:
-            client = _clients_variables(node, proofs[node].raylets[0].pid)
-            orders = _orders(observer, node, launches[node], proofs, client)
-            _install(node, name, orders, python_of(proofs[node].raylets[0]), client)
-            if observer.lost_since({node: proofs[node]}):
-                raise lost_error()
-            node.say("joined")
-        elif name in proofs[node].snapshot.notes:
-            remove_keepers(node, [name])
-
-    passed = on_each(nodes, "keeper", work) if observer.head in proofs else nodes
-    return {node: seen for node, seen in proofs.items() if node in passed or node not in nodes}
+def install_keeper(observer: Observer, name: str, joined: Joined) -> None:
+    node = joined.node
+    raylet = joined.proof.raylets[0]
+    client = _clients_variables(node, raylet.pid)
+    folder = keeper_folder(name)
+    path = quoting.quote_path(folder)
+    python = python_of(raylet)
+    unpack(node.host, quoting.quote(python), f"{folder}/code", _version(), _own_code)
+    libraries = quoting.exports({k: v for k, v in client.items() if k == "LD_LIBRARY_PATH"})
+    files = {
+        "orders": json.dumps(asdict(_settings(observer, joined, client))),
+        "start": f"{libraries}caller=${{1-}}\n{_SCRIPTS.bash('keeper_start.sh', name, python)}",
+    }
+    script = f"umask 077; cd {path} || exit\n"
+    for file, text in files.items():
+        writing = f"printf %s {quoting.quote(text)} >{file}~"
+        script += f"{writing} && sync {file}~ && mv {file}~ {file} || exit\n"
+    start_now = detached(f"exec bash {path}/start")
+    script += "umask 022; cd\n"
+    script += _SCRIPTS.bash("keeper.sh", "install", name, RETIRED_STATUS, start_now)
+    if (result := node.host.run(script)).status:
+        fix = f"Ray runs, but nothing will restart it. {folder}/log may say more."
+        raise HostError("keep-alive", "its keeper does not start", fix, result.lines[-5:])
 
 
 def remove_keepers(node: Node, names: Sequence[str]) -> None:
@@ -61,41 +61,40 @@ def remove_keepers(node: Node, names: Sequence[str]) -> None:
         raise HostError("keep-alive", "its keeper cannot be removed", fix, result.lines[-3:])
 
 
-def _orders(
-    observer: Observer,
-    node: Node,
-    launch: Launch,
-    proofs: Mapping[Node, Observation],
-    client: dict[str, str],
-) -> KeeperSettings:
-    heads = proofs[observer.head]
+def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> KeeperSettings:
+    node = joined.node
     claim = observer.claim(node)
-    raylet = proofs[node].raylets[0]
+    heads = joined.heads_proof
     address = heads.address or ""
     port = observer.port or 0
-    storage = sorted(heads.storage.values())
-    generation = digest(observer.prover().versions(), heads.environment or "", *storage)
-    own = {"SSHCLUSTER_GCS": join_address(address, port)}
-    own |= {"SSHCLUSTER_GENERATION": generation} if node.is_head else {}
-    python = quoting.quote(python_of(raylet))
+    # Keepers of earlier releases hold their own digest against the head's, so this cannot change.
+    generation = digest(
+        observer.prover().versions(),
+        heads.variables.get(ENVIRONMENT_VARIABLE, ""),
+        *sorted(storage.among(heads.variables).values()),
+    )
+    variables = client | {"SSHCLUSTER_GCS": join_address(address, port)}
+    dismissed = ""
+    if node.is_head:
+        variables["SSHCLUSTER_GENERATION"] = generation
+        dismissed = f"{noted_workers.removed_script(node)}\n{taken_down.workers_script(node)}"
+    python = quoting.quote(python_of(joined.proof.raylets[0]))
+    addresses = {other.name: launch.ray_address for other, launch in joined.launches.items()}
     return KeeperSettings(
-        claim.identity,
-        node.name,
-        node.is_head,
-        {
-            seen.address or "": other.name
-            for other, seen in proofs.items()
-            if not other.spec.shares_host
-        },
-        sorted(claim.other_hosts),
-        sorted(claim.head_addresses),
-        address,
-        port,
-        [script for _, script in start_scripts(node, launch, address, {})],
-        generation,
-        quoting.exports(client | own) + _SCRIPTS.python("generation.py", python),
-        node.timeouts.start,
-        node.cluster.on_event,
+        recipe=joined.recipe,
+        services=joined.services,
+        policy=node.cluster.watch,
+        is_head=node.is_head,
+        names={address: name for name, address in addresses.items() if address},
+        other_hosts=sorted(claim.other_hosts),
+        head_addresses=sorted(claim.head_addresses),
+        head_address=address,
+        port=port,
+        generation=generation,
+        admission_script=quoting.exports(variables) + _SCRIPTS.python("admission.py", python),
+        dismissed_script=dismissed,
+        log_budget=node.cluster.log_budget,
+        on_event=node.cluster.on_event,
     )
 
 
@@ -104,31 +103,6 @@ def _clients_variables(node: Node, pid: int) -> dict[str, str]:
     return dict(
         each.partition("=")[::2] for each in found.decode(errors="replace").split("\0") if each
     )
-
-
-def _install(
-    node: Node, name: str, orders: KeeperSettings, python: str, client: dict[str, str]
-) -> None:
-    node.say("starting its keeper")
-    folder = keeper_folder(name)
-    python = quoting.quote(python)
-    unpack(node.host, python, f"{folder}/code", _version(), _own_code)
-    libraries = quoting.exports({k: v for k, v in client.items() if k == "LD_LIBRARY_PATH"})
-    files = {
-        "orders": json.dumps(asdict(orders)),
-        "start": _START.format(exports=libraries, python=python, name=name),
-    }
-    script = f"umask 077; cd {quoting.quote_path(folder)} || exit\n" + "".join(
-        f"printf %s {quoting.quote(text)} >{file}~ && sync {file}~ && mv {file}~ {file} || exit\n"
-        for file, text in files.items()
-    )
-    if (
-        result := node.host.run(
-            script + "umask 022; cd\n" + _SCRIPTS.bash("keeper.sh", "install", name)
-        )
-    ).status:
-        fix = f"Ray runs, but nothing will restart it. {folder}/log may say more."
-        raise HostError("keep-alive", "its keeper does not start", fix, result.lines[-5:])
 
 
 def _own_code() -> Iterator[tuple[str, bytes]]:

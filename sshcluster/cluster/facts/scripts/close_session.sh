@@ -1,10 +1,18 @@
 # shellcheck shell=bash
-# close_session.sh MARK SESSION...
+# close_session.sh CLUSTER OWNER MARK [SESSION]...
 # Closes Ray's session folders, which hold each job's code and output, to the host's other users.
 # Older Rays open a session and some folders in it again whenever a worker starts. Those get a default
-# ACL, so that whatever is made in them is private. MARK is a file that says that this has worked.
-mark=$1
-shift
+# ACL, so that whatever is made in them is private. MARK is a file that says that this has worked, and
+# OWNER one that names the cluster.
+cluster=$1 owner=$2 mark=$3
+shift 3
+if (($# == 0)); then
+    while read -r file; do
+        grep -qzsxF "SSHCLUSTER_CLUSTER=$cluster" "${file%/*}/environ" || continue
+        session=$(sed -zn 's/^--session_dir=//p' "${file%/*}/cmdline" | tr -d '\0')
+        [[ -z $session ]] || set -- "$@" "$session"
+    done < <(grep -lsx raylet /proc/[0-9]*/comm)
+fi
 
 # Few hosts have setfacl. This is the kernel's form of u::rwx,g::-,o::-.
 set_acl='
@@ -24,6 +32,7 @@ python_in() {
 }
 
 for session; do
+    printf %s "$cluster" >"$session/$owner"
     # Made ahead of the ACL, so that what tasks write in their working folders has its usual mode.
     mkdir -p "$session"/{artifacts,runtime_resources/{working_dir,py_modules}_files} || exit
     reopened=("$session"/{.,logs,logs/old,sockets,runtime_resources})

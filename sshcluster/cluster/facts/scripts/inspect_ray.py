@@ -5,6 +5,7 @@ It never imports Ray: that alone takes seconds.
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -56,13 +57,15 @@ def known_flags(folder: str) -> list[str] | None:
     return [*flags, "--log-style", "--log-color", "--verbose", "--help"] if familiar else None
 
 
-def pyarrow_version() -> str | None:
-    from importlib import metadata
+def package_versions() -> dict[str, str]:
+    """Only of those that a start hook asks about, since looking is slow."""
+    found = {}
+    for name in os.environ.get("SSHCLUSTER_ASKED_PACKAGES", "").split():
+        from importlib import metadata
 
-    try:
-        return metadata.version("pyarrow") if importlib.util.find_spec("fsspec") else None
-    except metadata.PackageNotFoundError:
-        return None
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def installer() -> str:
@@ -150,7 +153,7 @@ def main() -> None:
         "tls": {name: tls_problem(os.environ.get(name)) for name in TLS_FILES if uses_tls},
         "certificate_names": certificate_names(served) if uses_tls else None,
         "installer": installer(),
-        "pyarrow": pyarrow_version() if "SSHCLUSTER_HAS_STORAGE" in os.environ else None,
+        "packages": package_versions(),
         "resolved": {name: resolve(name) for name in names if name},
         "variables": {
             name: "***" if name in SECRET else value

@@ -48,31 +48,24 @@ threading.Thread(target=listen, daemon=True).start()
 import ray  # noqa: E402
 
 
-def write_to_storage(file: str) -> None:
-    if "SSHCLUSTER_STORAGE_URL" in os.environ:
-        import http.client
-
-        server = http.client.HTTPConnection(os.environ["SSHCLUSTER_STORAGE_URL"][7:], timeout=3)
-        login = {"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"}
-        server.request("PUT", f"/storage/{file}", b"proof", login)
-        if (response := server.getresponse()).status != 201:
-            raise OSError(response.reason)
-    elif "SSHCLUSTER_STORAGE" in os.environ:
-        with open(os.path.join(os.environ["SSHCLUSTER_STORAGE"], file), "wb") as opened:
-            opened.write(b"proof")
+def run_test(source: str, part: str, mark: str) -> str:
+    """Calls one function of a test's script. Returns what went wrong, or nothing."""
+    functions: dict[str, Any] = {}
+    try:
+        exec(source, functions)
+        functions[part](mark)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return ""
 
 
 class sshcluster_proof:  # the name shows in the process list
     def answer(self) -> tuple[str, bytes]:
         return ray.get_runtime_context().get_node_id(), bytes(RESULT_BYTES)
 
-    def offer(self, file: str, count: int) -> list[Any]:
-        problem = ""
-        try:
-            write_to_storage(file)
-        except Exception as error:
-            problem = str(error) or type(error).__name__
-        return [problem, *(bytes(RESULT_BYTES) for _ in range(count))]
+    def offer(self, tests: list[str], mark: str, count: int) -> list[Any]:
+        problems = [run_test(source, "on_node", mark) for source in tests]
+        return [problems, *(bytes(RESULT_BYTES) for _ in range(count))]
 
     def fetch(self, objects: list[Any], seconds: float) -> list[bool]:
         here = ray.wait(objects, num_returns=len(objects), timeout=seconds)[0]
@@ -163,8 +156,10 @@ def task(node_id: str, seconds: float) -> bool:
     return bool(where == node_id and len(payload) == RESULT_BYTES)
 
 
-def exchange(node_ids: list[str], pairs: list[list[str]], seconds: float) -> dict[str, Any]:
-    """The first of each pair fetches an object from the second, and each writes to the storage."""
+def exchange(
+    node_ids: list[str], pairs: list[list[str]], tests: list[str], seconds: float
+) -> dict[str, Any]:
+    """The first of each pair fetches an object from the second, and each node runs the tests."""
     name = f".sshcluster-proof-{os.urandom(8).hex()}"
 
     def results(references: dict[str, Any], patience: float) -> dict[str, Any]:
@@ -186,20 +181,17 @@ def exchange(node_ids: list[str], pairs: list[list[str]], seconds: float) -> dic
         takers = [taker for taker, other in pairs if other == giver]
         count = max(1, len(takers))
         offer = actor_on(giver).offer.options(num_returns=1 + count)
-        problems[giver], *objects = offer.remote(f"{name}-{giver[:12]}", count)
+        problems[giver], *objects = offer.remote(tests, f"{name}-{giver[:12]}", count)
         for taker, reference in zip(takers, objects):
             wanted[taker][giver] = reference
     problems = results(problems, seconds)
     fetches = {n: actor_on(n).fetch.remote([*w.values()], seconds) for n, w in wanted.items() if w}
     arrived = results(fetches, seconds + 1) if fetches else {}
-    if folder := os.environ.get("SSHCLUSTER_STORAGE_FOLDER"):
-        for node_id in problems:
-            try:
-                os.unlink(os.path.join(folder, f"{name}-{node_id[:12]}"))
-            except OSError:
-                problems[node_id] = problems[node_id] or "the head does not see what it writes"
+    for node_id, found in problems.items():
+        checked = [run_test(source, "on_head", f"{name}-{node_id[:12]}") for source in tests]
+        problems[node_id] = [first or second for first, second in zip(found, checked)]
     passed = [[n, giver] for n in arrived for giver, came in zip(wanted[n], arrived[n]) if came]
-    return {"passed": passed, "storage": problems}
+    return {"passed": passed, "problems": problems}
 
 
 def jobs() -> list[dict[str, Any]]:
@@ -222,7 +214,7 @@ def jobs() -> list[dict[str, Any]]:
             found.setdefault(submission, {"description": f"submitted job {submission}"})
         elif actor["name"] == "SERVE_CONTROLLER_ACTOR":
             found["serve"] = {"description": "Ray Serve"}
-    return list(found.values())
+    return [{"id": str(key), **job} for key, job in found.items()]
 
 
 def serve(request: dict[str, Any]) -> None:

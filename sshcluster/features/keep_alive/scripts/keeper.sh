@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# keeper.sh service | install NAME | remove NAME...
+# keeper.sh service | install NAME RETIRED_STATUS START_NOW | remove NAME...
 # Has the host start a keeper at boot, or removes one without a trace.
 export LC_ALL=C XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
 top=$STATE_FOLDER units=$UNITS_FOLDER
@@ -9,10 +9,14 @@ read_crontab() {
     crontab -l 2>/dev/null || [[ $(crontab -l 2>&1) == *'no crontab'* ]]
 }
 
+has_cron() {
+    read_crontab >/dev/null && { [[ -s /run/crond.pid ]] || grep -qsxE 'crond?' /proc/[0-9]*/comm; }
+}
+
 service() {
     if [[ -e /var/lib/systemd/linger/$(id -un) ]] && systemctl --user show-environment &>/dev/null; then
         echo systemd
-    elif read_crontab >/dev/null && { [[ -s /run/crond.pid ]] || grep -qsxE 'crond?' /proc/[0-9]*/comm; }; then
+    elif has_cron; then
         echo cron
     fi
 }
@@ -50,19 +54,21 @@ install() {
     [[ -e $top/$1/since ]] || date +%s.%N >"$top/$1/since" || return
     rm -f "$top/$1/state"
     end_process "$1"
+    # The second line is for a home that is mounted late, and for a keeper that was killed.
+    printf -v line '/bin/bash %q cron # sshcluster %s\n' "$start" "$1"
+    line="@reboot ${line//%/\\%}* * * * * ${line//%/\\%}"
     if [[ $(service) == systemd ]]; then
-        set_crontab "$1" '' 2>/dev/null
         mkdir -p "$units" && printf '%s\n' '[Unit]' "Description=Keeps a Ray node running" \
             "ConditionHost=$HOSTNAME" StartLimitIntervalSec=0 \
-            '[Service]' "ExecStart=/bin/bash \"%h/${start#"$HOME"/}\"" Restart=on-failure RestartSec=2 \
-            KillMode=process '[Install]' WantedBy=default.target >"$units/sshcluster-$1.service" &&
+            '[Service]' "ExecStart=/bin/bash \"%h/${start#"$HOME"/}\"" Restart=always RestartSec=2 \
+            "RestartPreventExitStatus=$2" "SuccessExitStatus=$2" KillMode=process \
+            '[Install]' WantedBy=default.target >"$units/sshcluster-$1.service" &&
             systemctl --user enable "sshcluster-$1" && systemctl --user restart "sshcluster-$1" || return
+        ! has_cron || set_crontab "$1" "$line"
     else
-        # The second line is for a home that is mounted late, and for a keeper that was killed.
-        printf -v line '/bin/bash %q # sshcluster %s\n' "$start" "$1"
         remove_unit "$1"
-        set_crontab "$1" "@reboot ${line//%/\\%}* * * * * ${line//%/\\%}" || return
-        setsid bash "$start" &>/dev/null </dev/null &
+        set_crontab "$1" "$line" || return
+        eval "$3"
     fi
     for _ in {1..600}; do
         [[ -e $top/$1/state ]] && return
@@ -83,6 +89,6 @@ remove() {
 
 case $1 in
 service) printf '\0is:%s\0' "$(service)" ;;
-install) install "$2" ;;
+install) install "${@:2}" ;;
 remove) for name in "${@:2}"; do remove "$name" || exit; done ;;
 esac

@@ -176,15 +176,9 @@ def main() -> None:
     )
     server.keep_alive_conn_limit = 500
     server.max_request_header_size = BLOCK
-    ready, tell = os.pipe()
-    if os.fork():
-        os.close(tell)
-        os._exit(0 if os.read(ready, 1) else 1)
-    os.setsid()
     server.prepare()
-    for descriptor in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    os.write(tell, b"!")
+    for descriptor in (1, 2):  # the log is for a start that fails; it must not grow for weeks
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     server.serve()
 
 

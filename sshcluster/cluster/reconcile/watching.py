@@ -1,10 +1,12 @@
 """One look for `watch`: the node, the note of what was taken down, and why a raylet has died."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sshcluster.base.errors import HostError, as_host_error
 from sshcluster.cluster.checks import signatures
+from sshcluster.cluster.control import Control
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.session_files import read_daemon_logs
 from sshcluster.cluster.notes import taken_down
@@ -12,7 +14,7 @@ from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.observe.observer import Depth, Observer
 from sshcluster.cluster.observe.rehearse import find_temp_dir
-from sshcluster.features.keep_alive.folder import keeper_name, read_keeper
+from sshcluster.cluster.services import Service
 
 _RECENT_SECONDS = 600
 
@@ -22,7 +24,8 @@ class Look:
     seen: Observation
     noted: TakenDown
     last_words: str = ""
-    is_kept: bool = False  # its keeper runs, and will do what there is to do
+    stopped_services: Sequence[Service] = ()
+    repairs_itself: bool = False  # a feature will mend what is wrong
 
     @property
     def cause(self) -> str:
@@ -31,8 +34,9 @@ class Look:
         return ": ".join(filter(None, ["its raylet is not running", self.last_words]))
 
 
-def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool) -> Look | None:
+def look_at(control: Control, node: Node, head: Look | None, wants_cause: bool) -> Look | None:
     """None for a worker whose state means nothing, since its head does not work."""
+    observer = control.observer
     if head and node.name in head.noted.workers:
         return Look(Observation(), head.noted)
     seen = observer.observe(node, Depth.LISTING, head.seen if head else None)
@@ -47,19 +51,14 @@ def look_at(observer: Observer, node: Node, head: Look | None, wants_cause: bool
         return None
     if node.is_head and seen.health.needs_start:
         observer.close_prover()
-    if seen.health.needs_start and _is_kept(node, seen):
-        return Look(seen, noted, is_kept=True)
+    stopped = control.stopped_services(seen) if seen.health is Health.HEALTHY else []
+    has_fault = seen.health.needs_start or bool(stopped)
+    if has_fault and any(feature.is_repairing(node, seen) for feature in control.features):
+        return Look(seen, noted, repairs_itself=True)
     if wants_cause and seen.health.needs_start and not (seen.raylets or noted.cluster):
         with contextlib.suppress(HostError), as_host_error():
             return Look(seen, noted, _last_words(observer, node, seen.snapshot.now))
-    return Look(seen, noted)
-
-
-def _is_kept(node: Node, seen: Observation) -> bool:
-    name = keeper_name(node.facts.place, node.cluster.identity)
-    with contextlib.suppress(HostError):
-        return seen.has_keeper(name) and not read_keeper(node.host, name).is_out_of_date
-    return True
+    return Look(seen, noted, stopped_services=stopped)
 
 
 def _last_words(observer: Observer, node: Node, now: int) -> str:

@@ -29,6 +29,3 @@ sshcluster_collectives() {
         export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-=$interface}
 }
 sshcluster_collectives
-
-# That folder has one module, so it hides nothing of the user's.
-[[ -z ${SSHCLUSTER_HAS_STORAGE-} ]] || export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$HOME/.local/state/sshcluster/storage-client
