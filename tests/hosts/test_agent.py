@@ -43,9 +43,7 @@ def agent_on(host, python, env=None):
 def test_a_pools_job_needs_no_more_than_rhel_8s_python(lab, tmp_path):
     host = lab["w1"]
     queue = JobQueue(load(pool_file(tmp_path, type="slurm")), shell_on(host))
-    queue.install(
-        queue.job_script("/only/on/the/head/python", "10.9.0.10", None), "echo > ~/started"
-    )
+    queue.install(queue.job_script("/only/on/the/head/python", "10.9.0.10"), "echo > ~/started")
     [folder] = host.home().glob(".local/state/sshcluster/*pool")
     env = {"PATH": f"{CACHE}/python36/bin:{PATH}", "SLURM_JOB_ID": "7"}
     job = host.start(f"cd {queue.folder} && exec bash job.sh 600", env=env)

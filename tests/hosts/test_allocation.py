@@ -26,7 +26,7 @@ sys.exit(7)
 AGENTS = """
 import json
 from sshcluster.remote.shell import Shell
-from sshcluster.schedulers.allocation import Agents, find_allocation
+from sshcluster.cluster.schedulers.allocation import Agents, find_allocation
 job = find_allocation()
 agents = Agents(job, int)
 agents.wait(30)

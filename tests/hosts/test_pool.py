@@ -83,7 +83,7 @@ def test_a_grid_engine_job_takes_as_many_gpus_as_the_file_says(lab, tmp_path, co
     )
     spec = load(pool_file(tmp_path, type="sge", cpus=4, gpus=2))
     queue = JobQueue(spec, shell_on(scheduler.head))
-    script = queue.job_script("python3", "10.9.0.10", None)
+    script = queue.job_script("python3", "10.9.0.10")
     queue.test(script)
     queue.install(script, "sleep 1000")
     queue.submit([600])

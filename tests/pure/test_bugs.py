@@ -1,27 +1,26 @@
 """A bug, or a look that fails, costs that host's step. It stops no Ray and ends no `watch`."""
 
 import errno
-import itertools
 import queue
 from dataclasses import replace
 
 import pytest
 
-from sshcluster.base.errors import AbortError, HostError, LinkLostError
+from sshcluster.base.errors import AbortError
 from sshcluster.base.events import Operator
 from sshcluster.base.model import Outcome, State
 from sshcluster.cluster.engine.parallel import on_each
-from sshcluster.cluster.facts.host import HostFacts
 from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.judge import Health
 from sshcluster.cluster.observe.observer import Depth
-from sshcluster.cluster.reconcile.loop import last_look
 from sshcluster.cluster.reconcile.watching import Look
 from sshcluster.cluster.run import Run
 from sshcluster.cluster.sources.base import NodeSource
 from sshcluster.commands import watch
+from sshcluster.commands.features import FEATURES
 from sshcluster.commands.in_allocation import keep_watch
-from tests.observations import TIMED_OUT, seen, working
+from sshcluster.features.logs.feature import LogBudget
+from tests.observations import seen, working
 
 NO_FILES = OSError(errno.EMFILE, "Too many open files")
 
@@ -50,7 +49,7 @@ def spec(read):
 
 
 def new_run(spec):
-    return Run(spec, Operator(lambda event: None), Misreading)
+    return Run(spec, Operator(lambda event: None), FEATURES, Misreading)
 
 
 @pytest.fixture
@@ -90,37 +89,6 @@ def test_what_ends_a_command_on_purpose_is_no_bug(run, ending):
     assert run.reporter.report().findings == ()
 
 
-@pytest.mark.parametrize(
-    ("error", "state"),
-    [
-        (HostError("start", "", ""), State.FAILED),
-        (ValueError(), State.UNKNOWN),
-        (NO_FILES, State.UNKNOWN),
-        (LinkLostError("closed"), State.UNKNOWN),
-    ],
-)
-def test_a_step_is_undone_for_the_hosts_fault_alone(run, error, state):
-    undone = []
-    run.head._facts = HostFacts("Linux", "", "", {}, None, (), (0, 0))
-    on_each([run.head], "start", raising(error), undo=undone.append)
-    assert undone == ([run.head] if state is State.FAILED else [])
-    assert run.reporter.report().nodes[0].state is state
-
-
-@pytest.mark.parametrize(("failures", "health"), [(2, Health.HEALTHY), (1000, Health.UNKNOWN)])
-def test_the_last_look_is_repeated_for_all_and_within_bounds(run, failures, health):
-    head, worker = run.source.listed
-    looks, answers = [], itertools.chain([TIMED_OUT] * failures, itertools.repeat(None))
-
-    def observe(node, *_):
-        looks.append(node)
-        return working(node.is_head, task=None, failure=None if node.is_head else next(answers))
-
-    run.observer.observe = observe
-    found = last_look(run.observer, {head: working(True), worker: working()})
-    assert (found[worker].health, looks) == (health, [head, worker] * 3)
-
-
 @pytest.mark.parametrize(("error", "says"), [(ValueError(), "a bug in"), (NO_FILES, "open files")])
 def test_watch_outlasts_a_failure_of_its_own(spec, monkeypatch, error, says):
     """In a look, in cleaning, and in a repair."""
@@ -136,7 +104,7 @@ def test_watch_outlasts_a_failure_of_its_own(spec, monkeypatch, error, says):
         return new_run(spec).conclude(command)
 
     monkeypatch.setattr(watch, "look_at", look_at)
-    monkeypatch.setattr(watch, "tidy", raising(error))
+    monkeypatch.setattr(LogBudget, "tend", raising(error))
     monkeypatch.setattr(watch, "repair", raising(error))
     spec = replace(spec, max_workers=1)
     assert watch.Watcher(spec, notices.append, conclude, conclude).run() is Outcome.OK

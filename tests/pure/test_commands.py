@@ -47,7 +47,7 @@ def bash(script, **options):
     ],
 )
 def test_edits(written, final):
-    assert commands.final_commands([written], ["--x"]) == [final]
+    assert commands.final_commands([written], " --x") == [final]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_long_chains_are_within_the_limits_and_are_edited(read, before):
 def test_arguments_reach_ray_unchanged(arguments, flag):
     arguments = [f"--a={argument}" for argument in arguments]
     [final] = commands.final_commands(
-        [f"ray stop; ray start {quoting.join(arguments)} {AUTOSCALING}"], [flag]
+        [f"ray stop; ray start {quoting.join(arguments)} {AUTOSCALING}"], f" {quoting.quote(flag)}"
     )
     assert bash(f"ray() {{ printf '%s\\0' \"$@\"; }}\n{final}").split("\0")[:-1] == [
         "start",

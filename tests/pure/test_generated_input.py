@@ -13,12 +13,13 @@ from sshcluster.base.errors import ConfigError, HostError
 from sshcluster.cluster.facts.host import reach, read_host
 from sshcluster.cluster.facts.processes import take_snapshot
 from sshcluster.cluster.facts.ray_environment import parse_environment
-from sshcluster.cluster.facts.session_files import list_sessions
+from sshcluster.cluster.recipe import with_flags
 from sshcluster.cluster.schedulers import SCHEDULERS
 from sshcluster.config import commands, hosts, rehearsal, shell_syntax
 from sshcluster.features.environment.stored import read_store
 from sshcluster.features.jobs.records import read_records
 from sshcluster.features.keep_alive.folder import read_keeper
+from sshcluster.features.logs.files import list_sessions
 from sshcluster.remote.shell import Result
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -93,7 +94,7 @@ def test_a_start_command_is_read_or_refused(read, entry):
     with contextlib.suppress(ConfigError):
         spec = read(f"head_start_ray_commands: [{json.dumps(entry, ensure_ascii=False)}]")
         start = spec.head.start
-        edited = commands.start_commands(spec.head, {"--num-cpus": "1"})
+        edited = with_flags(commands.start_commands(spec.head), {"--num-cpus": "1"})
         rehearsal.rehearsal(start, "probe"), rehearsal.builds_own_environment(start)
         commands.with_flags(start, ["--a"], ["--b"]), commands.ends_with_start(start)
         assert spec.ray_port is None or 0 < spec.ray_port < 65536

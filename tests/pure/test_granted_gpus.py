@@ -5,8 +5,8 @@ import os
 import sys
 
 import pytest
-from sshcluster.schedulers import SCHEDULERS
 
+from sshcluster.cluster.schedulers import SCHEDULERS
 from sshcluster.remote.agent_link import AgentLink
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sshcluster.base import script_output
-from sshcluster.cluster.facts.ray_environment import RAY_DEFAULTS
 from sshcluster.cluster.facts.session_files import privacy_script
+from sshcluster.cluster.recipe import RAY_DEFAULTS
 from sshcluster.features.jobs.project.request import Settings, make_request
 from sshcluster.features.jobs.results import Span, attribute, claimed_by, read_files, read_spans
 from tests import node_scripts

@@ -8,14 +8,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from sshcluster.keeper.head_work import HeadWork
 
 import sshcluster
 from sshcluster.base.errors import HostError, UnreachableError, not_running
+from sshcluster.base.events import ignore
 from sshcluster.cli import main
 from sshcluster.cluster.sources.file import FileSource
 from sshcluster.commands import jobs, submit
-from sshcluster.features.keep_alive.folder import KeeperSettings
+from sshcluster.features.jobs.book import JobBook
+from sshcluster.features.jobs.old_folders import remove_fetched
 from sshcluster.remote import process
 from sshcluster.remote.login_errors import host_key_changed
 from sshcluster.remote.process import LocalLink
@@ -244,13 +245,10 @@ def test_a_job_is_refused_before_the_disk_is_full(head):
 
 def left_by_the_keeper(head, monkeypatch, days_later):
     now = time.time()
-    orders = KeeperSettings(CLUSTER, "pc1", True, {}, [], [], "pc1", 6379, [], "", "", 30, None)
     shell = Shell(LocalLink, 30, 30)
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now + days_later * DAY)
-        work = HeadWork(orders, SimpleNamespace(shell=shell))
-        work.tend()
-        work._removing.result()
+        remove_fetched(shell, JobBook(shell, None, CLUSTER, "keeper"), ignore)
     shell.close()
     return sorted(os.listdir(head.folders))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 
-from sshcluster.cluster.observe.judge import Health, has_lost_ray, judge, since_proof
+from sshcluster.cluster.observe.judge import Health, judge, since_proof
 from tests.observations import (
     AGENT,
     BLOCKED,
@@ -88,18 +88,3 @@ def test_a_proof_holds_only_for_the_raylet_that_gave_it():
     assert since_proof(working(listing=[replace(ENTRY, node_id="old")]), now).health is BROKEN
     assert since_proof(working(), replace(now, failure=TIMED_OUT)).health is UNKNOWN
     assert since_proof(working(), seen()).health is ABSENT
-
-
-@pytest.mark.parametrize(
-    ("now", "is_lost"),
-    [
-        (seen(RAYLET), False),
-        (seen(replace(RAYLET, cpu_seconds=9)), False),
-        (seen(failure=TIMED_OUT), False),
-        (seen(), True),
-        (seen(frozen(RAYLET)), True),
-        (seen(replace(RAYLET, started=RAYLET.started + 1)), True),  # the same pid, after a reboot
-    ],
-)
-def test_ray_is_lost_only_if_its_raylet_is_seen_to_be_gone_or_replaced(now, is_lost):
-    assert has_lost_ray(working(), now) is is_lost

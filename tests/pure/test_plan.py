@@ -10,6 +10,8 @@ from sshcluster.cluster.plan.actions import Action, Place, Policy, make_plan, po
 from sshcluster.cluster.plan.describe import describe_action
 from sshcluster.cluster.plan.quota import Quota, choose_workers
 from sshcluster.cluster.plan.repairs import Standing, empty_places, standing
+from sshcluster.cluster.recipe import with_flags
+from sshcluster.config.commands import start_commands
 from tests.observations import AGENT, RAYLET, SECOND, TIMED_OUT, frozen, observations, seen, working
 
 UP, REPAIR, RESTART, DOWN = Policy
@@ -108,9 +110,10 @@ def test_only_a_head_that_was_seen_not_to_work_turns_a_repair_into_a_restart():
 
 
 def test_a_dry_run_prints_the_plan(read):
-    plan, spec = make_plan(cluster("hbau"), {}, REPAIR, ANY), read("").workers[0]
+    plan = make_plan(cluster("hbau"), {}, REPAIR, ANY)
+    starts = with_flags(start_commands(read("").workers[0]), {"--x": "1"})
     run = "run: ray start --address=$RAY_HEAD_IP:6379 --x=1"
-    assert [describe_action(plan, index, spec, {"--x": "1"}, False) for index in range(4)] == [
+    assert [describe_action(plan, index, False, starts) for index in range(4)] == [
         ["keep it as it is"],
         ["end 1 Ray processes, among them raylet (pid 10) (its raylet is frozen)", run],
         ["nothing to stop", run],

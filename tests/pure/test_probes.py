@@ -13,9 +13,9 @@ from sshcluster.base.scripts import Scripts
 from sshcluster.cluster import facts
 from sshcluster.cluster.facts.processes import Process, Snapshot, parse_snapshot, take_snapshot
 from sshcluster.cluster.facts.raylet import python_of
-from sshcluster.cluster.facts.session_files import list_sessions
 from sshcluster.cluster.observe import usage
 from sshcluster.cluster.schedulers.job_queue import JobQueue
+from sshcluster.features.logs.files import list_sessions
 from sshcluster.remote.shell import Result
 
 CHURN = """

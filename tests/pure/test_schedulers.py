@@ -193,7 +193,7 @@ def test_a_job_that_cannot_be_entered_does_not_starve_the_pool(read, monkeypatch
     spec = read(FILE % ("", "workers: 3, walltime: '1:00:00'"))
     listing = Listing([running("a", 3000), running("bad", 3000)], (), {})
     monkeypatch.setattr(JobQueue, "look", lambda _: listing)
-    jobs, watch = Run(spec, Operator(print)).source.jobs, QueueWatch(print)
+    jobs, watch = Run(spec, Operator(print), ()).source.jobs, QueueWatch(print)
     in_ray = [RayNode("a", True, "", 0, {}, None, "", "")]
     unreachable = Finding("connect", "error", ("job-bad",), "", "")
     orders = []

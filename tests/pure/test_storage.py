@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -15,8 +14,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from sshcluster.features.storage.set_up import SERVED, _client_files
+from sshcluster.features.storage.client import _client_files
+from sshcluster.features.storage.set_up import SERVED
 from tests import node_scripts
+from tests.lab.hosts import poll
 
 fsspec = pytest.importorskip("fsspec")
 abstract = pytest.importorskip("fsspec.tests.abstract")
@@ -44,14 +45,18 @@ def serving(folder, client):
         "SSHCLUSTER_STORAGE_URL": f"http://127.0.0.1:{port}",
         "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(),
     }
-    name = f"storage-test-{secrets.token_hex()}"
-    command = [sys.executable, node_scripts.path("storage_server.py"), name, client]
-    subprocess.run(command, env=os.environ | variables, check=True)
-    server = subprocess.run(["pgrep", "-f", name], capture_output=True, check=True).stdout
-    try:
-        yield variables
-    finally:
-        os.kill(int(server), signal.SIGKILL)
+    command = [sys.executable, node_scripts.path("storage_server.py"), "server", client]
+    with subprocess.Popen(command, env=os.environ | variables) as server:
+        try:
+            poll(lambda: is_listening(port), "the server")
+            yield variables
+        finally:
+            server.kill()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="module")
@@ -310,3 +315,26 @@ with fsspec.open(os.environ["SSHCLUSTER_STORAGE"] + "/run/model.pt", "wb") as fi
     with serving(tmp_path / "link", client) as variables:
         assert run_on_node(script, client, tmp_path, variables).stderr == ""
     assert contents(tmp_path / "disk") == {"run/model.pt": b"1"}
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "os.makedirs(top, exist_ok=True); open(top + '/model.pt', 'w')",
+        "open(os.path.join(top, 'model.pt'), 'wb')",
+        "pathlib.Path(top, 'run').resolve().mkdir(parents=True)",
+        "shutil.copytree(sys.path[1], top + '/copy')",
+    ],
+)
+def test_writing_to_the_uri_as_a_path_fails_with_the_right_way(served, client, tmp_path, writing):
+    script = f"import os, pathlib, shutil, sys; top = os.environ['SSHCLUSTER_STORAGE']; {writing}"
+    run = run_on_node(script, client, tmp_path)
+    assert run.returncode == 1
+    assert 'Write with fsspec.open(path, "wb")' in run.stderr
+    assert os.listdir(tmp_path) == []
+
+
+def test_the_users_own_sitecustomize_still_runs(served, client, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('theirs')")
+    variables = {"PYTHONPATH": f"{client}:{tmp_path}"}
+    assert run_on_node("open('plain', 'w')", client, tmp_path, variables).stdout == "theirs\n"

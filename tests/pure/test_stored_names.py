@@ -38,10 +38,10 @@ def test_the_notes_on_the_head(read, tmp_path):
     head._facts = HostFacts("Linux", "pc1 machine-id", "", {}, None, (), (0, 0))
 
     assert taken_down.read(head) == taken_down.TakenDown(workers=frozenset({"pc3"}))
-    workers.update(head, stopped=())
+    workers.update(head, may_run=(), stopped=())
     [removed] = workers.removed(head)
     assert (str(removed.login), removed.login.jump) == ("bob@old:2222", "gate")
-    workers.update(head, stopped=["old"])
+    workers.update(head, may_run=(), stopped=["old"])
     assert workers.removed(head) == []
     head.host.close()
 
