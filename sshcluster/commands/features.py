@@ -4,6 +4,6 @@ from sshcluster.features.environment.feature import ShippedEnvironment
 from sshcluster.features.jobs.feature import Jobs
 from sshcluster.features.keep_alive.feature import KeepAlive
 from sshcluster.features.logs.feature import LogBudget
-from sshcluster.features.storage.feature import Storage
+from sshcluster.features.storage.feature import SharedStorage
 
-FEATURES = (LogBudget, ShippedEnvironment, Storage, KeepAlive, Jobs)
+FEATURES = (LogBudget, ShippedEnvironment, SharedStorage, KeepAlive, Jobs)

@@ -1,7 +1,7 @@
-"""Spares the operator's link: of the hosts that lack the same files, only one is sent them.
+"""Spares the operator's link: of the hosts that lack a tree, only one is sent it.
 
-It keeps a copy of what came, and hands that on over the hosts' own network. So does each host that
-has got it. One that cannot get it that way is sent it over SSH.
+That one hands its blobs on over the hosts' own network, and so does each host that has got them.
+One that cannot get them that way is sent them over SSH.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.checks.head_address import candidates, is_own
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.host import OPEN, reach
-from sshcluster.content.send import Delivery, Stream
+from sshcluster.content.send import Delivery
 from sshcluster.remote.conversation import Conversation
 
 _SCRIPTS = Scripts(__file__)
@@ -28,7 +28,6 @@ _TAKERS_AT_ONCE = 4  # from one host
 class _Giver:
     node: Node
     port: int
-    stream: Stream
 
 
 class Relay:
@@ -41,43 +40,35 @@ class Relay:
         self._free: list[_Giver] = []  # each as often as it has room for a taker
         self._at_work = 0  # hosts that are getting it, and may then give it
 
-    def deliver(self, node: Node, delivery: Delivery, owner: str) -> int | None:
+    def deliver(self, node: Node, delivery: Delivery) -> int | None:
         """The number of bytes that it got. None if it has to be sent what it still lacks."""
-        node.say("waiting for the environment")
+        node.say(f"waiting for {delivery.to.title}")
         with self._changed:
             self._changed.wait_for(lambda: self._free or not self._at_work)
-            self._to_come = self._to_come - 1
-            self._at_work = self._at_work + 1
+            self._to_come -= 1
+            self._at_work += 1
             giver = self._free.pop(0) if self._free else None
             will_give = self._to_come > len(self._free)
-        # `clean` and the next delivery remove a copy that a killed command has left.
-        copy = f"{delivery.folder}/.first-{secrets.token_hex(8)}" if will_give else ""
         try:
-            if not giver:
-                stream = delivery.send(node, owner, copy)
-            elif self._fetch(node, giver, delivery, owner, copy):
-                stream = giver.stream
-            else:
-                return None
-            if copy:
-                self._serve(node, delivery.python, copy, stream)
-            return stream.length
+            length = self._fetch(node, giver, delivery) if giver else delivery.send(node)
+            if length is not None and will_give:
+                self._serve(node, delivery)
+            return length
         finally:
             self._announce(*filter(None, [giver]), done=1)
 
-    def _fetch(self, node: Node, giver: _Giver, delivery: Delivery, owner: str, copy: str) -> bool:
+    def _fetch(self, node: Node, giver: _Giver, delivery: Delivery) -> int | None:
         if (address := next(self._ways(node, giver), None)) is None:
             node.log(f"{giver.node.name} cannot be reached on port {giver.port}")
-            return False
-        node.say(f"fetching the environment from {giver.node.name}")
+            return None
+        node.say(f"fetching {delivery.to.title} from {giver.node.name}")
         try:
-            delivery.fetch(node, owner, copy, (address, giver.port, self._secret), giver.stream)
+            return delivery.fetch(node, address, giver.port, self._secret)
         except TransientError as error:
             if error.is_unknown:
                 raise
             node.log("\n".join([error.message, *error.output]))
-            return False
-        return True
+            return None
 
     def _announce(self, *free: _Giver, done: int = 0) -> None:
         with self._changed:
@@ -91,16 +82,21 @@ class Relay:
         outcomes = reach(node.host, targets, self._greeting)
         return (target[0] for target in targets if outcomes.get(target) == OPEN)
 
-    def _serve(self, node: Node, python: str, copy: str, stream: Stream) -> None:
-        said: list[str] = []
+    def _serve(self, node: Node, delivery: Delivery) -> None:
+        unpacker = delivery.unpacker
+        tree_folder = quoting.quote(f"{delivery.folder}/{delivery.to.name}")
+        python = unpacker.word_for(unpacker.python, tree_folder)
+        zstd = unpacker.word_for(unpacker.zstd, tree_folder)
+        # Where ports are pinned, ten near the end of the range. The very last may be reserved.
         ports = (node.cluster.ports or range(0))[-2:-12:-1]
-        words = quoting.join([copy, self._greeting, *ports])
+        blobs = quoting.quote(f"{delivery.folder}/.blobs")
+        words = f"{blobs} {zstd} {quoting.join([self._greeting, *ports])}"
         script = quoting.exports({"SSHCLUSTER_RELAY_SECRET": self._secret})
-        script += _SCRIPTS.python("relay_serve.py", f"{quoting.quote(python)} -IS", words)
+        script += _SCRIPTS.python("relay_serve.py", f"{python} -IS", words)
+        said: list[str] = []
         with contextlib.suppress(HostError):  # the others are then sent theirs
             server = Conversation(node.host, script, said.append)
             self._cleanup.callback(server.close)
             if server.wait_for(lambda: script_output.answer(said), node.timeouts.probe):
-                self._announce(
-                    *[_Giver(node, script_output.answer(said)["port"], stream)] * _TAKERS_AT_ONCE
-                )
+                giver = _Giver(node, script_output.answer(said)["port"])
+                self._announce(*[giver] * _TAKERS_AT_ONCE)

@@ -1,197 +1,193 @@
-"""Sends one node what it lacks of an environment, which then appears there all at once."""
+"""Gives one node what it lacks of a tree, which then appears there all at once."""
 
-import hashlib
 import itertools
+import posixpath
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import fsencode
-from typing import Any
 
 import zstandard
 
-from sshcluster.base import quoting, threads
+from sshcluster.base import quoting, script_output, threads
 from sshcluster.base.amounts import size
 from sshcluster.base.errors import HostError, TransientError
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
-from sshcluster.content.bundle import Bundle, Entry
-from sshcluster.features.environment.stored import STAMP, Store
-from sshcluster.features.environment.tools import PREFIX
+from sshcluster.content.store import STAMP, Destination, Store
+from sshcluster.content.tree import Tree
 from sshcluster.remote.command import StreamedCommand
 from sshcluster.remote.shell import clean_lines
 
 _SCRIPTS = Scripts(__file__)
-# What unpacks the rest. zstd comes as it is, and Python compressed.
-_ZSTD = re.compile(r"bin/zstd|lib/lib(zstd|z|lz4|lzma)\.so\.\d+")
-_PYTHON = re.compile(
-    r"bin/python|lib/python3\.\d+/(encodings/(__init__|aliases|utf_8)"
-    r"|os|io|abc|_collections_abc|codecs|stat|posixpath|genericpath)\.py"
-)
-_ASSEMBLE = """\
-printf %s {receiver} >"$draft/receive.py" || exit
-"$draft/seed/bin/zstd" -dcq |
-    "$draft/seed/bin/python" -BIS -X utf8 "$draft/receive.py" "$draft/new" {arguments} || exit
-mkdir "$draft/new/.sshcluster/users" && : >"$draft/new/.sshcluster/users/"{owner} || exit
-{{ sync -f . 2>/dev/null || sync; }} &&  # coreutils before 8.24 has no -f
-    {{ mv -T "$draft/new" {name} || [[ -d {name} ]]; }} && copy=
-"""
 _NO_ROOM = re.compile("No space left|quota exceeded")
-PIECE = 8 << 20
 _BLOCK = 4096
-_BYTECODE = 60_000_000  # that Python writes as Ray first starts
+_TABLE_BYTES_PER_ENTRY = 25
 
 
 @dataclass(frozen=True)
-class Stream:
-    """What a node was sent."""
+class Unpacker:
+    """The programs that put a tree together on a node. With seeds, they are paths in the tree."""
 
-    length: int
-    digests: Sequence[str]  # of each PIECE of it
+    python: str
+    zstd: str = ""  # without it, nothing is compressed
+    plain_seeds: Sequence[str] = ()  # the files that zstd needs, which go first
+    seeds: Sequence[str] = ()  # those that Python needs, which go next
+    placeholder: str = ""  # what stands in templates for the tree's folder
+
+    def word_for(self, program: str, tree_folder: str) -> str:
+        """The program as a shell word. `tree_folder` is one too."""
+        word = quoting.quote(program)
+        return f"{tree_folder}/{word}" if self.seeds and program else word
+
+
+@dataclass(frozen=True)
+class _Seed:
+    path: str
+    key: str
+    is_compressed: bool
 
 
 class Delivery:
-    def __init__(self, bundle: Bundle, name: str, store: Store) -> None:
-        self._bundle = bundle
-        self._name = name
-        self._store = store
+    def __init__(self, tree: Tree, unpacker: Unpacker, to: Destination, store: Store) -> None:
+        self.to = to
+        self.unpacker = unpacker
         self.folder = store.folder
-        self.python = f"{store.folder}/{name}/bin/python"
-        self._missing = {key: 0 for key in bundle.blobs if key not in store.whole}
-        self._seeds: list[
-            tuple[str, str, bool]
-        ] = []  # a path, its blob, whether that is compressed
-        by_path = {entry.path: entry for entry in bundle.entries}
-        for pattern in (_ZSTD, _PYTHON):
-            for path in filter(pattern.fullmatch, by_path):
-                entry = by_path[path]
-                while entry.kind == "link":
-                    entry = by_path[f"{entry.path.rpartition('/')[0]}/{entry.value}"]
-                self._seeds.append((path, entry.value, pattern is _PYTHON))
-        seeded = {key for _, key, _ in self._seeds}
+        self._tree = tree
+        self._missing = {key: 0 for key in tree.sizes if key not in store.whole}
+        self._seeds = _find_seeds(tree, unpacker)
+        seeded = {seed.key for seed in self._seeds}
+        # The other missing blobs, with how much of each a broken transfer has left there.
         self._rest = {key: store.begun.get(key, 0) for key in self._missing if key not in seeded}
 
     @property
     def length(self) -> int:
         """Nearly the number of bytes to send."""
-        blobs = ((self._bundle.blobs[key], self._rest.get(key, 0)) for key in self._missing)
-        frames = sum(blob.length - blob.length * here // (blob.size or 1) for blob, here in blobs)
-        return frames + 25 * len(self._bundle.entries)
+        tree = self._tree
+        total = _TABLE_BYTES_PER_ENTRY * len(tree.entries)
+        for key in self._missing:
+            whole = tree.compressed_size(key) if self.unpacker.zstd else tree.sizes[key]
+            total += whole - whole * self._rest.get(key, 0) // (tree.sizes[key] or 1)
+        return total
 
     @property
     def room(self) -> tuple[int, int]:
         """The bytes and the files that it takes on the node."""
-        own = [entry.value for entry in self._bundle.entries if entry.kind == "template"]
-        sizes = [self._bundle.blobs[key].size + _BLOCK for key in (*self._missing, *own)]
-        return sum(sizes) - sum(self._rest.values()) + _BYTECODE, len(sizes) + 5000
+        copies = [entry.value for entry in self._tree.entries if entry.kind == "template"]
+        sizes = [self._tree.sizes[key] + _BLOCK for key in (*self._missing, *copies)]
+        return sum(sizes) - sum(self._rest.values()), len(sizes)
 
-    @property
-    def kind(self) -> Hashable:
-        """Equal for two nodes that are sent the very same bytes."""
-        return tuple(self._missing), tuple(self._rest.items())
-
-    @property
-    def has_room_for_a_copy(self) -> bool:
-        limits = (self._store.free, self._store.quota)
-        return all(each is None or each > self.room[0] + 2 * self.length for each in limits)
-
-    def send(self, node: Node, owner: str, copy: str = "") -> Stream:
-        """Over SSH. What comes is also kept in the file `copy`, if it all does."""
-        total = self.length
+    def send(self, node: Node) -> int:
+        """Over SSH. Returns the number of bytes."""
+        total = self.length or 1
         sent = 0
-        pieces: list[Any] = []
-        said = bytearray()
+        problems = bytearray()
 
         def chunks() -> Iterator[bytes]:
             nonlocal sent
             shown = -1
             try:
-                for chunk in itertools.chain(*self._seeding()[1], self._stream()):
+                for chunk in itertools.chain(self._seed_chunks(), [self._tables()], self._blobs()):
                     if (tenths := min(10, 10 * sent // total)) != shown:
-                        bar = ("#" * (shown := tenths)).ljust(10, "-")
-                        node.say(f"sending the environment [{bar}] {10 * tenths}% of {size(total)}")
+                        shown = tenths
+                        bar = ("#" * tenths).ljust(10, "-")
+                        node.say(f"sending {self.to.title} [{bar}] {10 * tenths}% of {size(total)}")
                     yield chunk
-                    while chunk:
-                        pieces.extend([] if sent % PIECE else [hashlib.sha256()])
-                        pieces[-1].update(part := chunk[: PIECE - sent % PIECE])
-                        sent = sent + len(part)
-                        chunk = chunk[len(part) :]
-                node.say("unpacking the environment")
+                    sent += len(chunk)
+                node.say(f"unpacking {self.to.title}")
             except (OSError, zstandard.ZstdError) as error:  # the node then sees the input end
-                said.extend(f"{self._bundle.pack} cannot be read: {error}\n".encode())
+                problems.extend(f"it cannot be read on the operator's machine: {error}\n".encode())
 
-        self._run(node, copy, "", owner, chunks(), said)
-        return Stream(sent, [piece.hexdigest() for piece in pieces])
+        self._run(node, (), chunks(), problems)
+        return sent
 
-    def fetch(
-        self, node: Node, owner: str, copy: str, giver: Sequence[object], stream: Stream
-    ) -> None:
-        """From a node that was sent `stream`. `giver` is its address, port and secret."""
-        words = quoting.join([*giver, PIECE, *stream.digests])
-        reading = f'exec < <(set -- "$draft" {words}\n{_SCRIPTS.text("relay_fetch.sh")})\n'
-        self._run(node, copy, reading, owner, (), bytearray())
+    def fetch(self, node: Node, address: str, port: int, secret: str) -> int:
+        """From a node that has the whole tree. Only the list of files goes over SSH."""
+        output = self._run(node, (address, port, secret), [self._tables()], bytearray())
+        records = script_output.records(output)
+        return sum(int(count) for key, count in records if key == "fetched" and count.isdecimal())
 
     def _run(
-        self,
-        node: Node,
-        copy: str,
-        reading: str,
-        owner: str,
-        chunks: Iterable[bytes],
-        said: bytearray,
-    ) -> None:
-        script = _SCRIPTS.bash("environment_receive.sh", self.folder, STAMP, copy) + reading
-        script += 'exec < <(umask 077; exec tee -- "$copy")\n' if copy else ""
-        script += self._seeding()[0] + _ASSEMBLE.format(
-            receiver=quoting.quote(_SCRIPTS.text("receive.py")),
-            arguments=quoting.join([f"{self.folder}/{self._name}", PREFIX, STAMP]),
-            owner=quoting.quote(owner),
-            name=quoting.quote(self._name),
-        )
-        command = StreamedCommand(node.host, script)
+        self, node: Node, giver: Sequence[object], chunks: Iterable[bytes], said: bytearray
+    ) -> bytes:
+        output = bytearray()
+        command = StreamedCommand(node.host, self._script(giver))
         limit = node.timeouts.setup
         try:
-            status = threads.within(limit, lambda: command.run(len, said.extend, chunks))
+            status = threads.within(limit, lambda: command.run(output.extend, said.extend, chunks))
         except TimeoutError:
+            message = f"sending {self.to.title} took over {limit:g} s"
             fix = "The next `up` goes on from there. Or raise provider.sshcluster.timeouts.setup."
-            raise HostError("ship", f"sending the environment took over {limit:g} s", fix) from None
+            raise HostError("ship", message, fix) from None
         if status:
-            lines = [line for line in clean_lines(said) if "exec_prefix" not in line]
-            raise _failure(self.folder, lines[-4:])
+            raise self._failure(clean_lines(said)[-4:])
+        return bytes(output)
 
-    def _seeding(self) -> tuple[str, list[Iterable[bytes]]]:
-        script = ""
-        parts: dict[str, Iterable[bytes]] = {}
-        for path, key, is_compressed in self._seeds:
-            words = ["seed", path, key]
-            blob = self._bundle.blobs[key]
-            if key in self._missing and key not in parts:
-                words += [str(blob.length), "zstd"] if is_compressed else [str(blob.size)]
-                parts[key] = (
-                    self._bundle.frames([key]) if is_compressed else self._bundle.content(key)
-                )
-            script += quoting.join(words) + "\n"
-        return script, list(parts.values())
+    def _script(self, giver: Sequence[object]) -> str:
+        zstd = self.unpacker.word_for(self.unpacker.zstd, '"$draft/seed"')
+        python = self.unpacker.word_for(self.unpacker.python, '"$draft/seed"')
+        script = _SCRIPTS.bash("receive.sh", self.folder, STAMP, *giver)
+        to_send = self._seeds_to_send()
+        for seed in self._seeds:
+            script += quoting.join(["seed", seed.path, seed.key])
+            if seed in to_send and seed.is_compressed:
+                script += f" {self._tree.compressed_size(seed.key)} {zstd}"
+            elif seed in to_send:
+                script += f" {self._tree.sizes[seed.key]}"
+            script += "\n"
+        names = quoting.join([self.to.name, self.to.owner])
+        final = f"{self.folder}/{self.to.name}"
+        receiver = [_SCRIPTS.text("receive.py"), final, self.unpacker.placeholder, STAMP]
+        return f"{script}assemble {names} {zstd} {python} {quoting.join(receiver)}\n"
 
-    def _stream(self) -> Iterator[bytes]:
-        begun = {key: here for key, here in self._rest.items() if here}
-        whole = [key for key in self._rest if key not in begun]
-        blobs = [(key, str(self._rest[key])) for key in (*begun, *whole)]
-        yield zstandard.compress(_table(blobs) + _table(self._bundle.entries))
-        for key, here in begun.items():
-            yield from self._bundle.rest(key, here)
-        yield from self._bundle.frames(whole)
+    def _seeds_to_send(self) -> list[_Seed]:
+        first_with_key = {seed.key: seed for seed in reversed(self._seeds)}
+        missing = (seed for seed in self._seeds if seed.key in self._missing)
+        return [seed for seed in missing if first_with_key[seed.key] is seed]
+
+    def _seed_chunks(self) -> Iterator[bytes]:
+        tree = self._tree
+        for seed in self._seeds_to_send():
+            yield from tree.frames([seed.key]) if seed.is_compressed else tree.content(seed.key)
+
+    def _tables(self) -> bytes:
+        # Those that are begun come first, in the order of `_blobs`.
+        blobs = sorted(self._rest.items(), key=lambda blob: not blob[1])
+        tables = _table([(key, str(here)) for key, here in blobs]) + _table(self._tree.entries)
+        return zstandard.compress(tables) if self.unpacker.zstd else tables
+
+    def _blobs(self) -> Iterator[bytes]:
+        is_compressed = bool(self.unpacker.zstd)
+        for key, here in self._rest.items():
+            for chunk in self._tree.content(key, here) if here else ():
+                yield zstandard.compress(chunk) if is_compressed else chunk
+        whole = [key for key, here in self._rest.items() if not here]
+        if is_compressed:
+            yield from self._tree.frames(whole)
+        else:
+            yield from itertools.chain.from_iterable(map(self._tree.content, whole))
+
+    def _failure(self, said: list[str]) -> HostError:
+        title = self.to.title
+        if any(map(_NO_ROOM.search, said)):
+            message = f"the disk or the quota under {self.folder} filled up as {title} came"
+            return HostError("disk-space", message, f"Make room, or {self.to.how_to_move}.", said)
+        fix = "That folder has to take files and run programs. Correct that, or "
+        message = f"{title} cannot be unpacked in {self.folder}"
+        return TransientError("ship", message, f"{fix}{self.to.how_to_move}.", said)
 
 
-def _table(rows: Sequence[tuple[str, str] | Entry]) -> bytes:
+def _find_seeds(tree: Tree, unpacker: Unpacker) -> list[_Seed]:
+    by_path = {entry.path: entry for entry in tree.entries}
+    seeds = []
+    for path in (*unpacker.plain_seeds, *unpacker.seeds):
+        entry = by_path[path]
+        while entry.kind == "link":
+            entry = by_path[posixpath.join(posixpath.dirname(entry.path), entry.value)]
+        seeds.append(_Seed(path, entry.value, is_compressed=path in unpacker.seeds))
+    return seeds
+
+
+def _table(rows: Iterable[Sequence[str]]) -> bytes:
     fields = fsencode("".join(f"{field}\0" for row in rows for field in row))
     return b"%d\n%s" % (len(fields), fields)
-
-
-def _failure(folder: str, said: list[str]) -> HostError:
-    move = "set provider.sshcluster.environment.path to a folder on another disk"
-    if any(map(_NO_ROOM.search, said)):
-        message = f"the disk or the quota under {folder} filled up as the environment came"
-        return HostError("disk-space", message, f"Make room, or {move}.", said)
-    fix = f"That folder has to take files and run programs. Correct that, or {move}."
-    return TransientError("ship", f"the environment cannot be unpacked in {folder}", fix, said)

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from sshcluster.content.bundle import cached_bundle
+from sshcluster.features.environment.bundles import cached_bundle
 from tests.lab import indexes
 from tests.lab.indexes import (
     PASSWORD,

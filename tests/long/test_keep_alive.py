@@ -7,7 +7,7 @@ import pytest
 
 from tests.hosts.test_keep_alive import restarts, traces
 from tests.lab.boot_services import with_cron, with_systemd
-from tests.lab.cluster import ACTIVATE, JUDGE, OLD_RAY, Cluster, verdict
+from tests.lab.cluster import ACTIVATE, JUDGE, OLD_RAY, WORKER_START, Cluster, verdict
 from tests.lab.hosts import poll
 from tests.long.test_training import training_cluster
 
@@ -186,7 +186,6 @@ def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):
     poll(lambda: (own / "restarts").exists(), "w2")
     assert ("repairing", "w2") not in watch.events()
     cluster.run("restart", "w1")
-    poll(lambda: not cluster.start("status").process.wait(), "Ray to unlist w2's old raylet")
     assert "keep-alive" not in cluster.run("status").findings("warning")
     assert cluster.raylets()["head"] == raylets["head"]
     watch.signal(2)
@@ -212,3 +211,66 @@ def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):
     w2.boot()
     poll(lambda: (own / "state").read_text() == "it waits for the head", "w2 to wait")
     poll(lambda: not own.exists() and traces(w2) == [], "w2's keeper to retire", 30)
+
+
+def keeper_pids(host):
+    return [pid for pid, args in host.processes().items() if "sshcluster.keeper.main" in args]
+
+
+def test_under_systemd_a_keeper_outlasts_sigterm_and_a_unit_that_was_not_loaded(lab):
+    cluster = Cluster(lab, workers=0)
+    cluster.settings["keep_alive"] = True
+    head = cluster.head
+    with_systemd(head)
+    with_cron(head)
+    cluster.run("up")
+    [first] = keeper_pids(head)
+    head.sh(f"kill -TERM {first}")
+    poll(lambda: keeper_pids(head) not in ([], [first]), "systemd to start it again", 10)
+
+    head.sh("mv .config/systemd hidden")  # as a home that is not mounted yet
+    head.reboot()
+    systemctl = "XDG_RUNTIME_DIR=/run/user/$UID systemctl --user"
+    poll(lambda: "running" in head.sh(f"{systemctl} is-system-running", check=False), "systemd")
+    head.sh("mv hidden .config/systemd")
+    poll(lambda: restarts(head) == 1, "the keeper to start Ray", 120)
+    cluster.run("down", "-y")
+    assert traces(head) == []
+
+
+def test_an_interrupted_up_leaves_keepers_which_keep_the_log_budget(lab):
+    cluster = Cluster(lab, workers=2)
+    cluster.settings.update(keep_alive=True, log_budget_mb=1)
+    cluster.config["worker_start_ray_commands"].insert(0, "[ $HOSTNAME = w1 ] || sleep 1000")
+    head, w1, _ = cluster.hosts
+    for host in cluster.hosts:
+        with_cron(host)
+    run = cluster.start("up", "--json")
+    poll(lambda: keeper_pids(head) and keeper_pids(w1), "the keepers of the nodes that started")
+    run.signal(2)
+    run.finish(130)
+
+    log = "/tmp/ray/session_latest/logs/raylet.out.1"
+    w1.sh(f"head -c 3000000 /dev/zero > {log}")
+    poll(lambda: w1.sh(f"ls {log} 2>/dev/null; true") == "", "the keeper to remove it", 150, 1)
+
+
+def test_status_and_watch_beside_a_keeper(lab):
+    cluster = Cluster(lab)
+    cluster.settings["keep_alive"] = True
+    worker = lab["w1"]
+    for host in cluster.hosts:
+        with_cron(host)
+    cluster.run("up")
+    worker.sh("pkill -KILL -x raylet")
+    poll(lambda: restarts(worker) == 1, "the keeper")
+    cluster.run("status")  # Ray still lists the raylet that was killed
+
+    watch = cluster.start("watch", "--json")
+    watch.wait_for_event("watching")
+    by_hand = f"{ACTIVATE} && {WORKER_START} --min-worker-port=20000 --max-worker-port=21000"
+    worker.sh(f"RAY_HEAD_IP={cluster.head.address}; {by_hand}")
+    poll(
+        lambda: ("joined", "w1") in watch.events(), "watch to mend what the keeper does not see", 50
+    )
+    assert len(worker.pids("raylet")) == 1

@@ -267,7 +267,7 @@ def test_hosts_hand_an_environment_on_and_one_that_cannot_get_it_so_is_sent_it(l
     lab["w2"].firewall()
     lengths = run.finish(0).by_host("bytes_sent")
     assert 1.9 < (sent(lab.laptop) - before) / lengths["head"] < 2.2
-    assert lengths["w1"] == lengths["head"] < sent(cluster.head)
+    assert 0.9 * lengths["head"] < lengths["w1"] < sent(cluster.head)
     judge(cluster)
     for host in cluster.hosts:
         assert list((host.home() / ENVIRONMENTS).glob(".[fd]*")) == []

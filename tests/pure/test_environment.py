@@ -12,11 +12,11 @@ from sshcluster.base.errors import HostError
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.base.quoting import without_passwords
 from sshcluster.base.scripts import Scripts
+from sshcluster.content.store import Store, quota_left
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment import indexes
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.lock import Platform, make_lock, read_lock
-from sshcluster.features.environment.stored import Store, quota_left
 
 PYTHON = {"name": "python", "version": "3.12.1", "sha256": "aa", "noarch": None}
 PYLOCK = """\

@@ -16,7 +16,7 @@ from sshcluster.cluster.facts.ray_environment import parse_environment
 from sshcluster.cluster.recipe import with_flags
 from sshcluster.cluster.schedulers import SCHEDULERS
 from sshcluster.config import commands, hosts, rehearsal, shell_syntax
-from sshcluster.features.environment.stored import read_store
+from sshcluster.content.store import Destination, read_store
 from sshcluster.features.jobs.records import read_records
 from sshcluster.features.keep_alive.folder import read_keeper
 from sshcluster.features.logs.files import list_sessions
@@ -165,7 +165,6 @@ _SNAPSHOT = (
 )
 _MACHINE = {"cores": 2, "allowed_cores": 2, "memory": 9, "free_memory": 9, "shm": 9}
 _FOUND = {"python": "p", "python_version": "3.12.1", "ray_version": "2.9.0", "machine": _MACHINE}
-_SPEC = SimpleNamespace(path="~/e", owner="o")
 PROBES = {
     "processes": (take_snapshot, _SNAPSHOT),
     "host": (
@@ -182,7 +181,7 @@ PROBES = {
         b"\0session:/t/s\0owner:c\0file:12.5 8 raylet.out\0open:/t/s/logs/raylet.out\0now:20\0",
     ),
     "store": (
-        lambda shell: read_store(shell, _SPEC, "n", "h"),
+        lambda shell: read_store(shell, Destination("/e", "n", "me", "it", "key"), "h"),
         b"\0folder:/e\0blobs:ab-5-444 5 1000000000 2\0disk:/dev/a 9 8 7\0quota:/dev/a 1* 5 6\0",
     ),
     "jobs": (

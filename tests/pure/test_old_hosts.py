@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from sshcluster.content import send
 from tests import node_scripts
 
 OLD_SYNC = 'sync() { [[ $1 != -* ]] && touch "$HOME/synced"; }'
@@ -21,13 +20,12 @@ def run(script, home, compatibility="4.2"):
     ).stdout
 
 
-def test_an_environment_is_flushed_and_moved_into_place(tmp_path):
-    (tmp_path / "draft/new/.sshcluster").mkdir(parents=True)
-    (programs := tmp_path / "draft/seed/bin").mkdir(parents=True)
-    for name in ("zstd", "python"):  # their work, the folder `new`, is there already
-        (programs / name).symlink_to("/bin/true")
-    script = send._ASSEMBLE.format(receiver="''", arguments="", owner="me", name="py311")
-    run(f"draft=draft\n{script}", tmp_path)
+def test_a_tree_is_flushed_and_moved_into_place(tmp_path):
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\nmkdir -p "$5/.sshcluster"\n')
+    python.chmod(0o755)
+    functions = node_scripts.bash("receive.sh", tmp_path, 0)
+    run(f"{functions}\nassemble py311 me '' {python} ''", tmp_path)
     assert (tmp_path / "py311/.sshcluster/users/me").exists()
     assert (tmp_path / "synced").exists()
 

@@ -5,8 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tests.lab.cluster import Cluster
+from tests.lab.fixtures import RELEASES, ROOT
 from tests.release.compare import assert_same_answer
 
 PROMISES = Path(__file__).with_name("promises.py")
@@ -14,6 +16,20 @@ PROMISES = Path(__file__).with_name("promises.py")
 
 def promises(venv):
     return set(subprocess.check_output([venv / "bin/python", PROMISES], text=True).splitlines())
+
+
+@pytest.fixture(params=RELEASES)
+def release(request, install_release):
+    return install_release(request.param)
+
+
+def test_each_release_has_a_version_below_ours_and_in_the_changelog(release, product):
+    old, new = (
+        subprocess.check_output([venv / "bin/sshcluster", "--version"], text=True).split()[-1]
+        for venv in (release, product)
+    )
+    assert Version(old) < Version(new)
+    assert f"\n## {new}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_commands_flags_exit_codes_keys_and_python_names_stay(release, product):

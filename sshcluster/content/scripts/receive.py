@@ -1,6 +1,6 @@
 """receive.py DRAFT PREFIX PLACEHOLDER STAMP: stores the blobs on stdin and links them into DRAFT.
 
-It runs in the folder of the environments, on a Python that has no library but `os`. The input is
+It runs in the store's folder, on a Python that may have only the modules below. The input is
 two tables and then the blobs. One table has each blob's key and how much of it is here already, and
 the other each path with its kind and its key or target. A line with its length comes before each.
 """
@@ -8,8 +8,14 @@ the other each path with its kind and its key or target. A line with its length 
 import errno
 import os
 import sys
+from _hashlib import openssl_sha256 as sha256  # hashlib itself needs many more files
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 BLOBS = b".blobs/"
+BLOCK = 1 << 18
 STAMP = int(sys.argv[4])
 DISTURBED = "another command is changing this folder"
 
@@ -35,22 +41,36 @@ def remove(key: bytes) -> None:
 
 
 def store(key: bytes, position: int) -> None:
-    _, size, mode = key.split(b"-")
-    is_needed = not is_whole(key)  # another cluster may be filling this folder too
-    if is_needed and not position:
+    digest, size, mode = key.split(b"-")
+    if is_whole(key):  # another cluster may be filling this folder too
+        for _ in incoming(int(size) - position):
+            pass
+        return
+    if not position:
         remove(key)
-    with open(BLOBS + key if is_needed else os.devnull, "r+b" if position else "wb") as file:
-        if is_needed and file.seek(0, os.SEEK_END) < position:
-            sys.exit(DISTURBED)
-        file.seek(position)
-        while position < int(size):
-            if not (data := source.read(min(1 << 18, int(size) - position))):
-                sys.exit("the transfer has ended early")
-            position += file.write(data)
-        if is_needed:
-            file.flush()
-            os.utime(file.fileno(), (STAMP, STAMP))
-            os.chmod(file.fileno(), int(mode, 8))
+    content = sha256()
+    with open(BLOBS + key, "r+b" if position else "wb") as file:
+        while file.tell() < position:
+            if not (data := file.read(min(BLOCK, position - file.tell()))):
+                sys.exit(DISTURBED)
+            content.update(data)
+        for data in incoming(int(size) - position):
+            content.update(data)
+            file.write(data)
+        if not content.hexdigest().encode().startswith(digest):
+            remove(key)
+            sys.exit("a file has changed on its way here")
+        file.flush()
+        os.utime(file.fileno(), (STAMP, STAMP))
+        os.chmod(file.fileno(), int(mode, 8))
+
+
+def incoming(length: int) -> "Iterator[bytes]":
+    while length:
+        if not (data := source.read(min(BLOCK, length))):
+            sys.exit("the transfer has ended early")
+        length -= len(data)
+        yield data
 
 
 def filled_in(data: bytes, placeholder: bytes, prefix: bytes) -> bytes:
@@ -69,6 +89,8 @@ def filled_in(data: bytes, placeholder: bytes, prefix: bytes) -> bytes:
 def place(path: bytes, kind: bytes, value: bytes, placeholder: bytes, prefix: bytes) -> None:
     if kind == b"link":
         return os.symlink(value, path)
+    if kind == b"folder":
+        return os.makedirs(path, exist_ok=True)
     if not is_whole(value):
         sys.exit(DISTURBED)
     if kind == b"file":
@@ -76,10 +98,11 @@ def place(path: bytes, kind: bytes, value: bytes, placeholder: bytes, prefix: by
             return os.link(BLOBS + value, path)
         except OSError:  # this disk has no hard links, or the blob has too many
             pass
-    with open(BLOBS + value, "rb") as blob:
-        data = blob.read()
-    with open(path, "wb") as file:
-        file.write(filled_in(data, placeholder, prefix) if kind == b"template" else data)
+    with open(BLOBS + value, "rb") as blob, open(path, "wb") as file:
+        if kind == b"template":
+            file.write(filled_in(blob.read(), placeholder, prefix))
+        else:
+            file.writelines(iter(lambda: blob.read(BLOCK), b""))
     os.utime(path, (STAMP, STAMP))
     os.chmod(path, int(value[-3:], 8))
 
@@ -93,12 +116,14 @@ def main() -> None:
         for key, position in blobs:
             begun.append(key)
             store(key, int(position))
-        for folder in sorted({os.path.dirname(path) for path, _, _ in entries}):
+        for folder in sorted({b".sshcluster", *(os.path.dirname(path) for path, _, _ in entries)}):
             os.makedirs(draft + b"/" + folder, exist_ok=True)
         for path, kind, value in entries:
             place(draft + b"/" + path, kind, value, placeholder, prefix)
         with open(draft + b"/.sshcluster/blobs", "wb") as file:
-            file.writelines(value + b"\n" for _, kind, value in entries if kind != b"link")
+            file.writelines(
+                value + b"\n" for _, kind, value in entries if kind in (b"file", b"template")
+            )
     except OSError as error:
         # A running cluster may need the disk more than the next attempt needs these.
         for key in begun if error.errno in (errno.ENOSPC, errno.EDQUOT) else ():

@@ -7,7 +7,8 @@ from pathlib import Path
 from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
 from sshcluster.base.model import EnvironmentSpec
-from sshcluster.content.bundle import Bundle, cached_bundle, make_bundle
+from sshcluster.content.tree import Tree
+from sshcluster.features.environment.bundles import cached_bundle, make_bundle
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.lock import Lock, Platform, read_lock
 from sshcluster.features.environment.resolve import resolve
@@ -48,7 +49,7 @@ class EnvironmentBuilder:
             lock.save(self._path)
             self._say(f"wrote {self._path.name}")
 
-    def bundle(self, name: str, find_lock: Callable[[], Lock]) -> Bundle:
+    def bundle(self, name: str, find_lock: Callable[[], Lock]) -> Tree:
         if bundle := cached_bundle(name):
             return bundle
         lock = find_lock()

@@ -7,7 +7,7 @@ from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding
 from sshcluster.cluster.facts.host import HostFacts
 from sshcluster.cluster.facts.ray_environment import Environment
-from sshcluster.features.environment.stored import Store
+from sshcluster.content.store import Store
 
 CPUS = ("x86_64", "aarch64")  # that Ray has wheels for
 OLDEST_GLIBC = (2, 17)

@@ -1,6 +1,7 @@
 """`environment`: one Python and one set of packages, built here and put on every node."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from sshcluster.base import quoting
 from sshcluster.base.amounts import counted, size
@@ -12,10 +13,10 @@ from sshcluster.cluster.feature import Cleaning, Feature, InstallRequest
 from sshcluster.cluster.launch import Installation
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE, activation
+from sshcluster.content.store import remove_unused
 from sshcluster.features.environment.checks import check_use
 from sshcluster.features.environment.lock import pinned_name
-from sshcluster.features.environment.ship import environment_drift, ship
-from sshcluster.features.environment.stored import remove_unused
+from sshcluster.features.environment.ship import destination, environment_drift, ship
 
 
 class ShippedEnvironment(Feature):
@@ -57,10 +58,13 @@ class ShippedEnvironment(Feature):
             return {}
         running = (each.variables.get(ENVIRONMENT_VARIABLE) for each in seen.values())
         kept = set(filter(None, [pinned_name(spec), *running]))
+        old = replace(destination(spec, "py3*"), title="old environments")
         hosts = [*seen, *cleaning.find_home_hosts()]
 
         def remove(node: Node) -> tuple[list[str], int]:
-            return remove_unused(node.host, spec, kept, cleaning.dry_run, node.timeouts.setup)
+            return remove_unused(
+                node.host, old, kept, "CONDA_PREFIX", cleaning.dry_run, node.timeouts.setup
+            )
 
         # The head goes first: on a shared home, the workers then find nothing left to remove.
         removed = on_each(hosts[:1], "clean", remove, ONCE)

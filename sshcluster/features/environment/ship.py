@@ -1,33 +1,37 @@
 """Puts the file's environment on nodes. Nothing that runs is disturbed by it."""
 
-import contextlib
-import secrets
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from sshcluster.base import quoting
-from sshcluster.base.digest import digest
 from sshcluster.base.errors import AbortError, HostError, as_host_error
 from sshcluster.base.model import EnvironmentSpec, Finding
-from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.feature import InstallRequest
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
-from sshcluster.content.bundle import Bundle
-from sshcluster.content.relay import WORTH_RELAYING, Relay
+from sshcluster.content.deliver import deliver
 from sshcluster.content.send import Delivery
+from sshcluster.content.store import Destination, Store, adopt, read_store
+from sshcluster.content.tree import Tree
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment.build import LOCK_COPY
 from sshcluster.features.environment.builder import EnvironmentBuilder
+from sshcluster.features.environment.bundles import unpacker_in
 from sshcluster.features.environment.lock import Lock, Platform, parse_lock
-from sshcluster.features.environment.stored import Store, read_store
 from sshcluster.features.environment.tools import GLIBC_LEVELS, PREFIX
 
-_SCRIPTS = Scripts(__file__)
 STEP = "environment"
+# What Python writes as Ray first starts.
+_BYTECODE_BYTES = 60_000_000
+_BYTECODE_FILES = 5000
+_IMPORTS_RAY = """source "$PWD/.sshcluster/activate" &&
+    python -I -c 'import ray.scripts.scripts, ray.job_submission'"""
+
+
+def destination(spec: EnvironmentSpec, name: str) -> Destination:
+    setting = "provider.sshcluster.environment.path"
+    return Destination(spec.path, name, spec.owner, "the environment", setting)
 
 
 def ship(
@@ -49,23 +53,28 @@ def ship(
         return "", [], list(nodes)
     with as_host_error():
         name, stores, bundle = _choose(head, spec, fit, request)
+    to = destination(spec, name)
     lacking = [node for node, store in stores.items() if not store.is_present]
 
     def check_room(node: Node) -> Iterator[Finding]:
         if bundle and node in lacking:
-            delivery = Delivery(bundle, name, stores[node])
+            delivery = Delivery(bundle, unpacker_in(bundle), to, stores[node])
             node.record(bytes_to_send=delivery.length)
-            yield from shipping.check_room(node.name, stores[node], *delivery.room)
+            length, files = delivery.room
+            needed = length + _BYTECODE_BYTES
+            yield from shipping.check_room(node.name, stores[node], needed, files + _BYTECODE_FILES)
 
     passed = enough(fit := [node for node in stores if not node.check(check_room(node))])
     if request.dry_run:
         return name, passed, lacking
-    return name, enough(_deliver(spec, name, bundle, {n: stores[n] for n in fit})), []
+    if bundle:
+        fit = deliver(bundle, unpacker_in(bundle), to, {node: stores[node] for node in fit}, STEP)
+    return name, enough(on_each(fit, STEP, lambda node: _adopt(node, to, stores[node]))), []
 
 
 def _choose(
     head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
-) -> tuple[str, dict[Node, Store], Bundle | None]:
+) -> tuple[str, dict[Node, Store], Tree | None]:
     """Its name, what each node has of it, and its files if a node needs them."""
     builder = EnvironmentBuilder(spec, head.timeouts.setup, head.say)
     lock = None
@@ -85,67 +94,6 @@ def _choose(
     if lock and request.pins:  # only now is it known to install
         builder.save(lock)
     return name, stores, bundle
-
-
-def _deliver(
-    spec: EnvironmentSpec, name: str, bundle: Bundle | None, stores: Mapping[Node, Store]
-) -> list[Node]:
-    """One host for each folder goes first. The others then find it there, or go on with it."""
-    fresh = dict(stores)
-    link = f".first-{secrets.token_hex(8)}"
-
-    def is_first(node: Node) -> bool:
-        """Of the hosts that share a folder, only one can make the link."""
-        folder = quoting.quote(stores[node].folder)
-        script = f"mkdir -p {folder} && ln -sT . {folder}/{link}"
-        if not stores[node].is_present and node.host.ask(script).status:
-            del fresh[node]
-        return node in fresh
-
-    def deliver(node: Node) -> None:
-        store = fresh.pop(node, None) or _look(node, spec, name)
-        if bundle and not store.is_present:
-            relay = relays.pop(node, None)  # a second try goes on from what has come
-            sent = relay and relay.deliver(node, Delivery(bundle, name, store), spec.owner)
-            if sent is None:
-                rest = _look(node, spec, name) if relay else store
-                sent = (
-                    0
-                    if rest.is_present
-                    else Delivery(bundle, name, rest).send(node, spec.owner).length
-                )
-            node.record(bytes_sent=sent)
-        node.record(bytes_to_send=0)
-        if not store.is_ready:
-            _adopt(node, spec, store, name)
-
-    firsts = on_each(stores, STEP, is_first)
-    ready: list[Node] = []
-    with contextlib.ExitStack() as cleanup:
-        lacking = {
-            n: store for n, store in stores.items() if firsts.get(n) and not store.is_present
-        }
-        relays = _relays(bundle, name, lacking, cleanup) if bundle else {}
-        for group in ([node for node in firsts if firsts[node] is turn] for turn in (True, False)):
-            if group:
-                # One try may take as long as that, and the next goes on where it ended.
-                retry = replace(group[0].cluster.retry, deadline=group[0].timeouts.setup)
-                ready += on_each(group, STEP, deliver, retry)
-    return ready
-
-
-def _relays(
-    bundle: Bundle, name: str, stores: Mapping[Node, Store], cleanup: contextlib.ExitStack
-) -> dict[Node, Relay]:
-    alike = defaultdict[Hashable, list[Node]](list)
-    relays: dict[Node, Relay] = {}
-    for node, store in stores.items():
-        delivery = Delivery(bundle, name, store)
-        if delivery.length >= WORTH_RELAYING and delivery.has_room_for_a_copy:
-            alike[delivery.kind].append(node)
-    for nodes in (nodes for nodes in alike.values() if len(nodes) > 1):
-        relays |= dict.fromkeys(nodes, Relay(len(nodes), cleanup))
-    return relays
 
 
 def environment_drift(head: Node, running: str | None) -> Iterator[Finding]:
@@ -176,7 +124,7 @@ def _cuda(nodes: Sequence[Node]) -> str:
 
 
 def _look(node: Node, spec: EnvironmentSpec, name: str) -> Store:
-    store = read_store(node.host, spec, name, digest(node.facts.place, length=8))
+    store = read_store(node.host, destination(spec, name), node.facts.place)
     if len(f"{store.folder}/{name}".encode()) > len(PREFIX):
         message = f"the path {store.folder} is too long for the programs that have to hold it"
         fix = f"Keep provider.sshcluster.environment.path under {len(PREFIX) - 30} bytes."
@@ -192,14 +140,15 @@ def _lock_on(head: Node, spec: EnvironmentSpec, name: str) -> Lock:
     return parse_lock(result.output.decode(errors="replace"), Path(spec.lock))
 
 
-def _adopt(node: Node, spec: EnvironmentSpec, store: Store, name: str) -> None:
+def _adopt(node: Node, to: Destination, store: Store) -> None:
+    if store.is_ready:
+        return
     node.say("importing Ray")
-    words = (store.folder, name, spec.owner, digest(node.facts.place, length=8))
-    result = node.host.run(_SCRIPTS.bash("environment_adopt.sh", *words), node.timeouts.start)
+    result = adopt(node.host, to, node.facts.place, node.timeouts.start, _IMPORTS_RAY)
     if result.status:
         fix = (
             "Choose packages and a `python:` that this Ray works with. If its files were changed, "
-            f"remove {store.folder}/{name} there."
+            f"remove {store.folder}/{to.name} there."
         )
         raise HostError(
             "import", "Ray does not load in the new environment", fix, result.lines[-6:]

@@ -25,7 +25,7 @@ export SSHCLUSTER_ASKED_PACKAGES="${{SSHCLUSTER_ASKED_PACKAGES-}} pyarrow fsspec
 """
 
 
-class Storage(Feature):
+class SharedStorage(Feature):
     @staticmethod
     def configure(spec: ClusterSpec) -> ClusterSpec:
         def with_client(node: NodeSpec) -> NodeSpec:

@@ -1,16 +1,19 @@
 # shellcheck shell=bash
-# environment_clean.sh FOLDER OWNER remove|list KEPT...
-# Removes the environments that no other cluster has used, but for those named, the owner's last, and
-# those that a process runs in. Then the blobs that no environment is made of.
+# store_clean.sh FOLDER PATTERN OWNER VARIABLE remove|list KEPT...
+# Removes the trees that match PATTERN and that no other cluster has used, but for those named, the
+# owner's last, and those that a process has in VARIABLE. Then the blobs that no tree is made of.
 cd -- "${1/#\~/$HOME}" 2>/dev/null || exit 0
-owner=$2 mode=$3
-shift 3
+pattern=$2 owner=$3 variable=$4 mode=$5
+shift 5
 shopt -s nullglob
 export LC_ALL=C
-running=$(grep -zhs ^CONDA_PREFIX= /proc/[0-9]*/environ | tr '\0/' '  ')
+running=$(grep -zhs "^$variable=" /proc/[0-9]*/environ | tr '\0/' '  ')
 kept=() unused=()
-for marks in py3*/.sshcluster/users; do
+for marks in */.sshcluster/users; do
     name=${marks%%/*} is_used=
+    [[ -L $name ]] && continue
+    # shellcheck disable=SC2053
+    [[ $name == $pattern ]] || is_used=yes
     [[ " $* $running " == *" $name "* || last-$owner -ef $name ]] && is_used=yes
     [[ $is_used || $mode == list ]] || rm -f "${marks:?}/${owner:?}"*
     for mark in "$marks"/*; do [[ ${mark##*/} == "$owner"* ]] || is_used=yes; done
@@ -19,7 +22,7 @@ done
 orphans=$(comm -23 <(ls .blobs 2>/dev/null) <(sort -u /dev/null "${kept[@]/%//.sshcluster/blobs}"))
 printf '\0unused:%s\0orphans:%s\0' "${unused[*]}" "$orphans"
 [[ $mode == list ]] && exit
-# An environment goes as it came, all at once.
+# A tree goes as it came, all at once.
 for name in "${unused[@]}"; do mv -T "$name" ".draft-$name-$RANDOM" 2>/dev/null; done
 rm -rf .draft-* .first-*
 # shellcheck disable=SC2086 # a key has no blank

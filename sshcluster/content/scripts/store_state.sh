@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# environment_state.sh FOLDER NAME OWNER HOST
-# Whether the environment NAME is in FOLDER; if not, the blobs that are, and the room for more.
+# store_state.sh FOLDER NAME OWNER HOST
+# Whether the tree NAME is in FOLDER; if not, the blobs that are, and the room for more.
 say() { printf '\0%s:%s\0' "$1" "$2"; }
 folder=${1/#\~/$HOME}
 export LC_ALL=C
