@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
-from sshcluster.base.model import ClusterSpec, Finding
+from sshcluster.base.model import ClusterSpec, Finding, Usage
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.ray_environment import Environment
 from sshcluster.cluster.launch import Installation, Launch, RunningHead
@@ -113,7 +113,7 @@ class Feature:
     def report(self, head: Observation) -> None:
         """Its part of the report of `up` and `status`, once the head is proven."""
 
-    def report_status(self, seen: Mapping[Node, Observation]) -> None:
+    def report_status(self, seen: Mapping[Node, Observation], usage: Mapping[Node, Usage]) -> None:
         """What only `status` tells."""
 
     def is_repairing(self, node: Node, seen: Observation) -> bool:

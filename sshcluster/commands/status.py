@@ -41,10 +41,12 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     by_count = Quota.of(run.spec).outcome(held.values())
     for node, each in seen.items():
         _report(node, each, by_count is Outcome.OK, taken_out)
-    for feature in run.features:
-        feature.report_status(seen)
     if with_use:
         _report_use(run, seen, samples)
+    rows = {row.name: row for row in run.reporter.report().nodes}
+    usage = {node: used for node in seen if (used := rows[node.name].usage)}
+    for feature in run.features:
+        feature.report_status(seen, usage)
     if run.spec.pool and head in proofs and by_count is Outcome.FAILED:
         pending = tuple(n.name for n in run.reporter.report().nodes if n.state is State.PENDING)
         message = f"fewer workers have joined than the {run.spec.min_workers} needed"
@@ -83,4 +85,4 @@ def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) ->
     with_use = {each.node_id: each for each in listing}
     listed = {node: with_use.get(entry.node_id, entry) for node, entry in entries if entry}
     loads = measure_usage(samples, listed, drivers)
-    run.reporter.note(*insight.conclusions(run.reporter.report().nodes, loads, run.spec.log_budget))
+    run.reporter.note(*insight.conclusions(run.reporter.report().nodes, loads))

@@ -11,7 +11,7 @@ NEARLY_FULL = 0.8
 
 
 def conclusions(
-    nodes: Sequence[NodeReport], drivers: Sequence[tuple[str, str, float]], log_budget: int
+    nodes: Sequence[NodeReport], drivers: Sequence[tuple[str, str, float]]
 ) -> Iterator[Finding]:
     """`drivers` has each running driver's host, description and load."""
     measured = [(node, node.usage) for node in nodes if node.usage]
@@ -27,11 +27,11 @@ def conclusions(
         fix = "The driver is the bottleneck. Profile it (py-spy top), and move its work into tasks."
         yield Finding("driver-bound", "warning", (host,), message, fix)
     for node, usage in measured:
-        for check, message, fix in _shortages(usage, log_budget):
+        for check, message, fix in _shortages(usage):
             yield Finding(check, "warning", (node.name,), message, fix)
 
 
-def _shortages(usage: Usage, log_budget: int) -> Iterator[tuple[str, str, str]]:
+def _shortages(usage: Usage) -> Iterator[tuple[str, str, str]]:
     for name, (count, limit) in usage.open_files.items():
         if count >= NEARLY_FULL * limit:
             message = f"the {name} is at {count / limit:.0%} of its open files ({count} of {limit})"
@@ -45,6 +45,3 @@ def _shortages(usage: Usage, log_budget: int) -> Iterator[tuple[str, str, str]]:
     if usage.temp_free < 1e9:
         message = f"its temp dir has {size(usage.temp_free)} free"
         yield "disk-space", message, "Run `sshcluster clean --budget 0`."
-    elif usage.log_bytes > log_budget:
-        message = f"its logs take {size(usage.log_bytes)}, over the budget of {size(log_budget)}"
-        yield "logs", message, "Run `sshcluster clean`, or leave `sshcluster watch` running."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sshcluster.base import quoting
 from sshcluster.base.amounts import counted, size
-from sshcluster.base.model import Finding
+from sshcluster.base.model import Finding, Usage
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each
 from sshcluster.cluster.facts.ray_environment import Environment
@@ -42,7 +42,7 @@ class ShippedEnvironment(Feature):
         name = installed.variables.get(ENVIRONMENT_VARIABLE)
         return check_use(node.name, found, name) if name and found and found.is_rays else ()
 
-    def report_status(self, seen: Mapping[Node, Observation]) -> None:
+    def report_status(self, seen: Mapping[Node, Observation], usage: Mapping[Node, Usage]) -> None:
         if self.head in seen and seen[self.head].verdict.is_proven:
             name = seen[self.head].variables.get(ENVIRONMENT_VARIABLE)
             self.head.reporter.describe(environment=name)

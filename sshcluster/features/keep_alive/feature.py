@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from sshcluster.base.errors import HostError
-from sshcluster.base.model import Finding
+from sshcluster.base.model import Finding, Usage
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.facts.ray_environment import Environment
@@ -60,7 +60,7 @@ class KeepAlive(Feature):
             node.begin("keeper")
             remove_keepers(node, [self._name(node)])
 
-    def report_status(self, seen: Mapping[Node, Observation]) -> None:
+    def report_status(self, seen: Mapping[Node, Observation], usage: Mapping[Node, Usage]) -> None:
         if self.spec.keep_alive:
             nodes = [node for node in seen if not (node.spec.shares_host or seen[node].failure)]
             on_each(nodes, "status", lambda node: self._report(node, seen[node]), optional=nodes)
