@@ -8,7 +8,7 @@ from functools import partial
 from sshcluster.base.errors import AbortError, HostError
 from sshcluster.base.model import Outcome, RetryPolicy
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.engine.parallel import connect, on_each, on_one
+from sshcluster.cluster.engine.parallel import briefly, connect, on_each, on_one
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes import workers as noted_workers
 from sshcluster.cluster.notes.taken_down import TakenDown
@@ -20,9 +20,6 @@ from sshcluster.cluster.plan.quota import Quota
 from sshcluster.cluster.reconcile.stop import Stopping, shut_down
 from sshcluster.cluster.run import Run
 from sshcluster.commands.running_jobs import JobGuard
-
-# A host that is off should not keep the user waiting as long as `up` would wait for it.
-_PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class DownOptions:
 
 def down(run: Run, options: DownOptions) -> Outcome:
     head = run.head
-    retry = replace(run.spec.retry, deadline=min(run.spec.retry.deadline, _PATIENCE_SECONDS))
+    retry = briefly(run.spec.retry)
     nodes = run.source.only([head.name, *options.hosts]) if options.hosts else run.source.listed
     workers = [node for node in connect(nodes, retry) if node is not head]
     learn_port(run.observer)

@@ -1,6 +1,7 @@
 """One step on many nodes at once, each retried alone."""
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from sshcluster.base import threads
@@ -12,6 +13,12 @@ from sshcluster.cluster.engine.retries import with_retries
 T = TypeVar("T")
 
 ONCE = RetryPolicy(attempts=1)
+_BRIEF_SECONDS = 10
+
+
+def briefly(policy: RetryPolicy) -> RetryPolicy:
+    """For commands that should not wait for a host that is off as long as `up` would."""
+    return replace(policy, deadline=min(policy.deadline, _BRIEF_SECONDS))
 
 
 def on_each(
