@@ -98,7 +98,7 @@ class Cluster:
             yield started
         finally:
             stopped = self.down(yes=yes)
-        # A host that never came up is no news now.
+        # A host that `up` could not start is not expected to stop.
         joined = {node.name for node in started.nodes if node.state is State.JOINED}
         if any(node.name in joined and node.state is not State.STOPPED for node in stopped.nodes):
             raise ClusterError(stopped)
@@ -292,7 +292,7 @@ class Job:
 
 
 def _path(path: _Path) -> str:
-    """No shell has expanded its ~."""
+    """Expands ~, since no shell has done that for a Python caller."""
     return os.path.expanduser(path)
 
 

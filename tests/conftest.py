@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
@@ -7,6 +9,7 @@ pytest_plugins = ["tests.lab.fixtures"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_LONG = Path(__file__).with_name("long")
 # The longest tests begin first, so that the run does not end on one of them.
 _FIRST = (
     "test_shipping",
@@ -30,7 +33,7 @@ _FIRST = (
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in (item for item in items if item.path.parent.name == "long"):
+    for item in (item for item in items if item.path.is_relative_to(_LONG)):
         item.add_marker("long")
     rank = {name: index for index, name in enumerate(_FIRST)}
     items.sort(key=lambda item: ("pure" in item.path.parts, rank.get(item.path.stem, len(rank))))

@@ -6,10 +6,10 @@ import random
 import re
 import time
 
-from tests.hosts.test_keep_alive import restarts
+from tests.hosts.features.keep_alive.test_keep_alive import restarts
 from tests.lab.boot_services import with_cron
 from tests.lab.hosts import poll
-from tests.long.test_keep_alive import kept_sweep, sweep_progress
+from tests.long.features.keep_alive.test_keep_alive import kept_sweep, sweep_progress
 
 FAULTS = {"kill": "pkill -KILL -x raylet", "freeze": "pkill -STOP -x raylet", "reboot": None}
 STEPS = 180

@@ -31,7 +31,7 @@ class TransientError(HostError):
 
 
 class CrashError(TransientError):
-    """The raylet died. Slow hosts do that to it, and there one try outlasts the retry deadline."""
+    """The raylet died. The retry deadline does not apply: on a slow host one try outlasts it."""
 
 
 class UnknownError(TransientError):
@@ -67,11 +67,11 @@ def not_running() -> HostError:
 
 @contextlib.contextmanager
 def as_host_error() -> Iterator[None]:
-    """An unforeseen failure costs one host's step. It may not recur, so the trace is kept."""
+    """Turns an unforeseen exception into one host's failure, with its trace for a bug report."""
     try:
         yield
     except BrokenPipeError:
-        raise  # our reader has gone
+        raise  # whoever read our output has closed it
     except (OSError, RuntimeError) as error:  # such as a file or a thread that cannot be had
         fix = "Check this machine's disk, memory and `ulimit -a`."
         raise UnknownError("operator", f"sshcluster's own machine failed: {error}", fix) from error

@@ -36,7 +36,7 @@ class Operator:
     emit: Callable[[Event], None] = ignore
     confirm: Callable[[str, Sequence[str]], bool] | None = None
     ask_secret: Callable[[str], str] | None = None
-    # Hosts that have rejected a login, for commands that follow each other with nobody to mend it.
+    # Hosts that have rejected a login. `watch` shares this among its commands, to avoid a ban.
     rejections: dict[Any, Any] | None = None
 
 
@@ -48,3 +48,4 @@ class Notice:
     host: str | None
     message: str
     report: Report
+    advice: str = ""  # follows the message, for someone who runs `watch` themselves

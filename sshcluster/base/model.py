@@ -127,7 +127,7 @@ class EnvironmentSpec:
     packages: tuple[str, ...] = ()
     python: str | None = None
     path: str = paths.ENVIRONMENTS  # on the nodes
-    owner: str = ""  # stands for this cluster there, where others may use the same folder
+    owner: str = ""  # this cluster's name in that folder, which other clusters may share
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class WatchPolicy:
 class SshOptions:
     transport: Literal["auto", "paramiko", "openssh"] = "auto"
     config_file: str | None = None
-    for_terminal: bool = False  # only the system's ssh gives one
+    for_terminal: bool = False  # forces the system's ssh, since paramiko gives no terminal
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ class ClusterSpec:
         return self.max_workers + (self.pool.workers if self.pool else 0)
 
     def with_each_node(self, change: Callable[[NodeSpec], NodeSpec]) -> "ClusterSpec":
-        """The queue's workers are among them."""
+        """A copy with every node changed, the template for a queue's workers included."""
         pool = self.pool and replace(self.pool, template=change(self.pool.template))
         workers = tuple(map(change, self.workers))
         return replace(self, head=change(self.head), workers=workers, pool=pool)

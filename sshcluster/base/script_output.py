@@ -12,7 +12,7 @@ ANSWER = "sshcluster-answer "
 
 @contextlib.contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Around the parsing of an answer, which a stray program's output may have run into."""
+    """Makes a parse error retryable: another program's output may have got into the answer."""
     try:
         yield
     except (ValueError, LookupError, TypeError, OverflowError) as error:

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import re
 import signal
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -25,6 +24,7 @@ from sshcluster.commands.up import UpOptions, up
 from sshcluster.config.cluster_file import load
 
 _EVENTS = {"unknown": "is lost", "dead": "is lost", "repair-failed": "cannot rejoin"}
+_MENDED_BY_FLAGS = ("address-space", "cpus", "gpus", "memory", "threads")
 
 
 def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -> int:
@@ -49,8 +49,7 @@ def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -
     def notify(notice: Notice) -> None:
         if notice.host and notice.event != "cleaned" and not is_over:
             said = " ".join(filter(None, [notice.host, _EVENTS.get(notice.event)]))
-            cause = notice.message.partition("; `sshcluster")[0].partition("; nothing is")[0]
-            render.tell(render.printable(f"sshcluster: {said}: {cause}"))
+            render.tell(render.printable(f"sshcluster: {said}: {notice.message}"))
 
     try:
         call.spec = fit(spec, allocation, agents, flags)
@@ -79,8 +78,12 @@ def run_in_allocation(call: Invocation, argv: Sequence[str], start_flags: str) -
 
 
 def _for_run(finding: Finding) -> Finding:
-    """There may be no file to put a flag in, and nothing ran before."""
-    fix = re.sub(r"^Pass (--[^,.]*)", r"Pass --start-flags='\1'", finding.fix).replace("`up`", "it")
+    """Inside a job there may be no file to edit, and no Ray ran before."""
     if finding.check == "ray-missing" and finding.output:
         fix = "Activate Ray's environment in the batch script, ahead of `sshcluster run`."
-    return replace(finding, fix=fix, message=finding.message.replace("stopped", "run"))
+        return replace(finding, fix=fix)
+    if finding.check == "not-started":
+        return replace(finding, message="too few nodes are ready, so nothing was run")
+    if finding.check in _MENDED_BY_FLAGS:
+        return replace(finding, fix=f"{finding.fix} Flags for Ray go in --start-flags.")
+    return finding

@@ -153,7 +153,7 @@ class Invocation:
         return Run(spec, Operator(ask_secret=ask), FEATURES).conclude(forever).outcome
 
     def run_work(self, work: Callable[[Run], int | None], spec: ClusterSpec | None = None) -> int:
-        """For work whose own output and exit code are the result. --start and --stop go around."""
+        """Runs work whose output and exit code are the result, between --start and --stop."""
         from sshcluster.commands.down import DownOptions, down
         from sshcluster.commands.up import UpOptions, up
 

@@ -82,7 +82,7 @@ def _remove(call: Invocation, run: Run, job: str) -> None:
 
 
 def _list(call: Invocation, run: Run) -> None:
-    """Ray forgets its jobs when it stops, but their folders stay."""
+    """Merges Ray's list with the records on disk, since Ray forgets its jobs when it stops."""
     folders = on_one(run.head, "jobs", lambda: jobs.folders_on_head(run), ONCE)
     listed = on_one(run.head, "jobs", lambda: jobs.recorded(run), ONCE)
     in_ray = None

@@ -30,7 +30,7 @@ class _Output(io.FileIO):
 
 
 class _Messages(_Output):
-    """A message that cannot be shown must not cut a change short, or hide the result."""
+    """stderr, with write errors ignored: a closed terminal must not stop a change halfway."""
 
     def write(self, data: Any) -> int:
         with contextlib.suppress(StreamError, BrokenPipeError):

@@ -23,7 +23,7 @@ from sshcluster.features.jobs.records import folder_of
 
 
 def is_cluster_file(word: str, is_alone: bool) -> bool:
-    """Of the first word, since FILE may be left out."""
+    """Whether the first argument is FILE, which may be left out."""
     name = word.lower()
     path = Path(word)
     if name.endswith((".yaml", ".yml")) or not path.is_file():

@@ -106,7 +106,7 @@ class _Announcer:
 
     def announce(self, notice: Notice) -> None:
         now = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-        message = " ".join(notice.message.split())
+        message = " ".join((notice.message + notice.advice).split())
         with self._printing, contextlib.suppress(OSError):
             if self._as_json:
                 fields = {"event": notice.event, "host": notice.host, "message": message}
@@ -115,4 +115,4 @@ class _Announcer:
                 where = f"{notice.host}: " if notice.host else ""
                 click.echo(f"{now} {notice.event} {where}{message}")
         if self.command:
-            self.hook.send(self.command, notice.event, notice.host or "", notice.message)
+            self.hook.send(self.command, notice.event, notice.host or "", message)

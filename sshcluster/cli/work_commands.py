@@ -105,7 +105,7 @@ def _words(metavar: str) -> options.Decorator:
 
 
 def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words:
-    """FILE may be left out, so the number of words tells whether the first is it."""
+    """The arguments without FILE. Their number tells whether FILE was given."""
     if len(words) == count + 1:
         call.file = words[0]
         words = words[1:]

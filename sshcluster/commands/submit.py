@@ -39,7 +39,7 @@ def new_id(request: Request) -> str:
 
 
 def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object]) -> None:
-    """All but the start."""
+    """Checks the job and ships its project. `start` then submits it."""
     head = run.head
     project = request.project
     run.reporter.secrets.update(filter(is_worth_hiding, request.settings.variables.values()))
@@ -69,7 +69,7 @@ def _check(run: Run, request: Request) -> Dashboard:
     if "disk-space" not in run.head.waived:
         _check_room(read_room(run.head.ray_shell()), request)
     dashboard = find_dashboard(run)
-    if settings.entrypoint and not run.spec.pool:  # Ray would wait a quarter of an hour for one
+    if settings.entrypoint and not run.spec.pool:  # or the job would wait for ever
         offers = dashboard.ask("offers")
         if not any(settings.fits(*offer) for offer in offers):
             asked = settings.resources | settings.entrypoint.get("label_selector", {})

@@ -103,7 +103,7 @@ def _may_keep(run: Run, options: UpOptions) -> bool:
 
 
 def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[RunningHead | None, list[Node]]:
-    """The head if it may stay, and the workers that then keep their places ahead of any spare.
+    """The running head, if it may stay, and the running workers, which go before any spare.
 
     The proof follows pre-flight, so that our driver can load meanwhile.
     """
@@ -113,13 +113,13 @@ def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[RunningHead | None, 
     asked = nodes if len(nodes) > 1 + run.spec.max_workers else [head]
     seen = observer.survey(asked, Depth.PROCESSES, optional=nodes[1:])
     if seen[head].health is Health.HEALTHY and not is_own(seen[head].address or "", head.facts):
-        # Pre-flight would hold an address that the head has lost against the workers.
+        # If the head has lost its address, pre-flight would blame the workers for not reaching it.
         seen |= observer.survey([head], Depth.LISTING)
     if policy_to_repair(seen[head].health) is Policy.RESTART_ALL:
         return None, []
     if seen[head].health is Health.UNKNOWN:
         _require_enough(run, [])
-    with contextlib.suppress(HostError):  # the proof will meet it again
+    with contextlib.suppress(HostError):  # the proof will report the same error
         observer.prover()
     return running_head(head, seen[head]), [n for n in asked if not seen[n].health.needs_start]
 

@@ -173,14 +173,16 @@ class Watcher:
             self._told.setdefault(name, "healthy")
             self._tell_once("healthy", name, "is healthy")
         elif now is Standing.TAKEN_OUT:
-            self._tell_once("taken-out", name, "was taken out; `sshcluster restart` brings it back")
+            self._tell_once(
+                "taken-out", name, "was taken out", "; `sshcluster restart` brings it back"
+            )
         elif now is Standing.UNKNOWN:
             self._tell_unknown(name, look.seen.error)
         elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
             is_manual = look.seen.is_head and not self._spec.watch.restart_head
             hint = "; `sshcluster up` restarts it" if is_manual else ""
             hint = "; its keeper restarts it" if look.repairs_itself else hint
-            self._tell_once("dead", name, look.cause + hint)
+            self._tell_once("dead", name, look.cause, hint)
 
     def _plan_repair(self, run: Run, head: Look) -> None:
         policy = self._spec.watch
@@ -227,7 +229,8 @@ class Watcher:
             self._budgets[name].spend(time.monotonic())
             self._tell("repairing", name, "is being restarted")
         self._looks = {node: look for node, look in self._looks.items() if node.name not in names}
-        # The backoff is ours, and so is the number of workers that is enough.
+        # A repair gets one attempt, since we back off ourselves, and goes on with any number
+        # of workers.
         retry = replace(self._spec.retry, attempts=1)
         spec = replace(self._spec, retry=retry, min_workers=0, warnings=())
         running = threads.background(lambda: self._repair_with(spec, as_host_error()(command)))
@@ -259,20 +262,25 @@ class Watcher:
         self._needs_upkeep |= bool(errors) and not names
 
     def _tell_unknown(self, name: str, error: HostError) -> None:
-        message = f"{error.message}; nothing is restarted on a guess"
+        advice = "; nothing is restarted on a guess"
         if not isinstance(error, TransientError):  # it will not pass by itself
-            message += f". {error.fix}"
+            advice += f". {error.fix}"
         if isinstance(error.__cause__ or error, RejectedError):
-            message += " We wait 30 s, then over ten minutes, so that the host does not ban you."
+            advice += " We wait 30 s, then over ten minutes, so that the host does not ban you."
         self._standings[name] = Standing.UNKNOWN
-        self._tell_once("unknown", name, message)
+        self._tell_once("unknown", name, error.message, advice)
 
-    def _tell_once(self, event: str, name: str, message: str) -> None:
+    def _tell_once(self, event: str, name: str, message: str, advice: str = "") -> None:
         if self._told.get(name) != event:
-            self._tell(event, name, message)
+            self._tell(event, name, message, advice=advice)
 
     def _tell(
-        self, event: str, name: str | None, message: str, findings: tuple[Finding, ...] = ()
+        self,
+        event: str,
+        name: str | None,
+        message: str,
+        findings: tuple[Finding, ...] = (),
+        advice: str = "",
     ) -> None:
         if name and name in self._standings and event != "cleaned":
             self._told[name] = event
@@ -283,4 +291,4 @@ class Watcher:
         healthy = sum(row.state is State.JOINED for row in rows.report().nodes)
         is_whole = self._queue.is_whole and healthy > self._spec.max_workers
         report = rows.report(Outcome.OK if is_whole else Outcome.PARTIAL)
-        self._notify(Notice(event, name, message, replace(report, findings=findings)))
+        self._notify(Notice(event, name, message, replace(report, findings=findings), advice))

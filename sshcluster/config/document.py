@@ -52,6 +52,7 @@ class Document:
         self.path = path or ""
         self.folder = folder  # where relative paths start; empty for the current folder
         self.findings: list[Finding] = []
+        self._reported: set[Key] = set()
         self._lines: dict[Key, int] = {}
         root, self._text = read_tree(path) if path else (yaml.MappingNode("", []), "")
         self.data: dict[str, Any] = self._mapping(root, _SCHEMA, ())
@@ -76,6 +77,7 @@ class Document:
         self._note("warning", key, message, fix)
 
     def _note(self, severity: Severity, key: Key, message: str, fix: str) -> None:
+        self._reported.add(key)
         known = (self._lines.get(key[:length]) for length in range(len(key), 0, -1))
         line = next(filter(None, known), 1)
         name = ".".join(part for part in key if isinstance(part, str))
@@ -174,7 +176,7 @@ class Document:
         return data
 
     def _not_ours(self, key: Key, rule: Schema, node: yaml.Node) -> None:
-        """A key of Ray's that does nothing here. It is worth a word if it asks for something."""
+        """Warns of a key of Ray's that does nothing here, if its value asks for something."""
         empty = not node.value or str(node.value).lower() in ("false", "no", "null", "~")
         if "x-severity" in rule and not empty:
             self._note(rule["x-severity"], key, rule["description"], rule["x-fix"])
@@ -200,8 +202,6 @@ class Document:
             self.error(key, error.message, error.schema.get("description", "Correct it."))
         else:
             for name in error.validator_value:
-                dotted = ".".join(map(str, (*key, name)))
-                reported = any(f"{dotted}: " in finding.message for finding in self.findings)
-                if name not in error.instance and not reported:
+                if name not in error.instance and (*key, name) not in self._reported:
                     fix = error.schema["properties"][name]["description"]
                     self.error((*key, name), "is missing", fix)

@@ -54,7 +54,7 @@ def with_environment(spec: ClusterSpec, environment: EnvironmentSpec, in_job: bo
 
 
 def activation(environment: EnvironmentSpec) -> str:
-    """Of the one that the variable names, or else the one that `up` has last made ready."""
+    """Shell that activates the environment that the variable names, or else the newest one."""
     name = f'"${{{ENVIRONMENT_VARIABLE}:-last-{environment.owner}}}"'
     script = f"{quoting.quote_path(environment.path)}/{name}/.sshcluster/activate"
     return f"{{ source {script} || ! echo {quoting.quote(_MISSING)}; }}"

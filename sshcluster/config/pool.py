@@ -15,7 +15,7 @@ _LONGEST_OVERLAP = 1800
 
 
 def seconds_of(text: str) -> int | None:
-    """Only the form that both schedulers read alike: a bare `30` is minutes to one of them."""
+    """Parses [D-]H:MM:SS. A bare `30` is refused: the two schedulers read it differently."""
     match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text.strip())
     if not match:
         return None

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from sshcluster.base.model import ClusterSpec, NodeSpec
 
-# They mark running clusters, so later releases must know them.
+# These variables mark running clusters, so later releases must know them.
 CLUSTER_VARIABLE = "SSHCLUSTER_CLUSTER"
 HOST_VARIABLE = "SSHCLUSTER_HOST"
 OVERRIDES_VARIABLE = "SSHCLUSTER_OVERRIDES"

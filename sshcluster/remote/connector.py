@@ -84,7 +84,7 @@ class Connector:
         if head is None:
             return self._open(route)
         if not (route.via or self._has_descriptor_for(route)):
-            # A channel of the head's connection takes none.
+            # A channel of the head's connection needs no file descriptor.
             with self._logins_through_head, contextlib.suppress(UnreachableError, UnresolvedError):
                 if not self._is_local(gateway := self._route(head)):
                     return self._open(Route(replace(route.settings, proxy_command=None), gateway))

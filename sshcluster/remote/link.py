@@ -28,7 +28,7 @@ class Link(Protocol):
         """Start `quoting.BOOTSTRAP`, which waits for a script."""
 
     def spawn_error(self, said: list[str]) -> HostError:
-        """For a process from `spawn` that said this, and never ran its script."""
+        """The error for a process from `spawn` that printed this, and never ran its script."""
         fix = "Make sure that `ssh HOST bash -c true` works and waits for no input."
         return HostError("shell", "the login did not lead to bash", fix, said)
 

@@ -7,7 +7,7 @@ from sshcluster.remote.shell import Shell
 
 
 class Runtime:
-    """A new home for Ray can be prepared, set up and checked while the old one still runs."""
+    """Where Ray runs: the host, or a container. A new one is prepared while the old one runs."""
 
     def __init__(self, host: Shell) -> None:
         self.host = host
@@ -22,7 +22,7 @@ class Runtime:
 
     @property
     def place(self) -> str:
-        """Tells `upcoming` from earlier homes on this host."""
+        """Tells `upcoming` from earlier containers on this host."""
         return ""
 
     def landing_path(self, mount: Mount) -> str:

@@ -13,7 +13,7 @@ from sshcluster.remote.paramiko_link import sftp_over
 from sshcluster.remote.process import ProcessPipe
 from sshcluster.remote.shell import Shell
 
-# It is told each draft's folder, and acts when its input ends: so even when we are killed.
+# Removes the drafts in each folder that it is told of, once its input ends or we are killed.
 _REMOVER = 'while IFS= read -r next; do folder=$next; done; command -p rm -f -- "$folder/{}"'
 
 

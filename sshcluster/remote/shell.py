@@ -40,7 +40,7 @@ printf '%s %03d' {mark} $status
 # sshd allows ten sessions on a connection. Every worker's thread may ask the head, which also has
 # our lock, driver and start command, and a container's shell beside its own.
 _PROBES_AT_ONCE = 3
-# A new shell costs two round trips, a login and its dotfiles, so a used one waits for more.
+# A new shell costs two round trips and a login, so one that has run a probe is kept open.
 _IDLE_SECONDS = 150
 _TAKE_MORE = f"""\
 if [[ -z ${{sshcluster_loop-}} ]]; then

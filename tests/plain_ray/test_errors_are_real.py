@@ -1,6 +1,6 @@
 """Faults that `verify` calls errors, and that plain Ray trips over at once.
 
-tests/long/test_plain_ray.py tries every error, and sees Ray work without one.
+tests/long/cluster/test_plain_ray.py tries every error, and sees Ray work without one.
 """
 
 import pytest

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.hosts.test_keep_alive import restarts, traces
+from tests.hosts.features.keep_alive.test_keep_alive import restarts, traces
 from tests.lab.boot_services import with_cron
 from tests.lab.cluster import SMALL, WORKER_START, Cluster
 from tests.lab.hosts import poll

@@ -28,7 +28,7 @@ def check_open(node: NodeFacts, head: NodeFacts | None) -> Iterator[Finding]:
     if node.auth_mode == "disabled" or not own.ray_version or _mode(own) != "disabled":
         return
     if head and head.environment.ray_version and _mode(head.environment) != "disabled":
-        return  # its fault is that it differs from the head, which other checks report
+        return  # other checks report that its mode differs from the head's
     yield replace(open_cluster(node.name, own.ray_version), severity="error")
 
 

@@ -131,7 +131,7 @@ def _check_store(node: NodeFacts) -> Iterator[Finding]:
         what = "its cgroup or job allows" if _memory(node) < machine.memory else "it has"
         message = f"{what} {size(_memory(node))} of memory, and the object store is {size(store)}"
         yield node.error("memory", message, f"{smaller}.")
-    # Ray's default follows the free memory, so only a wide miss is worth a word.
+    # Ray's default follows the free memory, so we warn only of a large excess.
     elif machine.shm < (stated or store / 2) and "--plasma-directory" not in node.flags:
         message = f"/dev/shm has {size(machine.shm)}, and the object store is {size(store)}"
         gigabytes = math.ceil(store * 1.1e-9)

@@ -41,7 +41,7 @@ def pinned(node: NodeFacts, ports: range) -> dict[str, str]:
 
 
 def unshared(node: NodeFacts, ray_port: int, taken: Collection[int]) -> dict[str, str]:
-    """The one port of a head that Ray cannot be told to pick by itself."""
+    """A free port for Ray Client, the one port of a head that Ray cannot pick by itself."""
     if not (node.is_head and node.environment.has_dashboard) or _CLIENT in node.flags:
         return {}
     return {_CLIENT: str(next(p for p in itertools.count(ray_port + 1) if p not in taken))}
@@ -61,7 +61,7 @@ def fixed_ports(node: NodeFacts, ray_port: int) -> dict[str, int]:
 
 
 def worker_ports(node: NodeFacts) -> list[int] | range:
-    """Empty where the system picks them."""
+    """The range for Ray's worker processes. Empty where the system picks their ports."""
     if listed := node.flags.get("--worker-port-list"):
         return [int(port) for port in listed.split(",") if port.strip().isdecimal()]
     low = node.number("--min-worker-port")

@@ -13,13 +13,13 @@ def check_node(node: NodeFacts, head: NodeFacts | None, cluster_cpus: int) -> It
     yield from network.check_localhost(node)
     if head:
         yield from host.check_clock(node, head)
-    if not node.environment.is_rays:
+    if not node.environment.is_rays_python:
         return
     yield from installation.check_ray(node)
     yield from limits.check_limits(node, cluster_cpus)
     yield from host.check_gpus(node)
     yield from auth.check_open(node, head)
     yield from auth.check_tls_files(node)
-    if head and head.environment.is_rays:
+    if head and head.environment.is_rays_python:
         yield from installation.check_versions(node, head)
         yield from auth.check_agreement(node, head)

@@ -108,7 +108,7 @@ def explain(error: HostError, logs: Mapping[str, Sequence[str]]) -> HostError:
 
 
 def _without_frames(lines: Sequence[str]) -> list[str]:
-    """A Python traceback's last line says it all."""
+    """Drops the frames of Python tracebacks, and keeps their last lines."""
     kept = []
     inside = False
     for line in lines:

@@ -41,7 +41,8 @@ class Node:
         """`shells` is how many the command is going to need here."""
         if self._facts is None:
             self.say("connecting")
-            # Among many hosts, waiting for one is no loss. A container's shells need the sessions.
+            # Opening shells early saves little in a large cluster, and would use up
+            # the SSH sessions that a container needs.
             if len(self.cluster.workers) < _FEW_HOSTS and not self.spec.container:
                 self.host.open_ahead(shells)
             facts = read_host(self.host, self.cluster.head_name)
@@ -113,7 +114,7 @@ class Node:
 
     @contextlib.contextmanager
     def tolerating(self) -> Iterator[None]:
-        """For extras, such as our notes on a node: a full home must not cost the cluster."""
+        """Turns a failure into a warning, for work that the cluster can do without."""
         try:
             with as_host_error():
                 yield

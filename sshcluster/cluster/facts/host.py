@@ -100,7 +100,7 @@ def reach(shell: Shell, targets: Iterable[Target], greeting: str = "") -> dict[T
 
 
 def is_listening_within(shell: Shell, address: str, port: int, seconds: int) -> bool:
-    """The address is the host's own."""
+    """Whether that port, at one of the host's own addresses, opens in time."""
     loop = 'until (: <>"/dev/tcp/$0/$1"); do sleep 0.1; done'
     return not shell.ask(
         quoting.join(["timeout", seconds, "bash", "-c", loop, address, port])

@@ -83,7 +83,7 @@ class Prover:
         return answer["version"], answer["checks_tokens"]
 
     def versions(self) -> str:
-        """Of Ray and Python on the head."""
+        """The head's versions of Ray and Python, with a blank between them."""
         return str(self._ask("versions"))
 
     def nodes(self, with_use: bool = False) -> list[RayNode]:
@@ -110,7 +110,7 @@ class Prover:
         return [Driver(**job) for job in self._ask("jobs")]
 
     def _should_abort(self) -> bool:
-        """A driver waits long for a GCS that has died. One look serves all who are waiting."""
+        """Whether Ray has died, which the driver is slow to notice. Callers share one look."""
         if not self._next_look.passed:
             return False
         self._next_look = Deadline(_PROMPT_SECONDS)

@@ -41,7 +41,7 @@ class Environment:
     python_version: str
     ray_version: str | None
     machine: Machine
-    is_rays: bool = True  # false for some other Python, where a wrapper hides Ray's
+    is_rays_python: bool = True  # False if a wrapper script hid Ray's Python, and we probed another
     knows_tokens: bool = False
     has_dashboard: bool = True
     token: str | None = field(default=None, repr=False)

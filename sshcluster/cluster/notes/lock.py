@@ -39,7 +39,7 @@ class ClusterLock:
         self._head = head
         self._held: Conversation | None = None
         self._holder = _Holder("", "")
-        # By port, so that two spellings of one head, or two names for one cluster, still meet.
+        # Named by port, so that two files for the same cluster take the same lock.
         port = head.cluster.identity.rpartition(":")[2]
         self._name = port if port.isdecimal() else digest(port, length=12)
 
@@ -68,7 +68,7 @@ class ClusterLock:
             is_told = True
 
     def _try(self) -> _Holder | None:
-        """None once we have it; otherwise who has."""
+        """Tries once. Returns the lock's holder, or None if we have got it."""
         lines: list[str] = []
         script = _SCRIPTS.bash("lock.sh", self._name, self._holder, LEASE_SECONDS)
         self._held = conversation = Conversation(self._head.host, script, lines.append)

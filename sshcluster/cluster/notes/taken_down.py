@@ -50,7 +50,7 @@ def still_wanted(nodes: Sequence[Node]) -> list[Node]:
 
 
 def may_be_noted(node: Node, snapshot: Snapshot) -> bool:
-    """A container's snapshot does not show its host's home."""
+    """Whether the node may have this note. From a container, the host's home is not seen."""
     return bool(node.spec.container) or any(name.startswith("intent-") for name in snapshot.notes)
 
 

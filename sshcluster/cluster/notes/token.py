@@ -26,7 +26,7 @@ def place_token(shell: Shell, token: str, paths: Sequence[str]) -> str:
 
 
 def running_token(head: Node, raylet: Process) -> str | None:
-    """The one that this raylet was started with, whatever a new start would pick."""
+    """The token that this raylet was started with. A new start might pick another."""
     result = head.ray_shell().ask(take_environment(raylet) + _TELL_TOKEN)
     if (said := dict(script_output.records(result.output)).get("token")) is None:
         raise UnknownError("token", "its running Ray's token cannot be read", "Run this again.")

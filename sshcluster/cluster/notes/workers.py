@@ -17,7 +17,7 @@ def _record(head: Node) -> VitalRecord:
 
 
 def removed(head: Node) -> list[NodeSpec]:
-    """Those that the file no longer has."""
+    """The noted workers that the file no longer lists."""
     listed = {node.name for node in head.cluster.nodes}
     noted = (_parse(head.cluster, line) for line in _record(head).read())
     return [node for node in noted if node and node.name not in listed]

@@ -44,7 +44,7 @@ class Observation:
     snapshot: Snapshot = field(default_factory=Snapshot)
     ours: Sequence[Process] = ()  # this cluster's part of the snapshot
     addresses: Collection[str] = ()
-    allows_strays: bool = False  # entries at its address that no raylet stands behind
+    allows_strays: bool = False  # whether Ray may still list a dead raylet at its address
     head_is_down: bool = False  # its head was seen to be broken or absent
     listing: Sequence[RayNode] | HostError | None = None
     task: bool | HostError | None = None  # whether one that was pinned to it ran in time

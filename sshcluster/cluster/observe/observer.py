@@ -68,12 +68,12 @@ class Observer:
         return {node: seen[node] for node in nodes}
 
     def observe(self, node: Node, depth: Depth, head: Observation | None = None) -> Observation:
-        """It never fails: a look that does is part of the observation."""
+        """Never raises: a look that fails gives an observation with a `failure`."""
         seen = _answer(lambda: self._observe(node, depth, head))
         return Observation(node.is_head, failure=seen) if isinstance(seen, HostError) else seen
 
     def processes(self, node: Node) -> Observation:
-        """For a step that cannot go on without them."""
+        """A look at the node's processes that raises if it fails."""
         seen = self.observe(node, Depth.PROCESSES)
         if seen.failure:
             raise seen.error
@@ -145,7 +145,7 @@ class Observer:
         return ownership.Claim(spec.identity, node.name, others, heads, self.port, node.is_head)
 
     def head_addresses(self, node: Node) -> set[str]:
-        """Everything that means the head, and only the head, when this node says it."""
+        """The names and addresses by which this node reaches the head, and no other host."""
         here = node.facts
         head = self.head
         names = {node.cluster.head_name, head.spec.login.host, head.spec.address or ""}

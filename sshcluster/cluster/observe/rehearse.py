@@ -30,7 +30,7 @@ _PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{RAY_DEFAULTS}"
 
 
 def likely_address(head: Node) -> str:
-    """For commands that run before pre-flight has chosen one."""
+    """The head's likeliest address, for use before pre-flight has chosen one."""
     name = head.cluster.head_name
     found = candidates(head.facts, [name]) if head.is_reached else []
     return head.spec.address or next(iter(found), name)
@@ -39,7 +39,7 @@ def likely_address(head: Node) -> str:
 def read_environment(
     node: Node, head_address: str, setup_has_run: bool = True, more: Mapping[str, str] | None = None
 ) -> tuple[Environment | None, list[Finding]]:
-    """As much of it as can be seen, and what kept us from more. `more` are variables."""
+    """The environment that Ray would get, and findings on what could not be seen of it."""
     variables = {**ray_variables(node.cluster, node.spec, head_address), **(more or {})}
     if node.runtime.upcoming() is None:
         message = "its container is not running yet, so the environment in it was not checked"
@@ -49,7 +49,7 @@ def read_environment(
     if command := rehearsal(node.spec.start, probe_command()):
         found, result = _probe(node, variables, command)
         if found:
-            return found, [] if found.is_rays else [installation.not_rehearsed(node.name)]
+            return found, [] if found.is_rays_python else [installation.not_rehearsed(node.name)]
         failed = result.status or installation.lacks_ray(result.lines)
         if failed and not builds_own_environment(node.spec.start):
             findings.append(installation.activation_failure(node.spec, result.lines, setup_has_run))
@@ -58,12 +58,12 @@ def read_environment(
     found, result = _probe(node, variables, f"{probe_command()} ''")
     if not (found or result.status):
         return None, [installation.hijacked_shell(node.name)]
-    return found and replace(found, is_rays=False, ray_version=None), findings
+    return found and replace(found, is_rays_python=False, ray_version=None), findings
 
 
 def take_port(observer: Observer, head: Environment | None) -> None:
-    """Where a variable sets the head's port, only its environment tells it."""
-    if observer.port is None and head and head.is_rays:
+    """Takes the head's port from its environment, if a variable there sets it."""
+    if observer.port is None and head and head.is_rays_python:
         port = head.flags.get("--port", str(DEFAULT_PORT))
         if not port.isdecimal() or not int(port):
             message = f"--port comes out as {port!r}"
@@ -73,7 +73,7 @@ def take_port(observer: Observer, head: Environment | None) -> None:
 
 
 def learn_port(observer: Observer) -> None:
-    """It is needed to know a Ray that we did not start."""
+    """Finds the head's port, by which we recognise a Ray that we did not start."""
     head = observer.head
     if observer.port is None and head.is_reached:
         with contextlib.suppress(HostError):

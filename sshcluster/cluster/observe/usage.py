@@ -40,7 +40,7 @@ Samples = dict[Node, Future[_Sample | None]]
 
 
 def start_sampling(observer: Observer, nodes: Sequence[Node]) -> Samples:
-    """The second that this takes passes while Ray is being asked."""
+    """Measures the nodes' CPU use for a second, in the background."""
 
     def sample(node: Node) -> _Sample | None:
         if not (before := observer.processes(node)).raylets:

@@ -47,7 +47,7 @@ class Quota:
 
 
 def choose_workers(reached: Sequence[N], running: Collection[N], most: int) -> list[N]:
-    """Those that may be at work keep their places, and the file's order fills the rest."""
+    """Up to `most` workers: first those that are running, then others in the file's order."""
     idle = [node for node in reached if node not in running]
     places = max(0, most - (len(reached) - len(idle)))
     return [node for node in reached if node in running or node in idle[:places]]

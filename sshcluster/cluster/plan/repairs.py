@@ -29,7 +29,7 @@ def standing(seen: Observation, before: Standing | None) -> Standing:
 
 
 def empty_places(workers: Iterable[tuple[Standing | None, bool]], most: int) -> int:
-    """For spares to fill. Each worker comes with its standing, and whether Ray lists it."""
+    """How many workers may be started. Each comes as its standing, and whether Ray lists it."""
     empty = [(Standing.DEAD, True), (Standing.DEAD, False), (Standing.UNKNOWN, False)]
     return max(0, most - sum(worker not in empty for worker in workers))
 

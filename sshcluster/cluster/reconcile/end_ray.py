@@ -53,7 +53,7 @@ def end_ray(
         raylets = [raylet for raylet in ownership.raylets(processes) if not raylet.frozen]
         script = signal_script("KILL", processes, 5)
         if head_stays and raylets and not ports:
-            # A raylet that says goodbye is unlisted at once; a killed one haunts the list.
+            # After SIGTERM, Ray drops a raylet from its list at once. After SIGKILL it waits.
             script = signal_script("TERM", raylets, _GOODBYE_SECONDS) + script
         ports.update(snapshot.listeners_of(processes))
         snapshot = take_snapshot(shell, f"{script}(:\n{closing}) &>/dev/null\n")

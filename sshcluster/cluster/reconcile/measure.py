@@ -29,7 +29,7 @@ def measure(
     heads = running.address if running else likely_address(observer.head)
     environment = None
     findings: list[Finding] = []
-    # Whose a process is may depend on the port, which the rehearsal has yet to find.
+    # Telling our processes from others' needs the port, which the rehearsal may have to find.
     looking = threads.background(lambda: observer.processes(node)) if observer.port else None
     if node not in installed.lacking:
         environment, findings = read_environment(node, heads, setup_has_run, installed.variables)
@@ -71,7 +71,7 @@ def measure(
             engine=node.spec.engine,
             auth_mode=node.cluster.auth_mode,
         )
-        if environment.is_rays:
+        if environment.is_rays_python:
             added = _fitted(node, measured, observer.port or 0, taken_ports) | added
             measured = replace(measured, added_flags=flags_in(added))
     if address is not None:
@@ -83,7 +83,7 @@ def measure(
 
 
 def _fitted(node: Node, measured: NodeFacts, ray_port: int, taken: set[int]) -> dict[str, str]:
-    """Prevent what can be prevented, and say so."""
+    """The flags and variables that fit Ray to this host's limits and ports."""
     adjustments = list(limits.adjustments(measured))
     machine = measured.machine
     added = {each.name: each.value for each in adjustments}
@@ -103,7 +103,7 @@ def _fitted(node: Node, measured: NodeFacts, ray_port: int, taken: set[int]) -> 
 def _check_ports(
     node: Node, measured: NodeFacts | None, port: int, snapshot: Snapshot, own_ports: set[int]
 ) -> list[Finding]:
-    measured = measured if measured and measured.environment.is_rays else None
+    measured = measured if measured and measured.environment.is_rays_python else None
     wanted = {*ports.fixed_ports(measured, port).values()} if measured else {port}
     foreign = [each for each in snapshot.listeners if each.port not in own_ports]
     uids = {each.uid for each in foreign if each.port in wanted}

@@ -51,7 +51,9 @@ def preflight(
             return launches[node]
         folder = disk.temp_dir(measured, measured_nodes.get(head))
         environment = measured.environment
-        if environment.is_rays and (seen := read_disk(node.upcoming_shell(), environment, folder)):
+        if environment.is_rays_python and (
+            seen := read_disk(node.upcoming_shell(), environment, folder)
+        ):
             disks[node] = seen
             check(node, disk.check_disk(measured, seen))
         check(node, check_node(measured, measured_nodes.get(head), cluster_cpus))

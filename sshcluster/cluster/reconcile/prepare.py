@@ -49,9 +49,11 @@ def prepare(
 def _choose_token(
     head: Node, launches: Mapping[Node, Launch], running: RunningHead | None
 ) -> str | None:
-    """None where Ray checks none."""
+    """The cluster's token, or None if its Ray checks no token."""
     heads = launches[head].environment if head in launches else None
-    if head.cluster.auth_mode == "disabled" or (heads and heads.is_rays and not heads.knows_tokens):
+    if head.cluster.auth_mode == "disabled" or (
+        heads and heads.is_rays_python and not heads.knows_tokens
+    ):
         return None
     environments = filter(None, (launch.environment for launch in launches.values()))
     chosen = (each.token for each in environments if each is heads or each.picks_own_token)

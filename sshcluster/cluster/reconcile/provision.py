@@ -40,7 +40,7 @@ def missing_sources(spec: ClusterSpec) -> list[Finding]:
 def provision(
     head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, installed: Installation
 ) -> list[Node]:
-    """Returns those that are set up. Without the head, if it is among them, that is none."""
+    """Returns the nodes that are set up, or none at all if the head's setup fails."""
     spec = head.cluster
     passed = list(nodes)
     files = _files_digest(spec)

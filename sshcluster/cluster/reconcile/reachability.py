@@ -59,7 +59,7 @@ def try_connections(
     resolved = [head.cluster.head_name]
     for worker, launch in launches.items():
         resolved += worker.facts.head_addresses
-        if not worker.is_head and (found := launch.environment) and found.is_rays:
+        if not worker.is_head and (found := launch.environment) and found.is_rays_python:
             heads = observer.head_addresses(worker) | {launches[head].address or ""}
             misled[worker] += head_address.check_worker_target(worker.name, found, heads, port)
             if not any("RAY_HEAD_IP" in entry for entry in worker.spec.start):
@@ -144,7 +144,7 @@ def _listen(node: Node, launch: Launch, gcs_port: int, peer: str) -> _StandIn:
     raylet: set[int] = set()
     samples: set[int] = set()
     every = ports.worker_ports(measured)
-    if measured.environment.is_rays:
+    if measured.environment.is_rays_python:
         raylet = {measured.number(flag) or 0 for flag in ports.RAYLET_FLAGS}
         free = [port for port in every if port not in launch.taken_ports]
         samples = {free[0], free[len(free) // 2], free[-1]} if free else set()

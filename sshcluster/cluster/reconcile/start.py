@@ -79,7 +79,7 @@ class Starter:
         return seen
 
     def stop(self) -> int:
-        """Returns the time on the node."""
+        """Stops the node's Ray. Returns the time by the node's clock."""
         return stop_ray(self._control, self._node, Stopping(not self._node.is_head)).now
 
     def _start(
@@ -148,7 +148,7 @@ class Starter:
             and not self._observer.processes(self._node).raylets
         ):
             self._silent_deaths += 1
-            # Once: the second time, or the first where there will be no second.
+            # The extra start is slow, so it is made once: at the second such death, or the only one.
             if self._silent_deaths == min(2, self._node.cluster.retry.attempts):
                 found = signatures.explain(error, self._unrotated_logs(recipe) or logs)
             if found.check == error.check:
@@ -161,7 +161,7 @@ class Starter:
         return found
 
     def _unrotated_logs(self, recipe: StartRecipe) -> dict[str, list[str]]:
-        """A raylet whose logs rotate loses its last words when it aborts, so we start another."""
+        """Starts Ray without log rotation, with which a raylet that aborts loses its last lines."""
         self._node.say("starting Ray without log rotation, to see why it died")
         began = self.stop()
         with contextlib.suppress(HostError):

@@ -51,7 +51,7 @@ def find_allocation() -> Allocation:
 
 class _LastingLink(AgentLink):
     def close(self) -> None:
-        """Connections come and go, and the agent's end would be Ray's."""
+        """Does nothing: closing the link would end the agent, and Ray with it."""
 
 
 class Agents:

@@ -47,7 +47,7 @@ class Slurm(Scheduler):
         return env.get("SLURM_PROCID", "0") == "0"
 
     def launchers(self, env: Mapping[str, str], agents: Commands) -> Commands:
-        """The head's too, since under salloc we are on a login node."""
+        """srun starts the head's agent too, since under salloc we are on a login node."""
         found: Commands = {}
         for group, suffix in enumerate(_components(env)):
             for host, memory, options in _grants(env[f"SLURM_JOB_ID{suffix}"]):

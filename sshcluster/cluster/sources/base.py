@@ -81,7 +81,7 @@ class NodeSource(ABC):
         return []
 
     def home_hosts(self) -> list[Node]:
-        """Unlisted hosts whose home the workers that it supplies share. They are reached."""
+        """Connects to, and returns, the unlisted hosts whose home its own workers share."""
         return []
 
     def check(  # noqa: B027

@@ -58,7 +58,7 @@ class QueueFiller:
         said = ""
         self._install()  # for the jobs that are queued already, too
         listing = self._jobs.look()
-        # What failed before this run is not its news, and every node is proven anew.
+        # Jobs that failed before this command are not reported, and every node is proven anew.
         self._jobs.once(lambda: self._queue.forget(listing.ended))
         jobs = [job if job.is_retiring else replace(job, node_id=None) for job in listing.jobs]
         jobs = self.settle(Listing(jobs, (), {}), Allowance(self._pool.workers))
@@ -156,7 +156,7 @@ class QueueFiller:
         return on_one(self._head, "drain", drain)
 
     def _install(self) -> NodeSpec:
-        """Write what a job runs, once. Returns the node that it is."""
+        """Writes the jobs' scripts, once. Returns the settings of a job's node."""
         self._template = self._template or self._jobs.once(self._write_scripts)
         return self._template
 

@@ -36,7 +36,7 @@ class QueueJobs:
         return on_one(self.submit_host, "queue", lambda: self.queue.look(with_reasons))
 
     def as_node(self, job: QueueJob, template: NodeSpec) -> Node:
-        """One whose agent does not listen yet is only a line in the report."""
+        """The job as a node. Until its agent listens, it is only a row in the report."""
         head = self._source.head
         spec = replace(template, name=job.name, login=Login(job.host))
         enter = job.agent and partial(enter_job, head.host, job.agent, head.timeouts.connect)
@@ -79,7 +79,7 @@ class QueueJobs:
                 node.record(state=State.STOPPED, waiting_for=None, seconds_left=None)
 
     def _cancel(self, jobs: Sequence[QueueJob]) -> list[str]:
-        """Returns those that have not left."""
+        """Cancels these jobs. Returns the ids of those that are still in the queue."""
         deadline = Deadline(_CANCEL_SECONDS)
         pause = 0.5
         self.submit_host.say(f"cancelling {counted(len(jobs), 'job')}")

@@ -40,7 +40,7 @@ class ShippedEnvironment(Feature):
         self, node: Node, found: Environment | None, installed: Installation
     ) -> Iterable[Finding]:
         name = installed.variables.get(ENVIRONMENT_VARIABLE)
-        return check_use(node.name, found, name) if name and found and found.is_rays else ()
+        return check_use(node.name, found, name) if name and found and found.is_rays_python else ()
 
     def report_status(self, seen: Mapping[Node, Observation], usage: Mapping[Node, Usage]) -> None:
         if self.head in seen and seen[self.head].verdict.is_proven:

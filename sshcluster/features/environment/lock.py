@@ -79,7 +79,7 @@ class Lock:
 
     @cached_property
     def name(self) -> str:
-        """Of the environment. It follows from the content, and not from where that is fetched."""
+        """The environment's name. It follows from the packages, and not from their URLs."""
         parts = [str(self.platform), self._own["local"], *(each["sha256"] for each in self.conda)]
         parts += map("=".join, self.variables.items())
         for package in self.packages:
@@ -99,7 +99,7 @@ class Lock:
         return self._own["inputs"] == inputs.fingerprint and self.has_same_sources
 
     def text_for(self, folder: Path) -> str:
-        """For a copy in another folder."""
+        """The lock's text, with its relative paths rewritten for a copy in that folder."""
         return _moved(self.text, self.folder, folder)
 
     def save(self, path: Path) -> None:

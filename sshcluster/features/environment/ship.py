@@ -75,7 +75,7 @@ def ship(
 def _choose(
     head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
 ) -> tuple[str, dict[Node, Store], Tree | None]:
-    """Its name, what each node has of it, and its files if a node needs them."""
+    """The environment's name, what each node has of it, and its files if a node needs them."""
     builder = EnvironmentBuilder(spec, head.timeouts.setup, head.say)
     lock = None
     name = None

@@ -116,7 +116,7 @@ class JobBook:
         self._keeper = keeper
 
     def records(self, job: str = "") -> list[JobRecord]:
-        """Clusters may share a home."""
+        """This cluster's records. Other clusters that share the home have theirs there too."""
         found = read_records(self._shell, self._keeper, job)
         return [record for record in found if job or record.cluster == self._cluster]
 

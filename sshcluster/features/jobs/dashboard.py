@@ -37,7 +37,7 @@ class Dashboard:
             return answer["value"]
         message, *rest = answer.get("error", "Ray's Jobs API cannot be asked").splitlines()
         fix = "`sshcluster logs --file dashboard.log` shows what Ray says."
-        if message.startswith("Ray knows no job"):
+        if answer.get("kind") == "LookupError":
             fix = "`sshcluster jobs` lists them; --fetch also knows those from before a restart."
         raise HostError("job", message, fix, (rest if answer else lines)[-6:])
 

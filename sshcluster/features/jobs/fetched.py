@@ -25,7 +25,7 @@ def _as_fetched(folder: Path) -> dict[str, list[int]]:
 
 
 def has_edits(folder: Path) -> bool:
-    """Then the job's own version of some file is not here."""
+    """Whether the user has changed a fetched file, so that the job's version is not here."""
     fetched = _as_fetched(folder)
     return any(fetched.get(name, stamp) != stamp for name, stamp in _stamps(folder).items())
 

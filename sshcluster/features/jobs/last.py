@@ -15,7 +15,7 @@ LAST = "last"
 
 
 def note_last(run: Run, job: str, project: Path) -> None:
-    """It is also the last one where it was typed, as in `submit elsewhere/train.py`."""
+    """Notes it for its project, and for the current one, as in `submit elsewhere/train.py`."""
     for folder in {project, project_folder(Path.cwd())}:
         _note(run, folder).write([job])
 

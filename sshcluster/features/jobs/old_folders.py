@@ -16,7 +16,7 @@ _REMOVING_SECONDS = 3600
 
 
 def remove_fetched(shell: Shell, book: JobBook, log: Callable[[str], object]) -> None:
-    """A week after the fetch. Where room is short they go at once, the earliest fetched first."""
+    """Removes jobs a week after their fetch, or at once, earliest first, if room is short."""
     marks = (Path.home() / JOBS_FOLDER).glob(f"*/{FETCHED}")
     fetches = sorted((mark.stat().st_mtime, mark.parent) for mark in marks)
     is_short = bool(fetches) and _is_short(shell)
@@ -35,7 +35,7 @@ def remove_fetched(shell: Shell, book: JobBook, log: Callable[[str], object]) ->
 
 
 def _is_short(shell: Shell) -> bool:
-    """Well before `submit` would refuse a job."""
+    """Whether the disk is filling up. This is true well before `submit` refuses a job."""
     return read_room(shell).is_short(margin=2)
 
 

@@ -59,7 +59,7 @@ class KeeperStatus:
 
 
 def keeper_name(place: str, identity: str = "") -> str:
-    """Hosts may share a home. Without an identity, this begins the names of all on that host."""
+    """Unique to a host and a cluster. Without an identity, the prefix of that host's keepers."""
     return f"keeper-{digest(place, length=8)}-{digest(identity, length=12) if identity else ''}"
 
 

@@ -14,7 +14,7 @@ OLDEST_PYARROW = (21,)  # the first that takes a URI of fsspec's
 
 def check_client(node: NodeFacts) -> Iterator[Finding]:
     found = node.environment
-    if not found.is_rays:
+    if not found.is_rays_python:
         return
     pyarrow = found.packages.get("pyarrow", "") if "fsspec" in found.packages else ""
     if release(found.python_version) < (3, 10):

@@ -70,7 +70,7 @@ def _choose(head: Node, launches: Mapping[Node, Launch], token: str | None) -> d
         raise HostError(_STEP, f"{spec.storage} cannot be written", fix, made.lines[-2:])
     folder = made.lines[-1]
     noted = Record(head.host, "storage", spec.identity)
-    # While a host is off, what was true of it holds. A queue's nodes cannot be asked beforehand.
+    # A queue's nodes cannot be asked beforehand. While a host is off, the last choice holds.
     is_served = bool(spec.pool or _hosts_without_shared_folder(head, folder, launches))
     is_served |= len(launches) <= spec.max_workers and noted.read() == ["served"]
     with head.tolerating():

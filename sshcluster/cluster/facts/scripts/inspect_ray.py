@@ -71,7 +71,7 @@ def package_versions() -> dict[str, str]:
 def installer() -> str:
     python = shlex.quote(sys.executable)
     pip = f"{python} -m pip install"
-    # A distribution's own Python takes packages only when told twice.
+    # A distribution's own Python refuses `pip install` without this flag (PEP 668).
     marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
     force = " --break-system-packages" if sys.prefix == sys.base_prefix and read(marker) else ""
     if importlib.util.find_spec("pip"):
@@ -142,7 +142,7 @@ def main() -> None:
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
     answer = {
         "python": sys.executable,
-        "is_rays": bool(folder) or "SSHCLUSTER_GUESSED" not in os.environ,
+        "is_rays_python": bool(folder) or "SSHCLUSTER_GUESSED" not in os.environ,
         "python_version": platform.python_version(),
         "ray_version": folder and ray_version(folder),
         "knows_tokens": bool(folder and os.path.isdir(folder + "/_private/authentication")),

@@ -52,7 +52,7 @@ def descendants() -> "dict[int, str]":
 
 
 def ignore_warnings() -> None:
-    """They are for the user's command, which needs Ray to outlive them."""
+    """The scheduler's warning signals are for the user's command. Ray has to outlive them."""
     for number in WARNINGS:
         signal.signal(number, signal.SIG_IGN)
 
@@ -64,7 +64,7 @@ def reap() -> None:
 
 
 def end_all() -> None:
-    """Raylets get a moment to say goodbye, so that Ray does not wait for them."""
+    """Ends the job's processes. Raylets get SIGTERM first, so that Ray drops them at once."""
     patience = time.monotonic() + 2
     for pid in (pid for pid, name in descendants().items() if name == "raylet"):
         os.kill(pid, signal.SIGTERM)
@@ -281,7 +281,7 @@ def admit(caller: socket.socket, password: str, reply: str) -> None:
 
 
 def publish_address(options: argparse.Namespace, began: float) -> "tuple[socket.socket, str, str]":
-    """Only who can read this user's files learns the password, and the reply that proves us."""
+    """Writes our address, and a password for each side, to a file that only this user reads."""
     family = socket.AF_INET6 if ":" in options.head else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((options.head, 9))  # sends nothing

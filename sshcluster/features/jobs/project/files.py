@@ -21,7 +21,7 @@ from sshcluster.features.jobs.records import JOBS_FOLDER
 
 MAX_BYTES = 100_000_000  # what Ray 2.9 takes as a working folder
 MAX_FILES = 20_000
-LARGE_BYTES = 1_000_000  # of something ignored, to be worth a word
+LARGE_BYTES = 1_000_000  # from this size on, `submit` names what it leaves behind
 _TOP_MARKS = (".git", "pyproject.toml", "setup.py")
 _NEVER = {".git", ".ssh", "__pycache__", JOBS_FOLDER, *IGNORE_FILES}
 _MADE_BY_TOOLS = re.compile(r"\..*|build|dist|node_modules|htmlcov|.*\.egg-info")
@@ -49,7 +49,7 @@ class Project:
         return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
 
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        """Whether any of its Python does."""
+        """Whether any of the project's Python files matches the pattern."""
         with contextlib.suppress(OSError):
             sources = (self.folder / file for file in self.files if file.suffix == ".py")
             return any(pattern.search(file.read_bytes()) for file in sources)
@@ -125,7 +125,7 @@ def find_project(
     words: Sequence[str] = (),
     excludes: Sequence[str] = (),
 ) -> Project:
-    """The one that a script is in; for a command, which is `words`, the one that we are in."""
+    """The project that the script is in. For a command, the one of the current folder."""
     here = Path(os.path.realpath(os.path.dirname(script or "") or "."))
     path = here / os.path.basename(script) if script else None
     if path and not path.is_file():

@@ -44,7 +44,7 @@ class Settings:
 
     @property
     def resources(self) -> dict[str, Any]:
-        """That the driver asks for, by Ray's names."""
+        """The resources that the driver asks for, by Ray's names."""
         named = {ray: self.entrypoint.get(ours) for ours, ray in _AMOUNTS.items()}
         return {k: v for k, v in (named | self.entrypoint.get("resources", {})).items() if v}
 

@@ -137,7 +137,7 @@ def main() -> None:
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}
     except Exception as error:
-        answer = {"error": str(error) or type(error).__name__}
+        answer = {"error": str(error) or type(error).__name__, "kind": type(error).__name__}
     sys.stderr.write(f"\nsshcluster-answer {json.dumps(answer)}\n")
 
 
