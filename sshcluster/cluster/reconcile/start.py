@@ -148,7 +148,7 @@ class Starter:
             and not self._observer.processes(self._node).raylets
         ):
             self._silent_deaths += 1
-            # The extra start is slow, so it is made once: at the second such death, or the only one.
+            # That is slow, so it is done once: at the second such death, or the only one.
             if self._silent_deaths == min(2, self._node.cluster.retry.attempts):
                 found = signatures.explain(error, self._unrotated_logs(recipe) or logs)
             if found.check == error.check:
