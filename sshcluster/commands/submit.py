@@ -46,7 +46,7 @@ def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object])
     dashboard = on_one(head, "submit", lambda: _check(run, request), ONCE)
     on_one(head, "ship", lambda: _ship(run, dashboard, job, request), ONCE)
     files = counted(len(project.files), "file")
-    tell(f"Installation {files} ({size(project.size)}) from {project.folder}.")
+    tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
     on_one(head, "ship", lambda: keep_private(run), ONCE)
     for line in advice(run, job, request):
         tell(line)

@@ -226,7 +226,7 @@ class Turn:
         elif kind == "reboot":
             host.reboot()
         elif kind == "full":
-            host.sh(f"cat /dev/zero > {STATE}/filler", "root", check=False)
+            host.sh(f"head -c 32M /dev/zero > {STATE}/filler", "root", check=False)
         elif kind == "read-only":
             mounts = (f"mount -o remount,bind,ro {place}" for place in ("/home/lab", STATE))
             host.sh(" && ".join(["mount --rbind /home/lab /home/lab", *mounts]), "root")

@@ -49,7 +49,7 @@ class Run:
         self.process = host.start(argv, user, env, stdout=self._files[0], stderr=self._files[1])
 
     def _read(self, index):
-        return os.pread(self._files[index].fileno(), 1 << 24, 0).decode()
+        return os.pread(self._files[index].fileno(), 1 << 24, 0).decode(errors="replace")
 
     @property
     def stdout(self):

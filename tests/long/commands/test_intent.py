@@ -60,13 +60,13 @@ def test_a_worker_that_leaves_the_file_while_it_is_off_is_kept_out_and_remembere
 
 
 def test_down_with_a_full_home_is_heeded_by_watch(lab):
+    lab.small_disk("state", "1m")
     cluster = Cluster(lab, workers=0)
     state = "/home/lab/.local/state"
-    lab.small_disk("state", "1m")
     cluster.head.sh(f"mkdir -p {state}")
     cluster.head.attach(lab.folder / "disk-state", state)
     cluster.run("up")
-    cluster.head.sh(f"cat /dev/zero > {state}/filler", "root", check=False)
+    cluster.head.sh(f"! head -c 2M /dev/zero > {state}/filler", "root")
     cluster.run("down", "-y")
     assert (
         cluster.start("watch", "--restart-head", "--json").finish(0, 60).events()[-1][0] == "down"

@@ -156,7 +156,7 @@ def test_the_running_cluster_outlasts_a_transfer_that_fails(lab):
         assert len(worker.sh("ls -d /var/tmp/my*/py3*").splitlines()) == 1
 
     run = in_mid_transfer()
-    worker.sh("! cat /dev/zero > /var/tmp/x")
+    worker.sh("! head -c 2G /dev/zero > /var/tmp/x")
     assert run.finish(1).findings()["disk-space"] == ["w1"]
     assert int(worker.sh("df -B1 --output=avail /var/tmp").split()[1]) > 30e6
     assert_undisturbed()
