@@ -1,6 +1,7 @@
 """sshcluster beside a hand-made script and `ray up`, on 1 + 3 hosts."""
 
 import collections
+import functools
 import statistics
 import subprocess
 import time
@@ -81,6 +82,25 @@ def test_up_and_down_against_a_script(lab):
         ("up_no_restart", "up"),
     )
     ratios(medians, *pairs)
+
+
+def test_against_the_last_release(lab, install_release):
+    cluster = as_users_have_it(lab)
+
+    def commands(venv):
+        run = functools.partial(quietly, cluster, program=venv / "bin/sshcluster")
+        return {
+            "up": (run("up", "-y"), run("up", "-y")),  # the second finds a running cluster
+            "status": run("status"),
+            "up_no_restart": run("up", "--no-restart"),
+            "verify": run("verify"),
+            "down": run("down", "-y"),
+        }
+
+    ours = commands(lab.product)
+    released = commands(install_release("5160425"))
+    medians = measure(**ours, **{f"released_{name}": work for name, work in released.items()})
+    ratios(medians, *((name, f"released_{name}") for name in ours))
 
 
 def test_the_steps_of_up_no_restart(lab):

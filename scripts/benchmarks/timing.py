@@ -30,9 +30,9 @@ def ratios(medians, *pairs):
         print(f"\n{ours} / {theirs} = {medians[ours] / medians[theirs]:.2f}", end="")
 
 
-def quietly(cluster, *arguments, code=0):
+def quietly(cluster, *arguments, code=0, program=None):
     def work():
-        run = cluster.start(*arguments)
+        run = cluster.start(*arguments, program=program)
         assert run.process.wait() == code, run.stderr
 
     return work
