@@ -80,7 +80,7 @@ def test_each_form_from_init_to_a_job(lab, form):
 def test_a_package_is_added_and_ray_goes_to_another_version_and_back(lab):
     index = Indexes(lab)
     cluster = bare_cluster(lab, 1, packages=["ray==2.54.0"])
-    cluster.config["auth_mode"] = "token"
+    cluster.config["auth_mode"] = "disabled"
     cluster.config["setup_commands"] = ["python -c 'import sys; print(sys.prefix)' >> set-up-in"]
     cluster.head.write("lab", ".bashrc", "export PYTHONHOME=/nowhere")
     worker, packages = lab["w1"], cluster.settings["environment"]["packages"]

@@ -63,7 +63,9 @@ def test_any_output_reaches_rays_log_as_plain_ascii(data):
     result = subprocess.run(command, input=data, capture_output=True)
     assert result.returncode == 7
     assert b"\r" not in result.stdout
-    assert unquote_to_bytes(result.stdout.decode("ascii")) == data
+    escaped, exit_code = result.stdout.decode("ascii").split("%=")
+    assert unquote_to_bytes(escaped) == data
+    assert exit_code == "7\n"
 
 
 def test_what_ray_writes_later_is_private_though_it_opens_its_folders_again(tmp_path):

@@ -2,6 +2,9 @@
 
 Ray reads a job's log as strict UTF-8. One other byte, or a character that is half written, ends its
 stream of the log and loses the job's exit code. job_relay.py turns the escapes back.
+
+The log ends with `%=` and the exit code. Ray may overwrite its own note of that: a node that is first
+asked for a log looks at all running jobs a second later, and fails those that have ended meanwhile.
 """
 
 import array
@@ -36,7 +39,9 @@ def main() -> int:
     left = array.array("i", [0])
     fcntl.ioctl(reading, termios.FIONREAD, left)
     pass_on(os.read(reading, left[0]))
-    return command.returncode if command.returncode >= 0 else 128 - command.returncode
+    code = command.returncode if command.returncode >= 0 else 128 - command.returncode
+    print(f"%={code}", flush=True)
+    return code
 
 
 sys.exit(main())

@@ -23,6 +23,8 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 DRIVER = f"{sys.argv[1]}-driver"
 QUIET_SECONDS = 10  # of waiting, before we say what for
 READ_ATTEMPTS = 5
+EXIT_CODE = re.compile(r"%=(\d+)\n")
+UNFINISHED_ESCAPE = re.compile(r"%(?:[0-9A-F]|=\d*)?\Z")
 
 
 def join_ray() -> None:
@@ -81,6 +83,7 @@ class DriverLog:
     """The driver's log, as job_escape.py has written it."""
 
     def __init__(self) -> None:
+        self.exit_code: int | None = None
         self._taken = 0  # characters
         self._held = ""  # an escape whose end has yet to come
 
@@ -92,13 +95,15 @@ class DriverLog:
             position += len(text)
             self._taken += len(new)
             new = self._held + re.sub(r"(?m)^Running entrypoint for job .*\n", "", new)
-            self._held = "".join(re.findall(r"%[0-9A-F]?\Z", new))
+            if ending := EXIT_CODE.search(new):
+                self.exit_code = int(ending[1])
+                new = EXIT_CODE.sub("", new)
+            self._held = "".join(UNFINISHED_ESCAPE.findall(new))
             write(unquote_to_bytes(new[: len(new) - len(self._held)]))
 
 
-def show_output(client: JobSubmissionClient) -> None:
+def show_output(client: JobSubmissionClient, output: DriverLog) -> None:
     """Until the driver has ended. Ray's stream may break before that, with or without an error."""
-    output = DriverLog()
     late_attempts = 0
     while late_attempts < READ_ATTEMPTS:
         with contextlib.suppress(Exception):
@@ -121,8 +126,11 @@ def main() -> int:
     client = JobSubmissionClient()
     end_earlier_attempt(client)
     start_driver(client, request)
+    output = DriverLog()
     if client.get_job_info(DRIVER).driver_node_id:
-        show_output(client)
+        show_output(client, output)
+    if output.exit_code is not None:
+        return output.exit_code
     about = client.get_job_info(DRIVER)
     if (code := about.driver_exit_code) is not None:
         return int(code if code >= 0 else 128 - code)
