@@ -3,8 +3,8 @@
 Ray reads a job's log as strict UTF-8. One other byte, or a character that is half written, ends its
 stream of the log and loses the job's exit code. job_relay.py turns the escapes back.
 
-The log ends with `%=` and the exit code. Ray may overwrite its own note of that: a node that is first
-asked for a log looks at all running jobs a second later, and fails those that have ended meanwhile.
+The log ends with `%=` and the exit code, since Ray may overwrite its own note of that. A node that
+is first asked for a log starts to watch all running jobs, and fails those that end in that second.
 """
 
 import array
@@ -40,7 +40,7 @@ def main() -> int:
     fcntl.ioctl(reading, termios.FIONREAD, left)
     pass_on(os.read(reading, left[0]))
     code = command.returncode if command.returncode >= 0 else 128 - command.returncode
-    print(f"%={code}", flush=True)
+    sys.stdout.write(f"%={code}\n")
     return code
 
 
