@@ -47,6 +47,11 @@ def _pip_settings() -> dict[str, str]:
     return {name.replace("_", "-"): value for name, value in found.items() if value}
 
 
+def is_index_forbidden() -> bool:
+    """pip's `no-index`, which uv takes only as a flag."""
+    return _pip_settings().get("no-index", "").lower() in ("1", "y", "yes", "t", "true", "on")
+
+
 def _uv_settings(folder: Path) -> str:
     files = [home / "uv/uv.toml" for home in _config_homes()]
     files += [

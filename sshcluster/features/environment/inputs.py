@@ -67,7 +67,7 @@ def read_inputs(spec: EnvironmentSpec) -> Inputs:
         )
     }
     project = read_project(folder, spec.extras) if spec.project else ProjectNeeds()
-    files += [folder / "pyproject.toml"] if spec.project else []
+    files += project.files
     python = f"python={spec.python}" if spec.python else f"python {project.python}".strip()
     said += [*project.texts, python, *channels, *conda, *map("=".join, variables.items())]
     settings = [read_text(file) for file in [folder / "uv.toml"] if file.is_file()]

@@ -31,11 +31,13 @@ async def solve(
         )
         for name, version in virtual.items()
     ]
+    # As plain text they would be held to a stricter syntax than conda's own.
+    wanted = [rattler.MatchSpec(spec) for spec in specs]
     for constraints in preferences:
         try:
             records = await rattler.solve(
                 list(sources.values()),
-                specs,
+                wanted,
                 gateway,
                 [subdir, "noarch"],
                 virtual_packages=system,

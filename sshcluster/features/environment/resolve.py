@@ -11,7 +11,9 @@ from packaging.version import Version
 from sshcluster.base.errors import HostError
 from sshcluster.base.quoting import without_passwords
 from sshcluster.features.environment.files import read_text, read_toml
+from sshcluster.features.environment.from_conda import describe_as_wheels
 from sshcluster.features.environment.lock import Lock, make_lock, python_in
+from sshcluster.features.environment.poetry import PoetryNeeds
 from sshcluster.features.environment.tools import Tools, scratch_folder
 
 # Where the user names none. The newest Python is the one with the fewest wheels.
@@ -65,6 +67,8 @@ def _resolve_for(
         pylock.write_text(without_passwords(text), encoding="utf-8")
         lock = make_lock(pylock, folder, tools.inputs, tools.platform, conda)
     _check_hashes(lock, tools.inputs.hashes)
+    if poetry := tools.inputs.project.poetry:
+        _check_against_poetrys_lock(lock, poetry.hashes)
     return lock
 
 
@@ -78,9 +82,12 @@ def _sources(tools: Tools, scratch: Path) -> list[str]:
     project = tools.inputs.project
     locked = scratch / "locked.txt"
     extras = [f"--extra={name}" for name in project.extras]
-    versions = project.pins
+    versions: Sequence[str] = ()
     own = _listed(scratch / "packages.in", [*inputs.lines, *_ALWAYS])
-    arguments = [*map(str, inputs.files), own, *extras]
+    arguments = [*map(str, inputs.files), own]
+    if project.poetry:
+        return arguments + _from_poetry(project.poetry, scratch)
+    arguments += extras
     if project.has_uv_lock:
         options = ["--frozen", "--no-hashes", "--no-annotate", "--no-default-groups", *extras]
         tools.uv("export", *options, "--format=requirements.txt", "-o", locked)
@@ -88,6 +95,21 @@ def _sources(tools: Tools, scratch: Path) -> list[str]:
         commits = re.findall(r"^[\w.-]+ @ git\+.*", read_text(locked), re.M)
         arguments += ["--overrides", _listed(scratch / "commits.txt", commits)] if commits else []
     return [*arguments, "--constraints", _listed(scratch / "versions.txt", versions)]
+
+
+def _from_poetry(poetry: PoetryNeeds, scratch: Path) -> list[str]:
+    (scratch / "poetry").mkdir()
+    (pyproject := scratch / "poetry/pyproject.toml").write_text(poetry.as_pyproject, "utf-8")
+    commits = [f"{name} @ {url}" for name, url in poetry.commits.items()]
+    arguments = [str(pyproject), "--constraints", _listed(scratch / "versions.txt", poetry.pins)]
+    arguments += ["--overrides", _listed(scratch / "commits.txt", commits)]
+    return arguments + _searching(poetry.searched, poetry.strategy, scratch)
+
+
+def _searching(urls: Sequence[str], strategy: str, scratch: Path) -> list[str]:
+    """uv's arguments to look in these indexes first. A file keeps their passwords out of `ps`."""
+    file = _listed(scratch / "indexes.in", [f"--extra-index-url {url}" for url in urls])
+    return [file, f"--index-strategy={strategy}"] if urls else []
 
 
 def _what_an_old_ray_forgets(pylock: Path) -> list[str]:
@@ -108,25 +130,35 @@ def _check_hashes(lock: Lock, allowed: Mapping[str, Collection[str]]) -> None:
                 raise HostError("packages", message, fix, [f"{file.get('url')} sha256:{found}"])
 
 
+def _check_against_poetrys_lock(lock: Lock, locked: Mapping[str, Collection[str]]) -> None:
+    """One file in common is enough, since an index may gain wheels for a version."""
+    for package in lock.packages:
+        files = [*package.get("wheels", ()), package.get("sdist", {})]
+        found = {file.get("hashes", {}).get("sha256") for file in files} - {None}
+        if found and (known := locked.get(package["name"])) and found.isdisjoint(known):
+            message = f"{package['name']} {package['version']} is not the one in poetry.lock"
+            fix = "Find out why its hashes differ. If these files are right, run `poetry lock`."
+            raise HostError("packages", message, fix, [f["url"] for f in files if "url" in f])
+
+
 def _from_conda(tools: Tools, conda: Sequence[Mapping[str, Any]], scratch: Path) -> list[str]:
     """uv has to fit in with the Python packages that conda installs, and leave them alone."""
     if not tools.inputs.conda:
         return []
     tools.install_conda(conda, scratch / "conda")
-    infos = (scratch / "conda").glob("lib/python3.*/site-packages/*-*.*-info")
-    found = dict(info.stem.split("-")[:2] for info in infos)
-    versions = [f"{name}=={version}" for name, version in found.items()]
+    wheels = describe_as_wheels(scratch / "conda", scratch)
+    given = [f"{name} @ {wheel.as_uri()}" for name, wheel in wheels.items()]
     return [
         "--constraints",
-        _listed(scratch / "conda.txt", versions),
-        *(f"--no-emit-package={name}" for name in found),
+        _listed(scratch / "conda.txt", given),
+        *(f"--no-emit-package={name}" for name in wheels),
     ]
 
 
 def _lacking_our_wheel(tools: Tools, python: str, pylock: Path) -> set[str]:
-    """The packages with wheels for other platforms only. An older version may have ours.
+    """The packages with wheels for other kinds of Linux only. An older version may have ours.
 
-    One with no wheel at all is usually plain Python, and uv builds it here.
+    One with no wheel for any Linux is usually plain Python there, and uv builds it here.
     """
     packages = read_toml(pylock).get("packages", ())
     sources = [
@@ -138,5 +170,12 @@ def _lacking_our_wheel(tools: Tools, python: str, pylock: Path) -> set[str]:
     everywhere.unlink(missing_ok=True)
     asked = _listed(pylock.with_name("sources.in"), [*tools.inputs.index_options, *sources])
     options = ["--universal", "--no-deps", *tools.target(python)[:2], f"--output-file={everywhere}"]
+    if poetry := tools.inputs.project.poetry:
+        options += _searching(poetry.urls, "unsafe-first-match", pylock.parent / "poetry")
     tools.uv("pip", "compile", *options, asked)
-    return {each["name"] for each in read_toml(everywhere)["packages"] if "wheels" in each}
+    return {
+        package["name"]
+        for package in read_toml(everywhere)["packages"]
+        for wheel in package.get("wheels", ())
+        if "linux" in (wheel.get("url") or wheel["path"]).rpartition("-")[2]
+    }

@@ -117,7 +117,9 @@ def _platform(nodes: Sequence[Node]) -> Platform:
 
 def _cuda(nodes: Sequence[Node]) -> str:
     """The newest CUDA that every driver supports. conda picks builds for GPUs by it."""
-    script = r"timeout 10 nvidia-smi | grep -oP 'CUDA Version: \K[0-9]+\.[0-9]+'"
+    # Driver 610 brought the tag with `umd`, and deprecated the other.
+    tag = r"<cuda(_umd)?_version>\K[0-9]+\.[0-9]+"
+    script = f"timeout 10 nvidia-smi --query --xml-format | grep -oP '{tag}'"
     answers = on_each(nodes, STEP, lambda node: node.host.ask(script), optional=nodes).values()
     versions = (answer.lines[-1] for answer in answers if not answer.status)
     return min(versions, key=lambda text: tuple(map(int, text.split("."))), default="")

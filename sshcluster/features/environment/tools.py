@@ -81,6 +81,8 @@ class Tools:
         if more_indexes:
             known = variables.get("UV_EXTRA_INDEX_URL", "")
             variables["UV_EXTRA_INDEX_URL"] = " ".join([known, *more_indexes])
+        if indexes.is_index_forbidden():
+            arguments += ("--no-index",)
         return self._run([find_uv_bin(), "--color=never", "--quiet", *arguments], variables)
 
     def target(self, python: str) -> list[str]:

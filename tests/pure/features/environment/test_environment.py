@@ -93,7 +93,7 @@ def test_how_a_list_is_saved_changes_nothing(inputs, saved):
 
 def test_what_bears_on_the_packages_changes_the_fingerprint(inputs):
     def project(dependencies, more="", **files):
-        text = f"[project]\ndependencies = {dependencies}\n{more}"
+        text = f"[project]\nname = 'p'\nversion = '1'\ndependencies = {dependencies}\n{more}"
         return inputs({"pyproject.toml": text, **files}, project=".").fingerprint
 
     assert project(["a"]) == project(["a"], "description = 'new'\n[tool.ruff]\nfix = true")
