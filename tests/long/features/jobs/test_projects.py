@@ -165,6 +165,11 @@ def test_a_job_with_an_entry_point_waits_its_turn_and_prints_any_bytes(lab, ray)
     def output(job):
         return lab["head"].sh(f"cat sshcluster-jobs/{job}/output.log; true")
 
+    def status_in_ray(job):
+        ask = "from ray.job_submission import JobSubmissionClient as Client\n"
+        ask += f"print(Client('http://127.0.0.1:8265').get_job_status({job!r}))"
+        return lab["head"].sh(["env/bin/python", "-c", ask]).split()[-1]
+
     holder = detached("sleep", "1234")
     poll(lambda: "sleep 1234" in lab["w1"].processes().values(), "the driver")
     dropped = detached("touch", "/home/lab/ran")
@@ -172,7 +177,7 @@ def test_a_job_with_an_entry_point_waits_its_turn_and_prints_any_bytes(lab, ray)
     poll(lambda: all("waiting for" in output(job) for job in (dropped, patient)), "both to wait")
     assert variables_of_raylet(lab["head"])["RAY_JOB_START_TIMEOUT_SECONDS"] == "inf"
     in_project(lab, "jobs", "--stop", dropped)
-    poll(lambda: "ray.kill" in output(dropped), "Ray to drop it", 20)
+    poll(lambda: status_in_ray(f"{dropped}-driver") in ("FAILED", "STOPPED"), "Ray to drop it", 20)
     in_project(lab, "jobs", "--rm", dropped)
     in_project(lab, "jobs", "--stop", holder)
     assert in_project(lab, "jobs", "--follow", patient).stdout.endswith("my turn\n")
