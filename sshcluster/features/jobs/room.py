@@ -1,5 +1,6 @@
 """How much room the head has for jobs' folders."""
 
+import re
 from dataclasses import dataclass
 
 from sshcluster.base import script_output
@@ -10,8 +11,11 @@ from sshcluster.remote.shell import Shell
 _SPARE_BYTES = 1e9
 _SPARE_INODES = 10_000
 _SPARE_SHARE = 0.05
+# POSIX df, since a container's image need not have GNU stat.
 _SCRIPT = rf"""cd ~/{JOBS_FOLDER} 2>/dev/null || cd
-stat -f --printf '\0block:%S\0blocks:%b\0free:%a\0inodes:%c\0free-inodes:%d\0' ."""
+printf '\0kilobytes:%s\0inodes:%s\0' "$(df -Pk .)" "$(df -Pi .)"
+"""
+_TOTAL_AND_FREE = re.compile(r"\s(\d+)\s+\d+\s+(\d+)\s+(?:\d+%|-)\s")
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,10 @@ class Room:
 @script_output.reading("the disk")
 def read_room(shell: Shell) -> Room:
     found = dict(script_output.records(shell.ask(_SCRIPT).output))
-    block = int(found["block"])
-    return Room(
-        size=block * int(found["blocks"]),
-        free=block * int(found["free"]),
-        inodes=int(found["inodes"]),
-        free_inodes=int(found["free-inodes"]),
-    )
+    size, free = _total_and_free(found["kilobytes"])
+    return Room(1024 * size, 1024 * free, *_total_and_free(found["inodes"]))
+
+
+def _total_and_free(table: str) -> tuple[int, int]:
+    numbers = _TOTAL_AND_FREE.search(table)
+    return (int(numbers[1]), int(numbers[2])) if numbers else (0, 0)

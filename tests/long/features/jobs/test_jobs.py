@@ -64,7 +64,7 @@ def files_in(folder):
 
 
 def test_the_guide(lab):
-    cluster = Cluster(lab, workers=2, ray=OLD_FULL_RAY)
+    cluster = Cluster(lab, workers=2, ray=NEW_RAY)
     only_ssh(cluster)
     page = (ROOT / "docs/guide.md").read_text()
     env = {"PATH": f"{lab.product}/bin:{PATH}"}
@@ -84,7 +84,7 @@ def test_the_guide(lab):
     cluster.assert_nothing_runs()
 
     [program] = re.findall(r"```python\n(.*?)```", page, re.S)
-    assert re.search(r"^(head|w1|w2)\n0 12\n", python_with(lab, OLD_FULL_RAY, program), re.M)
+    assert re.search(r"^(head|w1|w2)\n0 12\n", python_with(lab, NEW_RAY, program), re.M)
     cluster.assert_nothing_runs()
 
 

@@ -88,8 +88,9 @@ class Head:
 
     def leave_free(self, blocks):
         """Of a disk of 100 GB, in MB."""
-        facts = rf"\0block:1000000\0blocks:100000\0free:{blocks}\0inodes:0\0free-inodes:0\0"
-        self.program("stat", f'[[ $1 == -f ]] || exec /usr/bin/stat "$@"; printf "{facts}"')
+        kilobytes = f"/dev/sda1 97656250 1 {round(blocks * 1e6 / 1024)} 99% /home"
+        inodes = "/dev/sda1 0 0 0 - /home"
+        self.program("df", f"echo Heading; [[ $1 == -Pk ]] && echo {kilobytes} || echo {inodes}")
 
 
 @pytest.fixture
