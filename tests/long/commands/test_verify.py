@@ -26,7 +26,8 @@ def test_network_probes_grow_linearly(lab):
         counters = "".join(host.sh("nft list ruleset", user="root") for host in cluster.hosts)
         return sum(map(int, re.findall(r"packets (\d+)", counters)))
 
-    assert connections(6) == 3 * connections(2) > 0
+    # Up to 12 workers try each other. More than that form a ring, as two do.
+    assert connections(14) == 7 * connections(2) > 0
 
 
 def test_an_old_gcs_that_dies_during_the_checks_is_not_taken_for_a_firewall(lab):
