@@ -42,20 +42,26 @@ print("seen", json.dumps(seen))
 """
 
 
+def set_up_the_example(lab, scheduler):
+    """Its text and the line that runs it, on hosts with no sshd. Outside a job it is refused."""
+    for host in scheduler.hosts:
+        host.stop_sshd()
+    scheduler.head.write("lab", ".bashrc", "cd /; export DATA=dotfile")
+    example = (CONFIGS / f"{scheduler.name}-job.sh").read_text()
+    scheduler.head.write("lab", "example.sh", example)
+    line = "DATA=job bash example.sh 'a b' '$X'; echo code $?"
+    outside = scheduler.head.sh(f"PATH=$PATH:{lab.product}/bin; {line}")
+    assert re.search(r"not inside a job\n.*`sbatch` or `qsub`.*\ncode 2", outside)
+    return example, line
+
+
 @pytest.mark.parametrize(
     "kind", [Slurm, pytest.param(GridEngine, marks=pytest.mark.long)], ids=["slurm", "sge"]
 )
 def test_the_example_runs_a_command_on_two_nodes(lab, kind):
     scheduler = kind(lab)
-    for host in scheduler.hosts:
-        host.stop_sshd()
     scheduler.head.write("lab", "sweep.py", TASKS)
-    scheduler.head.write("lab", ".bashrc", "cd /; export DATA=dotfile")
-    example = (CONFIGS / f"{kind.name}-job.sh").read_text()
-    scheduler.head.write("lab", "example.sh", example)
-    line = "DATA=job bash example.sh 'a b' '$X'; echo code $?"
-    outside = scheduler.head.sh(f"PATH=$PATH:{lab.product}/bin; {line}")
-    assert re.search(r"not inside a job\n.*`sbatch` or `qsub`.*\ncode 2", outside)
+    example, line = set_up_the_example(lab, scheduler)
 
     options = ["--gpus=8"] if kind is Slurm else []
     job = scheduler.batch(line, *options, directives=example)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.hosts.cluster.test_allocation import set_up_the_example
 from tests.lab.cluster import BARE_RAY, NEW_RAY, OLD_RAY
 from tests.lab.fixtures import ROOT
 from tests.lab.hosts import poll
@@ -62,14 +63,7 @@ def prepared(lab, kind, ray):
 @both
 def test_a_tune_sweep_on_two_nodes(lab, kind):
     scheduler = prepared(lab, kind, NEW_RAY)
-    for host in scheduler.hosts:
-        host.stop_sshd()
-    scheduler.head.write("lab", ".bashrc", "cd /; export DATA=dotfile")
-    example = (CONFIGS / f"{kind.name}-job.sh").read_text()
-    scheduler.head.write("lab", "example.sh", example)
-    line = "DATA=job bash example.sh 'a b' '$X'; echo code $?"
-    outside = scheduler.head.sh(f"PATH=$PATH:{lab.product}/bin; {line}")
-    assert re.search(r"not inside a job\n.*`sbatch` or `qsub`.*\ncode 2", outside)
+    example, line = set_up_the_example(lab, scheduler)
 
     output = scheduler.wait_until_gone(scheduler.batch(line, directives=example))
 
