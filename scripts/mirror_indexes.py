@@ -21,8 +21,11 @@ WANTED = [
     ("x86_64", "3.12", ["ray[default]==2.54.0", "iniconfig==2.0.0"]),
     ("aarch64", "3.12", ["ray[default]", "ujson"]),
 ]
+SOURCES = ["evdev"]
 if IS_LONG:
+    WANTED += [("x86_64", "3.12", SOURCES)]
     WANTED += [("x86_64", "3.11", ["ray[default]", "ujson"]), ("x86_64", "3.14", ["ray[default]"])]
+TOOLCHAIN = "gcc=13 gxx gcc_linux-64 gxx_linux-64 binutils make pkg-config sed gawk"
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
@@ -39,7 +42,7 @@ def download(url, path):
 
 def wheels(cpu, python, requirements):
     target = [f"--python-version={python}", f"--python-platform={cpu}-manylinux_2_28"]
-    target.append("--only-binary=:all:")
+    target.append("--no-binary=:all:" if requirements is SOURCES else "--only-binary=:all:")
     argv = [
         sys.executable,
         "-m",
@@ -53,20 +56,22 @@ def wheels(cpu, python, requirements):
     ]
     lock = subprocess.check_output(argv, input="\n".join(requirements), text=True)
     for package in tomli.loads(lock)["packages"]:
-        for url in (wheel["url"] for wheel in package["wheels"]):
+        for url in (file["url"] for file in package.get("wheels") or [package["sdist"]]):
             yield TOP / "simple" / package["name"] / url.rpartition("/")[2], url
 
 
-async def conda_records(cpu, python):
+async def conda_records(cpu, python, more):
     glibc = rattler.GenericVirtualPackage(
-        rattler.PackageName("__glibc"), rattler.Version("2.17"), rattler.BuildString("0")
+        rattler.PackageName("__glibc"),
+        rattler.Version("2.28" if more else "2.17"),
+        rattler.BuildString("0"),
     )
     unix = rattler.GenericVirtualPackage(
         rattler.PackageName("__unix"), rattler.Version("0"), rattler.BuildString("0")
     )
     return await rattler.solve(
         ["conda-forge"],
-        [f"python={python}", "zstd", "markupsafe"],
+        [f"python={python}", "zstd", "markupsafe", *more],
         rattler.Gateway(TOP.with_name("conda-downloads") / "index"),
         [SUBDIRS[cpu], "noarch"],
         virtual_packages=[glibc, unix],
@@ -74,7 +79,7 @@ async def conda_records(cpu, python):
 
 
 def write_page(project):
-    links = []
+    links = [f'<a href="{each.name}">{each.name}</a>' for each in project.glob("*.tar.gz")]
     for wheel in project.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             name = min(
@@ -96,8 +101,9 @@ def main():
     listings = {
         subdir: {"packages": {}, "packages.conda": {}} for subdir in ["noarch", *SUBDIRS.values()]
     }
-    for cpu, python in {wanted[:2] for wanted in WANTED}:
-        for record in asyncio.run(conda_records(cpu, python)):
+    for cpu, python, requirements in WANTED:
+        more = TOOLCHAIN.split() if requirements is SOURCES else []
+        for record in asyncio.run(conda_records(cpu, python, more)):
             files[TOP / "conda-forge" / record.subdir / record.file_name] = record.url
             fields = {
                 k: v for k, v in json.loads(record.to_json()).items() if k not in ("url", "channel")

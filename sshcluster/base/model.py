@@ -126,6 +126,7 @@ class EnvironmentSpec:
     extras: tuple[str, ...] = ()  # of the project
     packages: tuple[str, ...] = ()
     python: str | None = None
+    cuda: str | None = None  # the newest that the nodes' drivers support, if the user says so
     path: str = paths.ENVIRONMENTS  # on the nodes
     owner: str = ""  # this cluster's name in that folder, which other clusters may share
 

@@ -36,7 +36,9 @@ def read_environment(document: Document) -> EnvironmentSpec | None:
     if path := folder_on_node(document, (*_KEY, "path"), section):
         section["path"] = path
     if document.data.get("docker", {}).get("container_name"):
-        document.error(_KEY, "cannot go with `docker`", "Put the packages in the image instead.")
+        problem = "cannot go with `docker`: Ray runs in the container, with the image's own Python"
+        fix = "Put the packages in the image, and remove `environment`. Or remove `docker`."
+        document.error(_KEY, problem, fix)
     # PEP 751 allows no further dot in the name.
     lock = file.with_name(f"pylock.{file.stem.replace('.', '-')}.toml")
     return EnvironmentSpec(str(lock), **section)

@@ -1,6 +1,7 @@
 """Who a host is, and where it can connect to."""
 
 import ipaddress
+import itertools
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,12 @@ OPEN = "open"
 REFUSED = "refused"
 _SILENT = "no answer"
 _REACH_SECONDS = 2
+# What the levels 2, 3 and 4 of the x86-64 psABI each add, by the names in /proc/cpuinfo.
+_CPU_LEVELS = (
+    "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3",
+    "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
+    "avx512bw avx512cd avx512dq avx512f avx512vl",
+)
 
 Target = tuple[str, int]
 
@@ -40,6 +47,7 @@ class HostFacts:
     logind: Logind | None = None  # None where it does not look after our login
     cpu: str = ""
     glibc: tuple[int, ...] = ()  # empty for another C library
+    cpu_level: int = 1  # of x86-64
 
     @property
     def boot(self) -> str:
@@ -72,7 +80,13 @@ def read_host(shell: Shell, head_name: str) -> HostFacts:
         logind=_logind(records),
         cpu=one.get("cpu", ""),
         glibc=tuple(map(int, re.findall(r"\d+", one.get("libc", ""))[:2])),
+        cpu_level=_cpu_level(set(one.get("flags", "").split())),
     )
+
+
+def _cpu_level(flags: set[str]) -> int:
+    met = itertools.takewhile(lambda needed: flags.issuperset(needed.split()), _CPU_LEVELS)
+    return 1 + len(list(met))
 
 
 @script_output.reading("logind")

@@ -2,20 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sshcluster.base import quoting, threads
-from sshcluster.base.errors import HostError
+from sshcluster.base.scripts import Scripts
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
-from sshcluster.features.environment.lock import Lock, local_source
+from sshcluster.features.environment.from_conda import replaced_files
+from sshcluster.features.environment.lock import Lock, minor_of
+from sshcluster.features.environment.sources import Source
 from sshcluster.features.environment.tools import Tools
 
 OWN_FOLDER = ".sshcluster"
 LOCK_COPY = f"{OWN_FOLDER}/pylock.toml"
 
+_SCRIPTS = Scripts(__file__)
+_FINDER = "sshcluster_find_compiled"
 # terminfo alone has thousands of files, with names that a Mac's disk cannot tell apart.
-_LEFT_OUT = re.compile(r"conda-meta|(share|lib)/(terminfo|man|doc|info)|\.lock|.*/__pycache__")
+_LEFT_OUT = re.compile(
+    r"conda-meta/.*json|(share|lib)/(terminfo|man|doc|info)|\.lock|.*/__pycache__"
+)
 _OUR_SITE_PACKAGES = re.compile(r"^lib(64)?/python[^/]+/site-packages")
 # Both sh and Python can run this. A first line cannot hold a blank, or a path that is relative.
 _SHEBANG = b"""#!/bin/sh
@@ -36,11 +44,14 @@ true
 """
 
 
-def build(tools: Tools, lock: Lock, scratch: Path) -> dict[str, Path]:
+def build(tools: Tools, lock: Lock, sources: Sequence[Source], scratch: Path) -> dict[str, Path]:
     """Each path in the environment, with the file or link here that belongs there."""
     conda = scratch / "conda"
     wheels = scratch / "wheels"
-    jobs = [lambda: tools.install_conda(lock.conda, conda), lambda: _install(tools, lock, wheels)]
+    jobs = [
+        lambda: tools.install_conda(lock.conda, conda),
+        lambda: _install(tools, lock, sources, wheels),
+    ]
     threads.each(jobs, lambda job: job())
     (conda / OWN_FOLDER).mkdir()
     activate = _ACTIVATE.format(variable=ENVIRONMENT_VARIABLE, name=lock.name)
@@ -48,31 +59,45 @@ def build(tools: Tools, lock: Lock, scratch: Path) -> dict[str, Path]:
         quoting.exports(lock.variables) + activate, "utf-8"
     )
     (conda / LOCK_COPY).write_text(lock.text, encoding="utf-8")
-    files = dict(_walk(conda))
-    site_packages = f"lib/python{lock.python.rpartition('.')[0]}/site-packages"
+    # numba looks for conda's CUDA only if this folder is there. Its records name this machine.
+    (conda / "conda-meta/history").write_text("")
+    replaced = replaced_files(conda, {each["name"] for each in lock.packages})
+    files = {name: file for name, file in _walk(conda) if name not in replaced}
+    site_packages = f"lib/python{minor_of(lock.python)}/site-packages"
     for name, file in _walk(wheels):
         if name.startswith("bin/"):
             _make_movable(file)
-        elif name.endswith(".dist-info/WHEEL") and file.parents[1].name == "site-packages":
-            _refuse_if_compiled_here(file, lock)
         files[_OUR_SITE_PACKAGES.sub(site_packages, name)] = file
+    if packages := _compiled_from_folders(sources):
+        hook = scratch / f"{_FINDER}.pth"
+        hook.write_text(f"import {_FINDER}; {_FINDER}.install(*{packages!a})\n")
+        files[f"{site_packages}/{hook.name}"] = hook
+        files[f"{site_packages}/{_FINDER}.py"] = _SCRIPTS.path("find_compiled.py")
     return files
 
 
-def _install(tools: Tools, lock: Lock, folder: Path) -> None:
+def _install(tools: Tools, lock: Lock, sources: Sequence[Source], folder: Path) -> None:
     folder.mkdir()
-    if not lock.packages:
-        return
-    pylock = folder.with_name("pylock.toml")
-    # uv would hold this line against the Python that runs here.
-    text = re.sub(r"(?m)^requires-python = .*", "", lock.text_for(pylock.parent))
-    pylock.write_text(text, encoding="utf-8")
-    options = [f"--prefix={folder}", "--link-mode=hardlink", "--no-compile-bytecode"]
-    # uv sees no change in a local package unless its pyproject.toml has one.
-    options += [f"--refresh-package={each['name']}" for each in filter(local_source, lock.packages)]
-    # The lock has no passwords, and uv takes them from the indexes that it is told of.
-    command = ["pip", "install", "-r", pylock, *tools.target(lock.python), *options]
-    tools.uv(*command, more_indexes=list(map(os.path.expandvars, tools.inputs.logins)))
+    built = {each.name: each.wheel for each in sources}
+    packages = [each for each in lock.packages if each["name"] not in built]
+    packages += (
+        {"name": name, "archive": {"path": str(wheel), "hashes": {}}}
+        for name, wheel in built.items()
+        if wheel
+    )
+    options = [f"--python={sys.executable}", "--link-mode=hardlink", "--no-compile-bytecode"]
+    if packages:
+        tools.install_packages(packages, folder, *tools.target(lock.python), *options)
+
+
+def _compiled_from_folders(sources: Sequence[Source]) -> list[str]:
+    """The Python packages of which a job may bring a copy of its own."""
+    names: set[str] = set()
+    for source in sources:
+        if source.wheel and source.is_compiled and "directory" in source.package:
+            with zipfile.ZipFile(source.wheel) as wheel:
+                names.update(name.partition("/")[0] for name in wheel.namelist())
+    return sorted(filter(str.isidentifier, names))
 
 
 def _walk(top: Path, folder: str = "") -> Iterator[tuple[str, Path]]:
@@ -94,21 +119,3 @@ def _make_movable(script: Path) -> None:
         script.unlink()  # it may be a link to uv's cache
         script.write_bytes(_SHEBANG + rest)
         script.chmod(0o755)
-
-
-def _refuse_if_compiled_here(wheel: Path, lock: Lock) -> None:
-    """What this machine's compiler and Python make is not sure to load on a node."""
-    name = wheel.parent.name.partition("-")[0]
-    tags = wheel.read_text(errors="replace")
-    plain = re.sub(r"[_.]", "-", name).lower()
-    has_wheel = any(
-        each["name"] == plain and ("wheels" in each or ".whl" in str(each.get("archive")))
-        for each in lock.packages
-    )
-    if not (has_wheel or re.search(r"^Tag: .*-any\s*$", tags, re.M)):
-        message = f"{name} has compiled code, and no wheel for {lock.platform}"
-        fix = (
-            "Take it from conda-forge, with `conda:`. Or build its wheel on a machine like the "
-            f"nodes, with Python {lock.python}, and list that file."
-        )
-        raise HostError("platform", message, fix)

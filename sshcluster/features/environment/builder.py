@@ -1,6 +1,7 @@
 """Which environment the file means now. An index is asked only when the lock has to change."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -8,20 +9,32 @@ from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.content.tree import Tree
-from sshcluster.features.environment.bundles import cached_bundle, make_bundle
+from sshcluster.features.environment import bundles
+from sshcluster.features.environment.compile import toolchain_for
+from sshcluster.features.environment.explain import PREBUILT
 from sshcluster.features.environment.inputs import read_inputs
-from sshcluster.features.environment.lock import Lock, Platform, read_lock
-from sshcluster.features.environment.resolve import resolve
+from sshcluster.features.environment.lock import FORMAT, Lock, Platform, read_lock
+from sshcluster.features.environment.old_locks import recheck
+from sshcluster.features.environment.resolve import Resolution, resolve
+from sshcluster.features.environment.sources import Source, examine_sources
 from sshcluster.features.environment.tools import Tools
+
+# Given a source, and the name and the files of its toolchain.
+Compile = Callable[[Source, str, Tree], object]
 
 
 class EnvironmentBuilder:
     def __init__(
-        self, spec: EnvironmentSpec, timeout: float = 0, say: Callable[[str], object] = ignore
+        self,
+        spec: EnvironmentSpec,
+        timeout: float = 0,
+        say: Callable[[str], object] = ignore,
+        warn: Callable[[str, str], object] = ignore,
     ) -> None:
         self._spec = spec
         self._timeout = timeout
         self._say = say
+        self._warn = warn
         self._path = Path(spec.lock)
 
     @cached_property
@@ -32,29 +45,62 @@ class EnvironmentBuilder:
         saved = self._saved
         return bool(saved and saved.name == name and saved.is_for(read_inputs(self._spec)))
 
-    def lock(self, nodes: Platform, upgrade: bool, cuda: Callable[[], str]) -> Lock:
+    def lock(self, nodes: Platform, upgrade: bool, ask_cuda: Callable[[], str]) -> Lock:
         inputs = read_inputs(self._spec)
+        if inputs.conda:  # only conda chooses by the GPUs
+            nodes = replace(nodes, cuda=ask_cuda())
         earlier = self._saved
-        if earlier and earlier.platform.runs_on(nodes) and not upgrade:
-            if earlier.is_for(inputs):
-                return earlier
-            nodes = earlier.platform  # a host with an older C library may be off just now
-        self._say("resolving the packages")
+        if not earlier or upgrade:
+            return self._resolved(Tools(inputs, nodes, self._timeout), None)
+        made_for = earlier.platform
+        if made_for.cpu == nodes.cpu:
+            nodes = nodes.common_with(made_for)  # a host that has less may be off just now
+            nodes = replace(nodes, cuda=self._spec.cuda or nodes.cuda)
         tools = Tools(inputs, nodes, self._timeout)
-        kept = None if upgrade else earlier
-        return resolve(tools, self._path.parent, kept, cuda() if inputs.conda else "")
+        if earlier.format < FORMAT and str(made_for) == str(nodes):
+            renewed = recheck(tools, earlier)
+            return self._told(renewed) if renewed else earlier
+        if not earlier.has("_x86_64-microarch-level"):
+            made_for = replace(made_for, cpu_level=nodes.cpu_level)
+        if earlier.is_for(inputs) and made_for == nodes:
+            return earlier
+        return self._resolved(tools, earlier)
+
+    def _resolved(self, tools: Tools, earlier: Lock | None) -> Lock:
+        self._say("resolving the packages")
+        return self._told(resolve(tools, earlier))
+
+    def _told(self, found: Resolution) -> Lock:
+        for note in found.notes:
+            self._warn(*note)
+        return found.lock
 
     def save(self, lock: Lock) -> None:
         if not (self._saved and self._saved.text == lock.text):
             lock.save(self._path)
             self._say(f"wrote {self._path.name}")
 
-    def bundle(self, name: str, find_lock: Callable[[], Lock]) -> Tree:
-        if bundle := cached_bundle(name):
+    def bundle(self, name: str, find_lock: Callable[[], Lock], compile_: Compile) -> Tree:
+        """A package that `compile_` leaves without a wheel is left out, as in a dry run."""
+        if bundle := bundles.cached_bundle(name):
             return bundle
         lock = find_lock()
         if lock.name != name or not lock.has_same_sources:
             message = "the running environment cannot be built again: a local package has changed"
             raise HostError("packages", message, "`sshcluster up` moves every node to a new one.")
+        tools = Tools(read_inputs(self._spec), lock.platform, self._timeout)
+        sources = examine_sources(tools, lock.conda, lock.packages)
+        for source in (each for each in sources if not each.wheel):
+            self._say(f"fetching the compilers for {source.name}")
+            compile_(source, *self._toolchain(tools, lock, source))
         self._say(f"fetching Python {lock.python} and {len(lock.packages)} packages")
-        return make_bundle(Tools(read_inputs(self._spec), lock.platform, self._timeout), lock)
+        kind = bundles.ENVIRONMENTS if all(each.wheel for each in sources) else bundles.INCOMPLETE
+        return bundles.make_bundle(tools, lock, sources, kind)
+
+    def _toolchain(self, tools: Tools, lock: Lock, source: Source) -> tuple[str, Tree]:
+        toolchain = toolchain_for(tools, lock, source)
+        needed = examine_sources(tools, toolchain.conda, toolchain.packages)
+        if lacking := [each.name for each in needed if not each.wheel]:
+            message = f"{source.name} is built with {lacking[0]}, which has no wheel either"
+            raise HostError("platform", message, PREBUILT)
+        return toolchain.name, bundles.make_bundle(tools, toolchain, needed, bundles.TOOLCHAINS)

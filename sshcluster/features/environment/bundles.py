@@ -1,22 +1,23 @@
 """Environments that have been built, packed, and kept in this machine's cache."""
 
-import contextlib
-import os
 import re
 import shutil
-import time
+from collections.abc import Sequence
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from sshcluster.content.pack import PackedTree, open_pack, write_pack
 from sshcluster.content.send import Unpacker
 from sshcluster.content.tree import Tree
+from sshcluster.features.environment import cache
 from sshcluster.features.environment.build import build
 from sshcluster.features.environment.lock import Lock
-from sshcluster.features.environment.tools import PREFIX, Tools, cache_folder, scratch_folder
+from sshcluster.features.environment.sources import Source
+from sshcluster.features.environment.tools import PREFIX, Tools
 
-KEPT_BUNDLES = 4
-_ABANDONED_SECONDS = 86400
+ENVIRONMENTS = "bundles"
+TOOLCHAINS = "toolchains"
+INCOMPLETE = "incomplete"  # environments without the packages that are yet to be compiled
 _ZSTD = re.compile(r"bin/zstd|lib/lib(zstd|z|lz4|lzma)\.so\.\d+")
 _PYTHON = re.compile(
     r"bin/python|lib/libcrypto\.so\.[\d.]+|lib/python3\.\d+/(lib-dynload/_hashlib\..*\.so"
@@ -37,17 +38,18 @@ def unpacker_in(bundle: Tree) -> Unpacker:
     )
 
 
-def cached_bundle(name: str) -> PackedTree | None:
-    folder = cache_folder() / "bundles" / name
-    if bundle := open_pack(folder):
-        with contextlib.suppress(OSError):
-            os.utime(folder)  # the least recently used go first
-    return bundle
+def cached_bundle(name: str, kind: str = ENVIRONMENTS) -> PackedTree | None:
+    folder = cache.cache_folder() / kind / name
+    cache.mark_as_used(folder)
+    return open_pack(folder)
 
 
-def make_bundle(tools: Tools, lock: Lock) -> PackedTree:
-    bundles = cache_folder() / "bundles"
-    with scratch_folder() as scratch:
+def make_bundle(tools: Tools, lock: Lock, sources: Sequence[Source], kind: str) -> PackedTree:
+    if bundle := cached_bundle(lock.name, kind):
+        return bundle
+    folder = cache.cache_folder() / kind / lock.name
+    shutil.rmtree(folder, ignore_errors=True)  # it may have been cut short
+    with cache.scratch_folder() as scratch:
 
         def holds_prefix(file: Path) -> bool:
             """Only conda's packages have their own folder written into them."""
@@ -56,23 +58,10 @@ def make_bundle(tools: Tools, lock: Lock) -> PackedTree:
             with file.open("rb") as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as data:
                 return data.find(PREFIX.encode()) >= 0
 
-        files = build(tools, lock, scratch)
+        files = build(tools, lock, sources, scratch)
         (draft := scratch / "bundle").mkdir()
         write_pack(draft, files, holds_prefix)
-        bundles.mkdir(exist_ok=True)
-        if not cached_bundle(lock.name):  # another command may have been quicker
-            shutil.rmtree(bundles / lock.name, ignore_errors=True)
-            draft.rename(bundles / lock.name)
-    _make_room(bundles)
-    bundle = cached_bundle(lock.name)
+        cache.keep(draft, folder)
+    bundle = open_pack(folder)
     assert bundle is not None
     return bundle
-
-
-def _make_room(bundles: Path) -> None:
-    with contextlib.suppress(OSError):
-        old = sorted(bundles.iterdir(), key=os.path.getmtime)[:-KEPT_BUNDLES]
-        for scratch in cache_folder().glob("scratch-*"):  # of a command that was killed
-            old += [scratch] if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS else []
-        for folder in old:
-            shutil.rmtree(folder)

@@ -31,10 +31,10 @@ def require_platform(facts: HostFacts, heads_cpu: str) -> None:
     raise HostError("platform", message, fix)
 
 
-def check_room(host: str, store: Store, needed: int, files: int) -> Iterator[Finding]:
+def check_room(host: str, store: Store, title: str, needed: int, files: int) -> Iterator[Finding]:
     check = "disk-space"
     fix = f"Make room, as `sshcluster clean` may, or {_MOVE}."
-    wants = f"the environment needs {size(needed)} in {store.folder}"
+    wants = f"{title} needs {size(needed)} in {store.folder}"
     if store.blocked:
         check = "environment-path"
         message = f"{store.blocked} cannot be written"
@@ -44,7 +44,7 @@ def check_room(host: str, store: Store, needed: int, files: int) -> Iterator[Fin
     elif store.free is not None and store.free < needed:
         message = f"{wants}, and the disk has {size(store.free)} free"
     elif store.free_files is not None and store.free_files < files:
-        message = f"the environment has {files} files, and its disk takes {store.free_files} more"
+        message = f"{title} has {files} files, and its disk takes {store.free_files} more"
     else:
         return
     yield Finding(check, "error", (host,), message, fix)

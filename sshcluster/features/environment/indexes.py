@@ -47,9 +47,13 @@ def _pip_settings() -> dict[str, str]:
     return {name.replace("_", "-"): value for name, value in found.items() if value}
 
 
-def is_index_forbidden() -> bool:
-    """pip's `no-index`, which uv takes only as a flag."""
-    return _pip_settings().get("no-index", "").lower() in ("1", "y", "yes", "t", "true", "on")
+def pip_flag(name: str) -> bool:
+    """For one that uv takes only on its command line."""
+    return _pip_settings().get(name, "").lower() in ("1", "y", "yes", "t", "true", "on")
+
+
+def pip_constraints() -> list[str]:
+    return _pip_settings().get("constraint", "").split()
 
 
 def _uv_settings(folder: Path) -> str:
@@ -83,7 +87,7 @@ def uv_variables(folder: Path, index_options: Sequence[str] = ()) -> dict[str, s
     )
     pip["find-links"] = ",".join(links)  # pip passes over a folder that is not there
     told = {ours: " ".join(pip[name].split()) for name, ours in _UV_NAMES.items() if pip.get(name)}
-    return {"UV_SYSTEM_CERTS": "1", **told, **os.environ}
+    return {"UV_SYSTEM_CERTS": "1", **told, **os.environ, "UV_PYTHON_DOWNLOADS": "never"}
 
 
 def _conda_settings() -> dict[str, Any]:
@@ -96,12 +100,17 @@ def _conda_settings() -> dict[str, Any]:
     return found | {name[6:].lower(): v for name, v in os.environ.items() if name[:6] == "CONDA_"}
 
 
-def conda_variables(folder: Path) -> dict[str, str]:
+def conda_variables() -> dict[str, str]:
+    """A proxy that pip needs is the way out for conda too. pip's `cert` may fit one index only."""
     settings = _conda_settings()
+    fallbacks = {
+        "ALL_PROXY": _pip_settings().get("proxy"),
+        "SSL_CERT_FILE": os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),
+    }
     told = {f"{kind}_proxy": url for kind, url in (settings.get("proxy_servers") or {}).items()}
     if os.path.isfile(bundle := os.path.expanduser(str(settings.get("ssl_verify")))):
         told["SSL_CERT_FILE"] = bundle
-    return uv_variables(folder) | told
+    return {name: value for name, value in fallbacks.items() if value} | dict(os.environ) | told
 
 
 def channel_url(channel: str, written: Sequence[str]) -> str:

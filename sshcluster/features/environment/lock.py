@@ -1,37 +1,40 @@
 """The lock beside the cluster file: a standard pylock.toml, with a table of our own at its end."""
 
-import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename
 from typing import Any
 
 import tomli
+import tomli_w
+from packaging.version import Version
 
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.features.environment.files import read_text
 from sshcluster.features.environment.inputs import Inputs
+from sshcluster.features.environment.local_packages import local_digest
 
-_FORMAT = 1
+FORMAT = 2
+_HIGHEST_LEVEL = 4  # a lock of format 1 holds nothing that depends on it
 _HEADER = "# Written by sshcluster. Keep it with the cluster file; `up --upgrade` renews it.\n"
 _PATH = re.compile(r'(?<=\bpath = )"(?:[^"\\]|\\.)*"')
-_NOT_SOURCE = re.compile(
-    r"\..*|pylock\..*|.*\.egg-info|__pycache__|build|dist|node_modules|sshcluster-jobs"
-)
-_HASHED_BYTES = 4_000_000  # of each file; past that, only its size counts
+
+Package = Mapping[str, Any]  # as a pylock.toml has it, or one of conda's records
 
 
 @dataclass(frozen=True)
 class Platform:
     cpu: str
     glibc: tuple[int, ...]
+    cpu_level: int = 1  # of x86-64, from 1 to 4
+    cuda: str = ""  # the newest version that the drivers support; empty for no GPU
 
     def __str__(self) -> str:
         return f"{self.cpu} with glibc {self.glibc_text}"
@@ -40,8 +43,14 @@ class Platform:
     def glibc_text(self) -> str:
         return ".".join(map(str, self.glibc))
 
-    def runs_on(self, other: "Platform") -> bool:
-        return self.cpu == other.cpu and self.glibc <= other.glibc
+    def common_with(self, other: "Platform") -> "Platform":
+        """What is built for the result runs on both."""
+        return replace(
+            self,
+            glibc=min(self.glibc, other.glibc),
+            cpu_level=min(self.cpu_level, other.cpu_level),
+            cuda=min(filter(None, [self.cuda, other.cuda]), key=Version, default=""),
+        )
 
 
 @dataclass(frozen=True)
@@ -58,24 +67,35 @@ class Lock:
         return dict(self._data["tool"]["sshcluster"])
 
     @property
-    def platform(self) -> Platform:
-        return Platform(self._own["cpu"], tuple(map(int, self._own["glibc"].split("."))))
+    def format(self) -> int:
+        return int(self._own["format"])
 
     @property
-    def conda(self) -> list[dict[str, Any]]:
+    def platform(self) -> Platform:
+        own = self._own
+        glibc = tuple(map(int, own["glibc"].split(".")))
+        return Platform(
+            own["cpu"], glibc, int(own.get("cpu_level", _HIGHEST_LEVEL)), own.get("cuda", "")
+        )
+
+    @property
+    def conda(self) -> list[Package]:
         return list(self._own["conda"])
 
     @property
     def python(self) -> str:
         return python_in(self.conda)
 
-    @property
-    def packages(self) -> list[dict[str, Any]]:
-        return list(self._data.get("packages", ()))
+    @cached_property
+    def packages(self) -> list[Package]:
+        return packages_in(self.text, self.folder)
 
     @property
     def variables(self) -> dict[str, str]:
         return dict(self._own["variables"])
+
+    def has(self, *names: str) -> bool:
+        return any(each["name"] in names for each in (*self.conda, *self.packages))
 
     @cached_property
     def name(self) -> str:
@@ -88,19 +108,18 @@ class Lock:
             parts += sorted(
                 f"{basename(f.get('url') or f.get('path', ''))}{f.get('hashes')}" for f in files
             )
+        # With format 1, these same packages made an environment in which numba finds no CUDA.
+        if self.format > 1 and self.has("numba") and self.has("cuda-version", "cudatoolkit"):
+            parts.append("conda-meta")
         return f"py{self.python}-{digest(*parts, length=12)}"
 
     @property
     def has_same_sources(self) -> bool:
         """Whether the packages that come from this machine's disk are as they were."""
-        return bool(self._own["local"] == _local_digest(self.packages, self.folder))
+        return bool(self._own["local"] == _local_digest(self.packages))
 
     def is_for(self, inputs: Inputs) -> bool:
         return self._own["inputs"] == inputs.fingerprint and self.has_same_sources
-
-    def text_for(self, folder: Path) -> str:
-        """The lock's text, with its relative paths rewritten for a copy in that folder."""
-        return _moved(self.text, self.folder, folder)
 
     def save(self, path: Path) -> None:
         draft = path.with_name(f".{path.name}.{os.getpid()}")
@@ -114,24 +133,40 @@ class Lock:
             ) from error
 
 
-def python_in(conda: Sequence[Mapping[str, Any]]) -> str:
+def python_in(conda: Sequence[Package]) -> str:
     return str({each["name"]: each["version"] for each in conda}["python"])
 
 
+def minor_of(python: str) -> str:
+    return ".".join(python.split(".")[:2])
+
+
+def packages_in(pylock: str, folder: Path) -> list[Package]:
+    """With full paths."""
+    text = _with_paths(pylock, lambda path: os.path.normpath(folder.resolve() / path))
+    return list(tomli.loads(text).get("packages", ()))
+
+
+def as_pylock(packages: Sequence[Package]) -> str:
+    return tomli_w.dumps({"lock-version": "1.0", "created-by": "sshcluster", "packages": packages})
+
+
 def make_lock(
-    pylock: Path,
-    folder: Path,
-    inputs: Inputs,
-    platform: Platform,
-    conda: Sequence[Mapping[str, Any]],
+    pylock: Path, folder: Path, inputs: Inputs, platform: Platform, conda: Sequence[Package]
 ) -> Lock:
     """`pylock` is uv's part."""
-    text = _moved(pylock.read_text(encoding="utf-8"), pylock.parent, folder)
-    local = _local_digest(tomli.loads(text).get("packages", ()), folder)
-    own: dict[str, object] = {"format": _FORMAT, "inputs": inputs.fingerprint, "local": local}
-    own |= {
+    text = _with_paths(
+        pylock.read_text(encoding="utf-8"),
+        lambda path: os.path.relpath(pylock.parent.resolve() / path, folder.resolve()),
+    )
+    own = {
+        "format": FORMAT,
+        "inputs": inputs.fingerprint,
+        "local": _local_digest(packages_in(text, folder)),
         "cpu": platform.cpu,
+        "cpu_level": platform.cpu_level,
         "glibc": platform.glibc_text,
+        "cuda": platform.cuda,
         "variables": list(inputs.variables.items()),
     }
     records = "".join(f"    {{ {', '.join(_pairs(record))} }},\n" for record in conda)
@@ -151,13 +186,22 @@ def parse_lock(text: str, path: Path) -> Lock:
     lock = Lock(text, path.parent)
     fix = "Restore it, or remove it to have a new one made."
     try:
-        if lock._own["format"] != _FORMAT:
+        if lock.format > FORMAT:
             raise HostError("packages", f"{path} is from a newer sshcluster", "Upgrade sshcluster.")
-        _ = lock.name, lock._own["inputs"]
+        _ = lock.name, lock._own["inputs"], Version(lock.platform.cuda or "0")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         message = f"{path} is not a lock that sshcluster wrote, or it is damaged"
         raise HostError("packages", message, fix, [str(error)]) from error
     return lock
+
+
+def local_source(package: Package) -> Path | None:
+    path = (package.get("directory") or package.get("archive") or {}).get("path")
+    return Path(path) if path else None
+
+
+def _local_digest(packages: Sequence[Package]) -> str:
+    return local_digest(filter(None, map(local_source, packages)))
 
 
 def _pairs(table: Mapping[str, Any]) -> list[str]:
@@ -168,35 +212,5 @@ def _pairs(table: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _moved(text: str, old: Path, new: Path) -> str:
-    def move(match: re.Match[str]) -> str:
-        path = os.path.relpath(old.resolve() / json.loads(match[0]), new.resolve())
-        return json.dumps(path, ensure_ascii=False)
-
-    return _PATH.sub(move, text)
-
-
-def local_source(package: Mapping[str, Any]) -> str | None:
-    return (package.get("directory") or package.get("archive") or {}).get("path") or None
-
-
-def _local_digest(packages: Sequence[Mapping[str, Any]], folder: Path) -> str:
-    found = hashlib.sha256()
-    for path in (folder / path for path in map(local_source, packages) if path):
-        for file in sorted(_source_files(path)) if path.is_dir() else filter(Path.is_file, [path]):
-            found.update(os.fsencode(f"{file.relative_to(path)} {file.stat().st_size}"))
-            with file.open("rb") as opened:
-                found.update(opened.read(_HASHED_BYTES))
-    return found.hexdigest()[:20]
-
-
-def _source_files(top: Path) -> set[Path]:
-    """What may go into its wheel: the build's own files, and all in the folders that have code."""
-    found = {*top.glob("*.py"), top / "pyproject.toml", top / "setup.cfg"}
-    for child in (each for each in top.iterdir() if not _NOT_SOURCE.fullmatch(each.name)):
-        has_code = child.name == "src" or any(child.glob("*.py")) or any(child.glob("*/*.py"))
-        for folder, folders, names in os.walk(child) if has_code else ():
-            is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-            folders[:] = [f for f in folders if not (is_environment or _NOT_SOURCE.fullmatch(f))]
-            found.update(Path(folder, name) for name in names if not _NOT_SOURCE.fullmatch(name))
-    return set(filter(Path.is_file, found))
+def _with_paths(pylock: str, change: Callable[[str], str]) -> str:
+    return _PATH.sub(lambda m: json.dumps(change(json.loads(m[0])), ensure_ascii=False), pylock)

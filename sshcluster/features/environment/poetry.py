@@ -94,7 +94,7 @@ def read_poetry(file: Path, extras: Sequence[str]) -> PoetryNeeds:
         dict(bound),
         list(dict.fromkeys(searched)),
         strategy,
-        [f"{each['name']}=={each['version']}" for each in locked.values()],
+        [f"{name}=={each['version']}" for name, each in locked.items()],
         commits,
         {name: _hashes(each) for name, each in locked.items()},
     )

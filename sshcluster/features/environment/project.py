@@ -9,9 +9,11 @@ from typing import Any
 
 from sshcluster.features.environment.files import bad_file, read_text, read_toml
 from sshcluster.features.environment.poetry import PoetryNeeds, read_poetry
+from sshcluster.features.environment.requirements import Line, listed_in
 
 _SETUP_FILES = ("setup.py", "setup.cfg")
 _SETS_DEPENDENCIES = ("pyproject.toml", *_SETUP_FILES, "requirements.txt")
+_BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit_build_core|mesonpy")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class ProjectNeeds:
     has_uv_lock: bool = False
     poetry: PoetryNeeds | None = None  # in place of the files
     texts: Sequence[str] = ()  # all that decides its dependencies
+    lines: Sequence[Line] = ()  # where it names them, for messages
+    has_extension: bool = False
 
 
 def read_project(folder: Path, extras: Sequence[str]) -> ProjectNeeds:
@@ -56,7 +60,11 @@ def read_project(folder: Path, extras: Sequence[str]) -> ProjectNeeds:
     if (chosen := folder / ".python-version").is_file():
         version = re.search(r"^(?:cpython[@-])?(3\.\d+(?:\.\d+)?)\b", read_text(chosen), re.M)
         python = f"{version[1]}.*" if version else python
-    return ProjectNeeds(python, extras, files, bool(locks), poetry, texts)
+    named = [*project.get("dependencies", ()), *tools.get("poetry", {}).get("dependencies", ())]
+    lines = listed_in(file, map(str, named)) if named else []
+    builds = "".join(map(read_text, [*setup_files, *([file] if data else [])]))
+    has_extension = bool(_BUILDS_AN_EXTENSION.search(builds))
+    return ProjectNeeds(python, extras, files, bool(locks), poetry, texts, lines, has_extension)
 
 
 def _describes_a_package(file: Path) -> bool:

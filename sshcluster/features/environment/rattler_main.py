@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,17 @@ async def solve(
     subdir: Any,
     channels: dict[str, str],
     specs: list[str],
-    virtual: dict[str, str],
-    preferences: list[list[str]],
+    virtual: dict[str, list[str]] | None = None,
+    preferences: Sequence[list[str]] = ([],),
 ) -> list[dict[str, Any]]:
-    """The first solution that meets one of the preferences."""
+    """The first solution that meets one of the preferences. `virtual` describes the machine."""
     sources = {name: rattler.Channel(url) for name, url in channels.items()}
     gateway = rattler.Gateway(Path(cache, "index"), client=rattler.Client.default_client())
     system = [
         rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
         )
-        for name, version in virtual.items()
+        for name, (version, build) in (virtual or {}).items()
     ]
     # As plain text they would be held to a stricter syntax than conda's own.
     wanted = [rattler.MatchSpec(spec) for spec in specs]
@@ -39,8 +40,8 @@ async def solve(
                 list(sources.values()),
                 wanted,
                 gateway,
-                [subdir, "noarch"],
-                virtual_packages=system,
+                [subdir or rattler.Subdir.current(), "noarch"],
+                virtual_packages=system or rattler.VirtualPackage.detect(),
                 constraints=constraints,
                 channel_priority=rattler.ChannelPriority.Flexible,
             )
@@ -62,7 +63,7 @@ async def install(
     subdir: Any,
     channels: dict[str, str],
     records: list[dict[str, Any]],
-    folder: str,
+    to: str,
     prefix: str,
 ) -> None:
     def record(fields: dict[str, Any]) -> rattler.RepoDataRecord:
@@ -81,9 +82,9 @@ async def install(
 
     await rattler.install(
         list(map(record, records)),
-        folder,
+        to,
         Path(cache, "packages"),
-        platform=rattler.Subdir(subdir),
+        platform=rattler.Subdir(subdir) if subdir else rattler.Subdir.current(),
         execute_link_scripts=False,
         show_progress=False,
         client=rattler.Client.default_client(),

@@ -2,127 +2,177 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-from packaging.version import Version
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from sshcluster.base.errors import HostError
-from sshcluster.base.quoting import without_passwords
-from sshcluster.features.environment.files import read_text, read_toml
-from sshcluster.features.environment.from_conda import describe_as_wheels
-from sshcluster.features.environment.lock import Lock, make_lock, python_in
-from sshcluster.features.environment.poetry import PoetryNeeds
-from sshcluster.features.environment.tools import Tools, scratch_folder
+from sshcluster.features.environment.cache import scratch_folder
+from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError
+from sshcluster.features.environment.lock import (
+    Lock,
+    Package,
+    local_source,
+    make_lock,
+    minor_of,
+    python_in,
+)
+from sshcluster.features.environment.resolve_pip import Note, PipResolver, has_wheel
+from sshcluster.features.environment.sources import examine_sources
+from sshcluster.features.environment.tools import Tools, write_list
 
 # Where the user names none. The newest Python is the one with the fewest wheels.
-_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14")
+_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.8")
 _NAMES_A_MINOR = re.compile(r"python[= ]3\.[\d.*]+")
-# Beside the user's own line for Ray, this only adds what `submit` needs. Without pip, a setup
-# command would reach the host's own.
-_ALWAYS = ("ray[default]", "pip")
+_CUDA = ("cuda-version", "cudatoolkit")
 
 
-def resolve(tools: Tools, folder: Path, earlier: Lock | None, cuda: str = "") -> Lock:
-    """`folder` is the lock's. `cuda` is the version that the nodes' drivers support."""
-    pins = [f"{r['name']} =={r['version']} {r['build']}" for r in earlier.conda] if earlier else []
-    usual = [[f"python={version}"] for version in _PYTHONS]
-    first = [pins, [f"python=={earlier.python}"]] if earlier else []
-    conda = tools.solve_conda([*first, *usual, []], cuda)
+@dataclass(frozen=True)
+class Resolution:
+    lock: Lock
+    notes: Sequence[Note]
+    compiled: Sequence[Package]
+
+
+def resolve(tools: Tools, earlier: Lock | None, unpinned: Collection[str] = ()) -> Resolution:
+    _check_local_versions(tools)
+    conda = _solve_conda(tools, earlier)
+    kept = [each for each in earlier.packages if each["name"] not in unpinned] if earlier else []
+    first = minor_of(python_in(conda))
     try:
-        return _resolve_for(tools, conda, folder, earlier)
+        found = _resolve_for(tools, conda, kept)
     except HostError as error:
-        if error.check != "platform" or _NAMES_A_MINOR.fullmatch(tools.inputs.python):
-            raise
-        # A pinned package may be too old for this Python, or too new.
-        for others in (each for each in usual if f"{each[0]}." not in f"python={python_in(conda)}"):
-            with contextlib.suppress(HostError):
-                return _resolve_for(tools, tools.solve_conda([others], cuda), folder, earlier)
-        raise
+        return _after_failure(tools, first, kept, error)
+    # Where the earlier lock had it compiled too, the Python has been chosen before.
+    if new := [each for each in found.compiled if "sdist" in each and each not in kept]:
+        return _with_more_wheels(tools, first, kept, new, len(found.compiled)) or found
+    return found
 
 
-def _resolve_for(
-    tools: Tools, conda: Sequence[Mapping[str, Any]], folder: Path, earlier: Lock | None
-) -> Lock:
-    with scratch_folder() as scratch:
-        python = python_in(conda)
-        pylock = scratch / "pylock.toml"
-        binary: set[str] = set()
-        command = ["pip", "compile", "--no-header", *tools.target(python), "-o", str(pylock)]
-        command += _sources(tools, scratch) + _from_conda(tools, conda, scratch)
-        while True:
-            pylock.unlink(missing_ok=True)
-            if earlier:  # uv keeps what its output has pinned
-                pylock.write_text(earlier.text_for(scratch), encoding="utf-8")
-            tools.uv(*command, *(f"--only-binary={name}" for name in binary))
-            compiled = _lacking_our_wheel(tools, python, pylock) - binary
-            more = [file for file in _what_an_old_ray_forgets(pylock) if file not in command]
-            if not (compiled or more):
-                break
-            binary = binary | compiled
-            command = command + more
-        # An editable install would point to a folder on this machine.
-        text = pylock.read_text(encoding="utf-8").replace("editable = true", "editable = false")
-        pylock.write_text(without_passwords(text), encoding="utf-8")
-        lock = make_lock(pylock, folder, tools.inputs, tools.platform, conda)
-    _check_hashes(lock, tools.inputs.hashes)
-    if poetry := tools.inputs.project.poetry:
-        _check_against_poetrys_lock(lock, poetry.hashes)
-    return lock
-
-
-def _listed(path: Path, lines: Sequence[str]) -> str:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    return str(path)
-
-
-def _sources(tools: Tools, scratch: Path) -> list[str]:
+def _check_local_versions(tools: Tools) -> None:
+    """Such a version as 2.1.2+cu118 needs its own index. Conda's downloads would come first."""
     inputs = tools.inputs
-    project = tools.inputs.project
-    locked = scratch / "locked.txt"
-    extras = [f"--extra={name}" for name in project.extras]
-    versions: Sequence[str] = ()
-    own = _listed(scratch / "packages.in", [*inputs.lines, *_ALWAYS])
-    arguments = [*map(str, inputs.files), own]
-    if project.poetry:
-        return arguments + _from_poetry(project.poetry, scratch)
-    arguments += extras
-    if project.has_uv_lock:
-        options = ["--frozen", "--no-hashes", "--no-annotate", "--no-default-groups", *extras]
-        tools.uv("export", *options, "--format=requirements.txt", "-o", locked)
-        versions = re.findall(r"^[\w.-]+==.*", read_text(locked), re.M)
-        commits = re.findall(r"^[\w.-]+ @ git\+.*", read_text(locked), re.M)
-        arguments += ["--overrides", _listed(scratch / "commits.txt", commits)] if commits else []
-    return [*arguments, "--constraints", _listed(scratch / "versions.txt", versions)]
+    pins = [line for line in inputs.requirements if re.match(r"[\w.-]+==[\w.]+\+[\w.]+$", line)]
+    if pins and inputs.conda:
+        with scratch_folder() as scratch:
+            asked = write_list(scratch / "pins.in", [*inputs.index_options, *pins])
+            try:
+                tools.uv("pip", "compile", "--no-deps", f"--python={sys.executable}", asked)
+            except HostError as error:
+                if error.check != "platform":  # that is about this machine
+                    raise
 
 
-def _from_poetry(poetry: PoetryNeeds, scratch: Path) -> list[str]:
-    (scratch / "poetry").mkdir()
-    (pyproject := scratch / "poetry/pyproject.toml").write_text(poetry.as_pyproject, "utf-8")
-    commits = [f"{name} @ {url}" for name, url in poetry.commits.items()]
-    arguments = [str(pyproject), "--constraints", _listed(scratch / "versions.txt", poetry.pins)]
-    arguments += ["--overrides", _listed(scratch / "commits.txt", commits)]
-    return arguments + _searching(poetry.searched, poetry.strategy, scratch)
+def _solve_conda(tools: Tools, earlier: Lock | None) -> list[Package]:
+    usual = [*([f"python={version}"] for version in _PYTHONS), []]
+    if not earlier:
+        return tools.solve_conda(usual)
+    python = [f"python=={earlier.python}"]
+    if tools.inputs.conda and tools.platform.cuda and not earlier.platform.cuda:
+        # It may hold builds for the CPU only because no GPU was known then.
+        named = {line.name for line in tools.inputs.conda}
+        versions = [f"{r['name']} =={r['version']}" for r in earlier.conda if r["name"] in named]
+        for_gpus = tools.solve_conda([python + versions, python, *usual])
+        if any(each["name"] in _CUDA for each in for_gpus) and not earlier.has(*_CUDA):
+            return for_gpus
+    return tools.solve_conda([exact_specs(earlier.conda), python, *usual])
 
 
-def _searching(urls: Sequence[str], strategy: str, scratch: Path) -> list[str]:
-    """uv's arguments to look in these indexes first. A file keeps their passwords out of `ps`."""
-    file = _listed(scratch / "indexes.in", [f"--extra-index-url {url}" for url in urls])
-    return [file, f"--index-strategy={strategy}"] if urls else []
+def exact_specs(conda: Sequence[Package]) -> list[str]:
+    return [f"{each['name']} =={each['version']} {each['build']}" for each in conda]
 
 
-def _what_an_old_ray_forgets(pylock: Path) -> list[str]:
-    """Its dashboard imports a part of setuptools that has since been removed."""
-    versions = (
-        p.get("version") for p in read_toml(pylock).get("packages", ()) if p["name"] == "ray"
-    )
-    is_old = any(version and Version(version) < Version("2.11") for version in versions)
-    return [_listed(pylock.with_name("old.in"), ["setuptools<70"])] if is_old else []
+def _other_pythons(tools: Tools, first: str) -> list[str]:
+    is_chosen = _NAMES_A_MINOR.fullmatch(tools.inputs.python)
+    return [] if is_chosen else [each for each in _PYTHONS if each != first]
 
 
-def _check_hashes(lock: Lock, allowed: Mapping[str, Collection[str]]) -> None:
-    for package in (each for each in lock.packages if each["name"] in allowed):
+def _solutions(tools: Tools, pythons: Sequence[str]) -> Iterator[list[Package]]:
+    for python in pythons:
+        try:
+            yield tools.solve_conda([[f"python={python}"]])
+        except HostError:  # the user's files rule it out
+            continue
+
+
+def _depends_on_python(error: HostError) -> bool:
+    is_about_torch = NEEDS_TORCH in "\n".join(error.output)
+    return error.check == "platform" or (isinstance(error, BuildError) and not is_about_torch)
+
+
+def _after_failure(
+    tools: Tools, first: str, kept: Sequence[Package], error: HostError
+) -> Resolution:
+    """A pinned package may be too old for the first Python, or too new."""
+    if not _depends_on_python(error):
+        raise error
+    errors = [error]
+    for conda in _solutions(tools, _other_pythons(tools, first)):
+        try:
+            return _on_another_python(_resolve_for(tools, conda, kept), first, error.message)
+        except HostError as other:
+            errors.append(other)
+    # An error that no Python would cure is the one to mend. A lack of wheels says the least.
+    raise min(errors, key=lambda each: (_depends_on_python(each), each.check == "platform"))
+
+
+def _with_more_wheels(
+    tools: Tools, first: str, kept: Sequence[Package], lacking: Sequence[Package], compiled: int
+) -> Resolution | None:
+    with scratch_folder() as scratch:
+        pythons = [
+            python
+            for python in _other_pythons(tools, first)[:4]  # an older one would hold Ray back
+            if any(has_wheel(tools, each, python, scratch) for each in lacking)
+        ]
+    for conda in _solutions(tools, pythons):
+        with contextlib.suppress(HostError):
+            found = _resolve_for(tools, conda, kept)
+            if len(found.compiled) < compiled:
+                names = ", ".join(each["name"] for each in lacking)
+                return _on_another_python(found, first, f"there is no wheel of {names}")
+    return None
+
+
+def _on_another_python(found: Resolution, first: str, cause: str) -> Resolution:
+    message = f"Python {minor_of(found.lock.python)} is taken, since with {first} {cause}"
+    note = (message, "Set provider.sshcluster.environment.python to choose it yourself.")
+    return replace(found, notes=[note, *found.notes])
+
+
+def _resolve_for(tools: Tools, conda: Sequence[Package], kept: Sequence[Package]) -> Resolution:
+    inputs = tools.inputs
+    with scratch_folder() as scratch:
+        resolver = PipResolver(tools, conda, kept, scratch)
+        packages = resolver.resolve()
+        _check_hashes(packages, inputs.hashes)
+        if poetry := inputs.project.poetry:
+            _check_against_poetrys_lock(packages, poetry.pins, poetry.hashes)
+        sources = examine_sources(tools, conda, packages)
+        compiled = [source.package for source in sources if source.is_compiled]
+        notes = resolver.notes
+        if _lacks_mpi(compiled, conda):
+            conda = tools.solve_conda([exact_specs(conda)], ["mpich"])
+            message = "mpi4py is compiled against conda-forge's MPICH, which is added"
+            notes.append((message, "For another MPI, name it in a `conda:` file."))
+        if inputs.project.has_extension and inputs.folder.resolve() not in map(
+            local_source, packages
+        ):
+            message = "the project has compiled code, which `project:` alone does not build"
+            fix = "Add the project's folder to `packages` too, as in `packages: [.]`."
+            notes.append((message, fix))
+        lock = make_lock(resolver.pylock, inputs.cluster_folder, inputs, tools.platform, conda)
+    return Resolution(lock, notes, compiled)
+
+
+def _lacks_mpi(compiled: Sequence[Package], conda: Sequence[Package]) -> bool:
+    """Each of conda's MPIs depends on the package `mpi`."""
+    has_mpi = any(each["name"] == "mpi" for each in conda)
+    return not has_mpi and any(each["name"] == "mpi4py" for each in compiled)
+
+
+def _check_hashes(packages: Sequence[Package], allowed: Mapping[str, Collection[str]]) -> None:
+    for package in (each for each in packages if each["name"] in allowed):
         for file in package.get("wheels") or filter(None, [package.get("sdist")]):
             if (found := file.get("hashes", {}).get("sha256")) not in allowed[package["name"]]:
                 message = f"{package['name']} has a file whose hash the requirements do not allow"
@@ -130,52 +180,17 @@ def _check_hashes(lock: Lock, allowed: Mapping[str, Collection[str]]) -> None:
                 raise HostError("packages", message, fix, [f"{file.get('url')} sha256:{found}"])
 
 
-def _check_against_poetrys_lock(lock: Lock, locked: Mapping[str, Collection[str]]) -> None:
+def _check_against_poetrys_lock(
+    packages: Sequence[Package], pins: Collection[str], locked: Mapping[str, Collection[str]]
+) -> None:
     """One file in common is enough, since an index may gain wheels for a version."""
-    for package in lock.packages:
+    for package in packages:
+        version = package.get("version", "")
+        if {f"{package['name']}=={v}" for v in (version, version.split("+")[0])}.isdisjoint(pins):
+            continue
         files = [*package.get("wheels", ()), package.get("sdist", {})]
         found = {file.get("hashes", {}).get("sha256") for file in files} - {None}
         if found and (known := locked.get(package["name"])) and found.isdisjoint(known):
-            message = f"{package['name']} {package['version']} is not the one in poetry.lock"
+            message = f"{package['name']} {version} is not the one in poetry.lock"
             fix = "Find out why its hashes differ. If these files are right, run `poetry lock`."
             raise HostError("packages", message, fix, [f["url"] for f in files if "url" in f])
-
-
-def _from_conda(tools: Tools, conda: Sequence[Mapping[str, Any]], scratch: Path) -> list[str]:
-    """uv has to fit in with the Python packages that conda installs, and leave them alone."""
-    if not tools.inputs.conda:
-        return []
-    tools.install_conda(conda, scratch / "conda")
-    wheels = describe_as_wheels(scratch / "conda", scratch)
-    given = [f"{name} @ {wheel.as_uri()}" for name, wheel in wheels.items()]
-    return [
-        "--constraints",
-        _listed(scratch / "conda.txt", given),
-        *(f"--no-emit-package={name}" for name in wheels),
-    ]
-
-
-def _lacking_our_wheel(tools: Tools, python: str, pylock: Path) -> set[str]:
-    """The packages with wheels for other kinds of Linux only. An older version may have ours.
-
-    One with no wheel for any Linux is usually plain Python there, and uv builds it here.
-    """
-    packages = read_toml(pylock).get("packages", ())
-    sources = [
-        f"{p['name']}=={p['version']}" for p in packages if "sdist" in p and "wheels" not in p
-    ]
-    if not sources:
-        return set()
-    everywhere = pylock.with_name("pylock.everywhere.toml")
-    everywhere.unlink(missing_ok=True)
-    asked = _listed(pylock.with_name("sources.in"), [*tools.inputs.index_options, *sources])
-    options = ["--universal", "--no-deps", *tools.target(python)[:2], f"--output-file={everywhere}"]
-    if poetry := tools.inputs.project.poetry:
-        options += _searching(poetry.urls, "unsafe-first-match", pylock.parent / "poetry")
-    tools.uv("pip", "compile", *options, asked)
-    return {
-        package["name"]
-        for package in read_toml(everywhere)["packages"]
-        for wheel in package.get("wheels", ())
-        if "linux" in (wheel.get("url") or wheel["path"]).rpartition("-")[2]
-    }

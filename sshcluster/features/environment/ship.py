@@ -1,25 +1,30 @@
 """Puts the file's environment on nodes. Nothing that runs is disturbed by it."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import AbortError, HostError, as_host_error
 from sshcluster.base.model import EnvironmentSpec, Finding
 from sshcluster.cluster.engine.node import Node
-from sshcluster.cluster.engine.parallel import on_each
+from sshcluster.cluster.engine.parallel import on_each, on_one
 from sshcluster.cluster.feature import InstallRequest
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.content.deliver import deliver
-from sshcluster.content.send import Delivery
+from sshcluster.content.send import Delivery, Unpacker
 from sshcluster.content.store import Destination, Store, adopt, read_store
-from sshcluster.content.tree import Tree
+from sshcluster.content.tree import FolderTree, Tree
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment.build import LOCK_COPY
 from sshcluster.features.environment.builder import EnvironmentBuilder
 from sshcluster.features.environment.bundles import unpacker_in
-from sshcluster.features.environment.lock import Lock, Platform, parse_lock
-from sshcluster.features.environment.tools import GLIBC_LEVELS, PREFIX
+from sshcluster.features.environment.compile import compile_on
+from sshcluster.features.environment.lock import Lock, parse_lock
+from sshcluster.features.environment.node_platform import ask_cuda, platform_of
+from sshcluster.features.environment.sources import Source
+from sshcluster.features.environment.tools import PREFIX
 
 STEP = "environment"
 # What Python writes as Ray first starts.
@@ -62,7 +67,9 @@ def ship(
             node.record(bytes_to_send=delivery.length)
             length, files = delivery.room
             needed = length + _BYTECODE_BYTES
-            yield from shipping.check_room(node.name, stores[node], needed, files + _BYTECODE_FILES)
+            yield from shipping.check_room(
+                node.name, stores[node], to.title, needed, files + _BYTECODE_FILES
+            )
 
     passed = enough(fit := [node for node in stores if not node.check(check_room(node))])
     if request.dry_run:
@@ -76,7 +83,9 @@ def _choose(
     head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
 ) -> tuple[str, dict[Node, Store], Tree | None]:
     """The environment's name, what each node has of it, and its files if a node needs them."""
-    builder = EnvironmentBuilder(spec, head.timeouts.setup, head.say)
+    builder = EnvironmentBuilder(
+        spec, head.timeouts.setup, head.say, partial(head.warn, "packages")
+    )
     lock = None
     name = None
     if running := request.running:
@@ -84,13 +93,14 @@ def _choose(
         name = running.variables.get(ENVIRONMENT_VARIABLE)
         head.check(environment_drift(head, name))
     if not name:
-        lock = builder.lock(_platform(nodes), request.upgrade, lambda: _cuda(nodes))
+        lock = builder.lock(platform_of(nodes), request.upgrade, lambda: ask_cuda(spec, nodes))
         name = lock.name
     head.reporter.describe(environment=name)
     stores = on_each(nodes, STEP, lambda node: _look(node, spec, name))
     bundle = None
     if not all(store.is_present for store in stores.values()):
-        bundle = builder.bundle(name, lambda: lock or _lock_on(head, spec, name))
+        compile_ = partial(_put_off, head) if request.dry_run else partial(_compile, head, spec)
+        bundle = builder.bundle(name, lambda: lock or _lock_on(head, spec, name), compile_)
     if lock and request.pins:  # only now is it known to install
         builder.save(lock)
     return name, stores, bundle
@@ -110,19 +120,31 @@ def environment_drift(head: Node, running: str | None) -> Iterator[Finding]:
     yield Finding("environment-changed", "warning", (head.name,), message, fix)
 
 
-def _platform(nodes: Sequence[Node]) -> Platform:
-    oldest = min(node.facts.glibc for node in nodes)
-    return Platform(nodes[0].facts.cpu, max(level for level in GLIBC_LEVELS if level <= oldest))
+def _put_off(head: Node, source: Source, _name: str, _toolchain: Tree) -> None:
+    message = f"{source.name} has no wheel, and is yet to be compiled"
+    head.warn("packages", message, "`sshcluster up` does that on the head, once.")
 
 
-def _cuda(nodes: Sequence[Node]) -> str:
-    """The newest CUDA that every driver supports. conda picks builds for GPUs by it."""
-    # Driver 610 brought the tag with `umd`, and deprecated the other.
-    tag = r"<cuda(_umd)?_version>\K[0-9]+\.[0-9]+"
-    script = f"timeout 10 nvidia-smi --query --xml-format | grep -oP '{tag}'"
-    answers = on_each(nodes, STEP, lambda node: node.host.ask(script), optional=nodes).values()
-    versions = (answer.lines[-1] for answer in answers if not answer.status)
-    return min(versions, key=lambda text: tuple(map(int, text.split("."))), default="")
+def _compile(head: Node, spec: EnvironmentSpec, source: Source, name: str, toolchain: Tree) -> None:
+    """The toolchain stays for the next package. To `clean`, it is one more old environment."""
+
+    def send(tree: Tree, unpacker: Unpacker, to: Destination) -> str:
+        store = read_store(head.host, to, head.facts.place)
+        if not store.is_present:
+            delivery = Delivery(tree, unpacker, to, store)
+            if head.check(shipping.check_room(head.name, store, to.title, *delivery.room)):
+                raise AbortError
+            delivery.send(head)
+        return f"{store.folder}/{to.name}"
+
+    def work() -> None:
+        to = replace(destination(spec, name), title="the toolchain")
+        tools = send(toolchain, unpacker_in(toolchain), to)
+        to = replace(to, name=f"{name}-{source.folder.name}", title=f"the source of {source.name}")
+        unpacker = Unpacker(f"{tools}/bin/python", f"{tools}/bin/zstd")
+        compile_on(head, source, tools, send(FolderTree(source.tree), unpacker, to))
+
+    on_one(head, STEP, work, replace(head.cluster.retry, deadline=head.timeouts.setup))
 
 
 def _look(node: Node, spec: EnvironmentSpec, name: str) -> Store:

@@ -1,4 +1,4 @@
-"""Runs uv and rattler for the nodes' platform, and says what their failures mean."""
+"""Runs uv and rattler for the nodes' platform."""
 
 import contextlib
 import json
@@ -6,8 +6,7 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,56 +16,19 @@ from uv import find_uv_bin
 from sshcluster.base.errors import HostError
 from sshcluster.base.quoting import without_passwords
 from sshcluster.features.environment import indexes
+from sshcluster.features.environment.cache import cache_folder, scratch_folder
+from sshcluster.features.environment.explain import explain
 from sshcluster.features.environment.inputs import Inputs
-from sshcluster.features.environment.lock import Platform
+from sshcluster.features.environment.lock import Package, Platform, as_pylock, minor_of
+from sshcluster.features.environment.requirements import Line
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 # The levels that uv has a name for, each with conda's packages at that level or below.
 GLIBC_LEVELS = [(2, minor) for minor in (17, 28, *range(31, 41))]
 # Stands in files for the folder on a node. A path in a program can only be replaced by a shorter.
 PREFIX = "/" + "sshcluster_" * 18
-
-_SETTINGS = "Check the network, and the index, proxy and certificate settings of pip, uv or conda."
-_CAUSES = [
-    (
-        r"Failed to (fetch|download `)|error sending request|could not be queried|GatewayError"
-        r"|failed to fetch|network was disabled",
-        "index",
-        "a package index cannot be reached, or refuses us",
-        _SETTINGS,
-    ),
-    (
-        r"not found in the (package registry|provided package)|No candidates were found for",
-        "packages",
-        "a package was not found",
-        "Check its spelling and version, and that it is in an index that you have set up.",
-    ),
-    (
-        r"no (usable )?wheels|matching (platform|Python)|wheel is not compatible|__glibc"
-        r"|doesn't have a source distribution or wheel",
-        "platform",
-        "a package has no build for {target}",
-        "Choose a version of it, or a `python:`, that has one. The lines above may name them.",
-    ),
-    (
-        r"No solution found|SolverError",
-        "packages",
-        "the packages conflict",
-        "Loosen or remove one of the versions that the lines above name.",
-    ),
-]
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sshcluster").resolve()
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Beside the caches, so that their files can be linked into it and need not be copied."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_folder()) as name:
-        yield Path(name)
+# An exported file names the model of the CPU that it was written on. Only the level matters.
+_CPU_MODEL = re.compile(r"(?<=-microarch-level=\d)=.*")
 
 
 @dataclass(frozen=True)
@@ -75,59 +37,132 @@ class Tools:
     platform: Platform
     timeout: float
 
-    def uv(self, *arguments: object, more_indexes: Sequence[str] = ()) -> str:
-        variables = indexes.uv_variables(self.inputs.folder, self.inputs.index_options)
-        variables["UV_PYTHON_DOWNLOADS"] = "never"
-        if more_indexes:
-            known = variables.get("UV_EXTRA_INDEX_URL", "")
-            variables["UV_EXTRA_INDEX_URL"] = " ".join([known, *more_indexes])
-        if indexes.is_index_forbidden():
+    @property
+    def written(self) -> list[Line]:
+        return [*self.inputs.lines, *self.inputs.project.lines, *self.inputs.conda]
+
+    def uv(
+        self, *arguments: object, variables: Mapping[str, str] | None = None, quiet: bool = True
+    ) -> str:
+        inputs = self.inputs
+        told = indexes.uv_variables(inputs.folder, inputs.index_options)
+        if hosts := inputs.values_of("--trusted-host"):
+            told["UV_INSECURE_HOST"] = " ".join([*told.get("UV_INSECURE_HOST", "").split(), *hosts])
+        if indexes.pip_flag("no-index") or inputs.values_of("--no-index"):
             arguments += ("--no-index",)
-        return self._run([find_uv_bin(), "--color=never", "--quiet", *arguments], variables)
+        argv = [find_uv_bin(), "--color=never", *(["--quiet"] if quiet else []), *arguments]
+        return self._run(argv, told | dict(variables or {}), self.written)
 
     def target(self, python: str) -> list[str]:
-        """uv's options for the nodes. It needs an interpreter only to build a source package."""
+        """uv's options for the nodes."""
         platform = f"{self.platform.cpu}-manylinux_{self.platform.glibc_text.replace('.', '_')}"
-        return [
-            f"--python={sys.executable}",
-            f"--python-version={python}",
-            f"--python-platform={platform}",
-        ]
+        return [f"--python-version={python}", f"--python-platform={platform}"]
 
-    def solve_conda(self, preferences: Sequence[Sequence[str]], cuda: str) -> list[dict[str, Any]]:
+    def install_packages(
+        self,
+        packages: Sequence[Package],
+        folder: Path,
+        *options: str,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        (pylock := folder.with_name("pylock.toml")).write_text(as_pylock(packages), "utf-8")
+        told = self.index_variables() | dict(variables or {})
+        self.uv("pip", "install", "-r", pylock, f"--prefix={folder}", *options, variables=told)
+
+    def index_variables(self) -> dict[str, str]:
+        """The lists' options and passwords, for a command of uv's that reads no list."""
         inputs = self.inputs
-        virtual = {"__unix": "0", "__linux": "4.18", "__glibc": self.platform.glibc_text}
-        if cuda := os.environ.get("CONDA_OVERRIDE_CUDA", cuda):
-            virtual["__cuda"] = cuda
-        channels = [*map(without_passwords, inputs.channels), "conda-forge"]
-        # zstd unpacks what we send, on a node that has nothing else.
-        specs = [inputs.python, "zstd", *map(self._with_channel_url, inputs.conda)]
-        return list(
-            self._rattler("solve", channels, specs=specs, virtual=virtual, preferences=preferences)
+        known = indexes.uv_variables(inputs.folder, inputs.index_options)
+        extra = known.get("UV_EXTRA_INDEX_URL", "").split()
+        extra += [*inputs.values_of("--extra-index-url"), *inputs.logins]
+        links = known.get("UV_FIND_LINKS", "").split(",")
+        links += re.findall(
+            r"^(?:-f|--find-links)[\s=]*(.*)", "\n".join(inputs.index_options), re.M
         )
+        told = {
+            "UV_INDEX_URL": "".join(inputs.values_of("(?:-i|--index-url)")[-1:]),
+            "UV_EXTRA_INDEX_URL": " ".join(extra),
+            "UV_FIND_LINKS": ",".join(filter(None, links)),
+        }
+        return {name: os.path.expandvars(value) for name, value in told.items() if value}
 
-    def install_conda(self, records: Sequence[Mapping[str, Any]], folder: Path) -> None:
+    def local_python(self, python: str) -> Path:
+        """The nodes' version of Python, for this machine.
+
+        uv runs source packages with it, and passes over those that it is too old or new for.
+        """
+        minor = minor_of(python)
+        if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
+            return Path(sys.executable)
+        folder = cache_folder() / "pythons" / minor
+        if not folder.exists():
+            records = self._rattler("solve", None, ["conda-forge"], specs=[f"python={minor}"])
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with scratch_folder() as scratch:
+                self._install(records, None, scratch / "python", str(folder))
+                with contextlib.suppress(OSError):  # another command may have been quicker
+                    (scratch / "python").rename(folder)
+        return folder / "bin/python"
+
+    def solve_conda(
+        self, preferences: Sequence[Sequence[str]], more: Sequence[str] = ()
+    ) -> list[Package]:
+        """The user's packages and `more`, within the first of the preferences that allows them."""
+        # zstd unpacks what we send, on a node that has nothing else.
+        specs = [self.inputs.python, "zstd", *map(self._conda_spec, self.inputs.conda), *more]
+        return self.solve_specs(specs, preferences)
+
+    def solve_specs(
+        self, specs: Sequence[str], preferences: Sequence[Sequence[str]]
+    ) -> list[Package]:
+        platform = self.platform
+        level = f"x86_64_v{platform.cpu_level}" if platform.cpu_level > 1 else platform.cpu
+        virtual = {
+            "__unix": ("0", "0"),
+            "__linux": ("4.18", "0"),
+            "__glibc": (platform.glibc_text, "0"),
+            "__archspec": ("1", os.environ.get("CONDA_OVERRIDE_ARCHSPEC", level)),
+        }
+        if platform.cuda:
+            virtual["__cuda"] = (platform.cuda, "0")
+        channels = [*map(without_passwords, self.inputs.channels), "conda-forge"]
+        request = {"specs": specs, "virtual": virtual, "preferences": preferences}
+        return list(self._rattler("solve", SUBDIRS[platform.cpu], channels, **request))
+
+    def install_conda(self, records: Sequence[Package], folder: Path) -> None:
+        self._install(records, SUBDIRS[self.platform.cpu], folder, PREFIX)
+
+    def _install(
+        self, records: Sequence[Package], subdir: str | None, folder: Path, prefix: str
+    ) -> None:
         channels = [record["channel"] for record in records]
-        self._rattler("install", channels, records=records, folder=str(folder), prefix=PREFIX)
+        self._rattler("install", subdir, channels, records=records, to=str(folder), prefix=prefix)
 
-    def _with_channel_url(self, spec: str) -> str:
-        channel, colons, rest = spec.rpartition("::")
-        return indexes.channel_url(channel, self.inputs.urls) + colons + rest if channel else spec
+    def _conda_spec(self, line: Line) -> str:
+        channel, colons, rest = _CPU_MODEL.sub("", line.text).rpartition("::")
+        return indexes.channel_url(channel, self.inputs.urls) + colons + rest if channel else rest
 
-    def _rattler(self, verb: str, channels: Sequence[str], **request: object) -> Any:
+    def _rattler(
+        self, verb: str, subdir: str | None, channels: Sequence[str], **request: object
+    ) -> Any:
+        """With no `subdir`, it works for this machine."""
         urls = {
             name: indexes.channel_url(name, self.inputs.urls) for name in dict.fromkeys(channels)
         }
-        cache = str(cache_folder() / "conda")
-        subdir = SUBDIRS[self.platform.cpu]
-        request |= {"cache": cache, "subdir": subdir, "channels": urls}
+        request |= {"cache": str(cache_folder() / "conda"), "subdir": subdir, "channels": urls}
         # Run as code, so that its own folder's modules cannot hide others.
         main = Path(__file__).with_name("rattler_main.py").read_text()
         argv = [sys.executable, "-c", f"import sys; del sys.path[0]\n{main}", verb]
-        variables = indexes.conda_variables(self.inputs.folder)
-        return json.loads(self._run(argv, variables, json.dumps(request)))
+        answer = self._run(argv, indexes.conda_variables(), self.inputs.conda, json.dumps(request))
+        return json.loads(answer)
 
-    def _run(self, argv: Sequence[object], variables: Mapping[str, str], request: str = "") -> str:
+    def _run(
+        self,
+        argv: Sequence[object],
+        variables: Mapping[str, str],
+        written: Sequence[Line],
+        request: str = "",
+    ) -> str:
         try:
             done = subprocess.run(
                 list(map(str, argv)),
@@ -142,16 +177,11 @@ class Tools:
             message = f"fetching the packages took over {self.timeout:g} s"
             raise HostError("index", message, "Raise provider.sshcluster.timeouts.setup.") from None
         if done.returncode:
-            raise explain(done.stderr, self.platform)
+            raise explain(done.stderr, self.platform, written)
         return done.stdout
 
 
-def explain(said: str, platform: Platform) -> HostError:
-    lines = [line.rstrip() for line in without_passwords(said).splitlines() if line.strip()]
-    shown = lines if len(lines) <= 16 else lines[:8] + lines[-8:]
-    text = " ".join(said.split())
-    for pattern, check, message, fix in _CAUSES:
-        if re.search(pattern, text):
-            return HostError(check, message.format(target=platform), fix, shown)
-    fix = "Correct what the lines above name. A package with compiled code needs a wheel."
-    return HostError("packages", "the environment cannot be built", fix, shown)
+def write_list(path: Path, lines: Sequence[str]) -> str:
+    """A file for uv to read. Unlike its arguments, a file does not show a password in `ps`."""
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return str(path)

@@ -35,6 +35,11 @@ def advice(run: Run, job: str, request: Request) -> Iterator[str]:
         )
     yield from left_behind(project)
     yield from _packages(run, request)
+    if request.package.lacks_version:
+        yield (
+            "The project's build backend did not tell its version, so the job reads it as 0. "
+            "`uv build` shows what is wrong."
+        )
     if not run.spec.storage and project.mentions(_TUNE_OR_TRAIN):
         test = f"test -d {quoting.quote_path(folder_of(job))}"
         lacks = _ask(run.source.workers, lambda node: node.ray_shell().ask(test).status)

@@ -6,6 +6,7 @@ exec 2>/dev/null
 
 say system "$(uname -s)"
 say cpu "$(uname -m)"
+say flags "$(grep -m 1 ^flags /proc/cpuinfo)"
 say libc "$(getconf GNU_LIBC_VERSION)"
 say now "$(date +%s)"
 say hostname "$HOSTNAME"

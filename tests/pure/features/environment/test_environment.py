@@ -2,6 +2,8 @@
 
 import ast
 import os
+import re
+from urllib.parse import unquote
 
 import pytest
 from hypothesis import given
@@ -17,6 +19,8 @@ from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment import indexes
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.lock import Platform, make_lock, read_lock
+from sshcluster.features.environment.node_platform import cuda_of
+from sshcluster.features.environment.requirements import Line, for_uv
 
 PYTHON = {"name": "python", "version": "3.12.1", "sha256": "aa", "noarch": None}
 PYLOCK = """\
@@ -91,6 +95,43 @@ def test_how_a_list_is_saved_changes_nothing(inputs, saved):
     )
 
 
+@given(
+    st.text("ab #;[]%&'é-", min_size=1).filter(lambda name: name.strip(" ") == name),
+    st.sampled_from(["-e .", "-e.", "--editable=./", ".", "file:.", "own @ file:./"]),
+    st.sampled_from(["", "[a,b]", "[a] ; os_name == 'posix'"]),
+)
+def test_a_relative_path_becomes_the_same_folder_whatever_its_name(
+    tmp_path_factory, name, written, rest
+):
+    (folder := tmp_path_factory.mktemp("lists") / name).mkdir()
+    (folder / "setup.py").touch()
+    [line] = for_uv([Line([written + rest], folder / "requirements", "here")], [folder])
+    url, after = re.fullmatch(r"(?:own @ )?file://([^\s\[]*)(.*)", line).groups()
+    assert (unquote(url), after.split()) == (str(folder), rest.split())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch==2.1.2+cu118",
+        "a.b[c] >= 1 ; platform_release != '5/6'",
+        "clip @ git+https://host/clip.git@main",
+        "https://host/a-1-py3-none-any.whl",
+        "${WHEELS}/a.whl",
+        "--extra-index-url https://host/simple",
+    ],
+)
+def test_any_other_line_goes_to_uv_as_it_is(tmp_path, line):
+    assert for_uv([Line([line], tmp_path, "here")], [tmp_path]) == [line]
+
+
+@pytest.mark.parametrize(
+    ("driver", "cuda"), [(0, ""), (470, "11.4"), (535, "12.2"), (570, "12.8"), (610, "13.1")]
+)
+def test_a_driver_supports_the_cuda_that_it_came_with(driver, cuda):
+    assert cuda_of(driver) == cuda
+
+
 def test_what_bears_on_the_packages_changes_the_fingerprint(inputs):
     def project(dependencies, more="", **files):
         text = f"[project]\nname = 'p'\nversion = '1'\ndependencies = {dependencies}\n{more}"
@@ -151,7 +192,7 @@ def test_a_lock_that_is_not_ours_is_refused(lock_of, tmp_path):
     for text, said in [
         (PYLOCK % ("pypi", "bb"), "not a lock that sshcluster wrote"),
         (f"<<<<<<< HEAD\n{ours}", "or it is damaged"),
-        (ours.replace("format = 1", "format = 2"), "newer sshcluster"),
+        (ours.replace("format = 2", "format = 3"), "newer sshcluster"),
     ]:
         (tmp_path / "pylock.toml").write_text(text)
         with pytest.raises(HostError, match=said):
@@ -169,6 +210,7 @@ def test_pips_and_condas_settings_are_honoured(tmp_path, monkeypatch):
         "http://p:1",
         "/ca.pem",
     ]
+    assert indexes.conda_variables().keys() & {"SSL_CERT_FILE", "ALL_PROXY"} == {"ALL_PROXY"}
     assert "UV_INDEX_URL" not in indexes.uv_variables(tmp_path, ["--index-url https://own"])
     assert indexes.channel_url("conda-forge", []) == "https://u:pw@mirror/conda-forge"
 
@@ -203,6 +245,8 @@ nas:/export/home  900000 1000000 1200000       0    5120       0       0       0
       /dev/sdc1      10       0       0       0       3       0       0       0"""
     left = [quota_left(table, each) for each in ("nas:/export/home", "/dev/sdb1", "/dev/sdc1", "x")]
     assert left == [102_400_000, 0, None, None]
-    [error] = shipping.check_room("w1", Store("/e", free=10**12, quota=left[0]), 500_000_000, 9)
+    [error] = shipping.check_room(
+        "w1", Store("/e", free=10**12, quota=left[0]), "it", 500_000_000, 9
+    )
     assert "needs 500 MB in /e, and this user's quota leaves 102 MB" in error.message
-    assert not list(shipping.check_room("w1", Store("/e", free=10**12), 500_000_000, 9))
+    assert not list(shipping.check_room("w1", Store("/e", free=10**12), "it", 500_000_000, 9))

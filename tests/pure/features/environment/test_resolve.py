@@ -1,127 +1,13 @@
 """The lock step with real uv and rattler, on made-up packages in folders."""
 
-import hashlib
-import io
-import json
 import os
 import subprocess
-import tarfile
-import zipfile
+from dataclasses import replace
 
 import pytest
 
 from sshcluster.base.errors import HostError
-from sshcluster.base.model import EnvironmentSpec
-from sshcluster.features.environment.builder import EnvironmentBuilder
-from sshcluster.features.environment.lock import Platform
-
-
-def metadata(name, version, needs=()):
-    lines = ["Metadata-Version: 2.4", f"Name: {name}", f"Version: {version}"]
-    return "\n".join([*lines, *(f"Requires-Dist: {each}" for each in needs)])
-
-
-def write_tar(path, mode, files):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, mode) as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-
-
-def sha256(path):
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-class Index:
-    def __init__(self, folder):
-        self.folder = folder
-        self.url = folder.as_uri()
-
-    def wheel(self, name, version, *needs, tag="py3-none-any"):
-        path = self.folder / name / f"{name}-{version}-{tag}.whl"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata(name, version, needs))
-            wheel.writestr(f"{name}-{version}.dist-info/RECORD", "")
-            wheel.writestr("origin", self.url)  # so that each index's file has its own hash
-        return self._list(path)
-
-    def sdist(self, name, version):
-        path = self.folder / name / f"{name}-{version}.tar.gz"
-        write_tar(path, "w:gz", {f"{name}-{version}/PKG-INFO": metadata(name, version)})
-        return self._list(path)
-
-    def _list(self, path):
-        with path.with_name("index.html").open("a") as page:
-            page.write(f'<a href="{path.name}#sha256={sha256(path)}">{path.name}</a>')
-        return sha256(path)
-
-
-class Channel:
-    def __init__(self, folder):
-        self.folder = folder
-        self._records = {}
-        (folder / "noarch").mkdir(parents=True)
-        (folder / "noarch/repodata.json").write_text("{}")
-
-    def add(self, name, version, files=None, build="0"):
-        record = {"name": name, "version": version, "build": build, "build_number": 0}
-        record |= {"subdir": "linux-64", "depends": []}
-        paths = [{"_path": each, "path_type": "hardlink"} for each in files or ()]
-        info = {
-            "info/index.json": json.dumps(record),
-            "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
-        }
-        path = self.folder / f"linux-64/{name}-{version}-{build}.tar.bz2"
-        write_tar(path, "w:bz2", info | (files or {}))
-        self._records[path.name] = record | {"sha256": sha256(path)}
-        path.with_name("repodata.json").write_text(json.dumps({"packages": self._records}))
-
-
-class Laptop:
-    def __init__(self, folder):
-        self.folder = folder / "project"
-        self.folder.mkdir()
-        self.public = Index(folder / "public")
-        self.private = Index(folder / "private")
-        self.channel = Channel(folder / "conda-forge")
-        for name in ("ray", "pip"):
-            self.public.wheel(name, "3.0")
-        for version in ("3.10.13", "3.12.1"):
-            self.channel.add("python", version)
-        self.channel.add("zstd", "1.5")
-
-    def lock(self, files, extras=(), **forms):
-        for name, text in files.items():
-            (self.folder / name).write_text(text)
-        paths = {form: str(self.folder / name) for form, name in forms.items()}
-        spec = EnvironmentSpec(str(self.folder / "pylock.toml"), extras=extras, **paths)
-        return EnvironmentBuilder(spec, 60).lock(Platform("x86_64", (2, 28)), False, lambda: "")
-
-
-@pytest.fixture
-def laptop(tmp_path, monkeypatch):
-    laptop = Laptop(tmp_path)
-    variables = {
-        "HOME": str(tmp_path),
-        "PATH": os.environ["PATH"],
-        "PIP_CONFIG_FILE": os.devnull,
-        "PIP_INDEX_URL": laptop.public.url,
-        "CONDA_CHANNEL_ALIAS": tmp_path.as_uri(),
-    }
-    monkeypatch.setattr(os, "environ", variables)
-    return laptop
-
-
-def chosen(lock):
-    """Each package but our own two, with its version and the index that it is from."""
-    return {
-        each["name"]: (each["version"], "private" if "/private/" in str(each) else "public")
-        for each in lock.packages
-        if each["name"] not in ("ray", "pip")
-    }
+from tests.pure.features.environment.made_up import NODES, chosen, metadata, source_package
 
 
 def poetry_project(laptop, dependencies, priority="explicit"):
@@ -190,8 +76,7 @@ def test_poetrys_commit_holds_though_its_branch_has_moved(laptop, tmp_path):
     (repository := tmp_path / "clip").mkdir()
     git("init", "-q")
     for version in "12":
-        about = f"[project]\nname = 'clip'\nversion = '{version}'"
-        (repository / "pyproject.toml").write_text(about)
+        laptop.write(source_package("clip", version), repository)
         git("add", ".")
         git("commit", "-qm", version)
     first = git("rev-parse", "HEAD~")
@@ -227,13 +112,19 @@ def test_pips_no_index_is_honoured(laptop):
     assert chosen(lock) == {"tool": ("1", "private")}
 
 
-@pytest.mark.parametrize(("platform", "version"), [("win_amd64", "2"), ("linux_aarch64", "1")])
-def test_only_a_wheel_for_linux_shows_that_a_package_is_compiled(laptop, platform, version):
+@pytest.mark.parametrize(
+    ("platform", "version"),
+    [("win_amd64", "2"), ("linux_aarch64", "2"), ("manylinux_2_39_x86_64", "1")],
+)
+def test_an_older_version_is_taken_only_for_an_older_glibc_and_that_is_said(
+    laptop, platform, version
+):
     laptop.public.wheel("speed", "1")
     laptop.public.wheel("speed", "2", tag=f"cp312-cp312-{platform}")
     laptop.public.sdist("speed", "2")
     lock = laptop.lock({"r.txt": "speed"}, requirements="r.txt")
     assert chosen(lock) == {"speed": (version, "public")}
+    assert ("speed 1 in place of 2" in str(laptop.notes)) == (version == "1")
 
 
 @pytest.mark.parametrize("version", ["2.7", "2.7.post4"])
@@ -257,3 +148,147 @@ def test_a_pyproject_of_tool_settings_is_refused(laptop):
     files = {"pyproject.toml": "[tool.black]\nline-length = 100", "setup.cfg": "[flake8]"}
     with pytest.raises(HostError, match="lists no dependencies"):
         laptop.lock(files, project=".")
+
+
+def test_pip_replaces_what_conda_only_brought_along(laptop):
+    laptop.channel.add("scipy", "1", depends=["numpy", "six"])
+    for name in ("numpy", "six"):
+        laptop.channel.add_python_package(name, "2")
+        laptop.public.wheel(name, "1")
+        laptop.public.wheel(name, "3")
+    laptop.public.wheel("gym", "1", "numpy<2", "six")
+    lock = laptop.lock({"e.yml": "dependencies: [scipy, pip: [gym]]"}, conda="e.yml")
+    assert chosen(lock) == {"gym": ("1", "public"), "numpy": ("1", "public")}
+    assert laptop.notes[0].endswith(": numpy 1 in place of 2")
+    paths = laptop.paths_in(lock, conda="e.yml")
+    assert {"numpy/origin", "six/from_conda.py", "conda-meta/history"} <= paths
+    assert not {"numpy/from_conda.py", "numpy-2.dist-info/METADATA", "six/origin"} & paths
+
+
+def test_ray_fits_in_with_conda_before_it_replaces_anything(laptop):
+    laptop.channel.add_python_package("protobuf", "3")
+    laptop.public.wheel("protobuf", "5")
+    laptop.public.wheel("ray", "4.0", "protobuf>=5")
+    lock = laptop.lock({"e.yml": "dependencies: [protobuf]"}, conda="e.yml")
+    assert [each["version"] for each in lock.packages if each["name"] != "pip"] == ["3.0"]
+
+
+def test_an_old_rays_setuptools_replaces_condas_and_is_not_blamed_on_the_user(laptop):
+    laptop.public.wheel("ray", "2.9.3")
+    laptop.channel.add_python_package("setuptools", "75")
+    for version in ("69", "77"):
+        laptop.public.wheel("setuptools", version)
+    lock = laptop.lock({"e.yml": "dependencies: [setuptools, pip: [ray<3]]"}, conda="e.yml")
+    assert chosen(lock) == {"setuptools": ("69", "public")}
+
+    with pytest.raises(HostError) as refusal:
+        laptop.lock({"r.txt": "ray<3\nsetuptools>=77"}, requirements="r.txt")
+    assert "adds setuptools<70, because a Ray before 2.11" in refusal.value.fix
+    assert "r.txt, line 2" in refusal.value.message
+    assert "you require" not in " ".join(" ".join(refusal.value.output).split())
+
+
+def test_a_projects_own_lock_gives_way_only_where_ray_needs_it(laptop):
+    laptop.public.wheel("ray", "4.0", "click>=8")
+    digests = {name: laptop.public.wheel(name, "7") for name in ("click", "tool")}
+    for name in digests:
+        laptop.public.wheel(name, "8")
+    dependencies = 'click = "*"\ntool = "*"'
+    files = {"pyproject.toml": poetry_project(laptop, dependencies)}
+    files["poetry.lock"] = "".join(locked(name, "7", digests[name]) for name in digests)
+    lock = laptop.lock(files, project=".")
+    assert chosen(lock) == {"click": ("7", "public"), "tool": ("7", "public")}
+
+    (laptop.public.folder / "ray/index.html").unlink()
+    laptop.public.wheel("ray", "5.0", "click>=8")
+    assert chosen(laptop.lock(files, project=".")) == {
+        "click": ("8", "public"),
+        "tool": ("7", "public"),
+    }
+    assert laptop.notes[0].endswith(": click 8 in place of 7")
+
+
+def builds(lock):
+    return {each["name"]: each["build"] for each in lock.conda}
+
+
+def test_condas_builds_follow_the_driver_and_the_lock_keeps_no_mistake(laptop):
+    laptop.channel.add("pytorch", "2", build="cpu")
+    for number, cuda in enumerate(("11", "12"), 1):
+        laptop.channel.add("cuda-version", cuda)
+        needs = [f"__cuda >={cuda}", f"cuda-version {cuda}"]
+        laptop.channel.add("pytorch", "2", build=f"cuda{cuda}", number=number, depends=needs)
+
+    def build_for(cuda):
+        files = {"e.yml": "dependencies: [pytorch]"}
+        lock = laptop.lock(files, nodes=replace(NODES, cuda=cuda), conda="e.yml")
+        return builds(laptop.save(lock))["pytorch"]
+
+    # The last two: the host with the older driver is off, and then all that have GPUs.
+    drivers = ["", "12.4", "11.8", "12.4", ""]
+    assert list(map(build_for, drivers)) == ["cpu", "cuda12", "cuda11", "cuda11", "cuda11"]
+
+
+def test_condas_builds_follow_the_cpus_level(laptop):
+    marker = "_x86_64-microarch-level"
+    for level in (2, 3):
+        model = f"x86_64_v{level}"
+        laptop.channel.add(marker, str(level), build=model, depends=[f"__archspec 1.* {model}"])
+        laptop.channel.add(
+            "fast", "1", build=f"v{level}", number=level, depends=[f"{marker} {level}"]
+        )
+    exported = {"e.yml": f"dependencies: [fast, {marker}=3=2_broadwell]"}
+    lock = laptop.save(laptop.lock(exported, nodes=replace(NODES, cpu_level=3), conda="e.yml"))
+    assert builds(lock)["fast"] == "v3"
+    with pytest.raises(HostError, match="no build for"):
+        laptop.lock(exported, nodes=replace(NODES, cpu_level=2), conda="e.yml")
+
+
+def test_lists_are_read_as_pip_reads_them(laptop, tmp_path):
+    repository = tmp_path / "clip"
+    laptop.write(source_package("clip", "1"), repository)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "first"]):
+        subprocess.run(["git", *author, *words], cwd=repository, check=True)
+    laptop.write(source_package("own", "1"))
+    for version in ("1", "2", "3rc1"):
+        laptop.public.wheel("early", version)
+        laptop.public.wheel("held", version)
+    files = {
+        "requirements/base.txt": f"""
+            -i {laptop.private.url}
+            --index-url {laptop.public.url}
+            --pre
+            -c limits.txt
+            -e .
+            -e git+{repository.as_uri()}@main#egg=clip
+            early
+            held \\
+                >=1""",
+        "requirements/limits.txt": "held<2\nunwanted==1",
+    }
+    lock = laptop.lock(files, requirements="requirements/base.txt")
+    versions = {name: version for name, (version, _) in chosen(lock).items()}
+    assert versions == {"clip": "1", "early": "3rc1", "held": "1", "own": None}
+    assert 'directory = { path = "." ' in lock.text
+    assert {"clip.py", "own.py"} <= laptop.paths_in(lock, requirements="requirements/base.txt")
+
+
+@pytest.mark.parametrize("form", ["requirements", "conda"])
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("six @ file:///croot/six_17/work", "pip list --format=freeze"),
+        ("torch==2.1.2+cu118", "--extra-index-url https://download.pytorch.org/whl/cu118"),
+    ],
+)
+def test_what_no_tool_installs_is_named_with_its_line_before_any_download(
+    laptop, form, line, advice
+):
+    laptop.public.wheel("torch", "2.1.2")
+    text = f"# one\n\n{line}" if form == "requirements" else f"dependencies:\n- pip:\n  - {line}"
+    with pytest.raises(HostError) as refusal:
+        laptop.lock({"list": text}, **{form: "list"})
+    assert f"`{line}` ({laptop.folder}/list, line 3)" in refusal.value.message
+    assert advice in refusal.value.fix
+    assert not list(laptop.folder.parent.glob(".cache/sshcluster/conda/packages/zstd*"))

@@ -70,6 +70,27 @@ class b:
     assert run_here(project, None, "go", "-1") == "['go', '-1'] runs 3\n"
 
 
+def test_a_dynamic_version_is_the_backends_and_follows_its_source(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.parent / "cache"))
+    about = """
+        project = {name = "lib", dynamic = ["version"]}
+        build-system = {requires = [], build-backend = "own", backend-path = ["."]}"""
+    backend = """
+import os
+def prepare_metadata_for_build_wheel(folder):
+    os.mkdir(folder + "/lib.dist-info")
+    open(folder + "/lib.dist-info/METADATA", "w").write("Version: " + open("VERSION").read())
+    return "lib.dist-info"
+"""
+    script = "from importlib.metadata import version; print(version('lib'))"
+    make(project, {"pyproject.toml": about, "own.py": backend, "a.py": script})
+    assert read_package(find_project(None, None)).lacks_version
+    make(project, {"VERSION": "1.2"})
+    assert run_here(project, "a.py") == "1.2\n"
+    make(project, {"VERSION": "1.3"})
+    assert "Version: 1.3" in str(read_package(find_project(None, None)).files)
+
+
 @pytest.mark.parametrize(
     ("files", "imports"),
     [

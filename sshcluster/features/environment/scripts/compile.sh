@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# compile.sh TOOLCHAIN TREE SUBDIRECTORY VERSION
+# Builds the package in TREE, which is then removed. Prints the wheel's name, and then the wheel.
+tree=$2 subdirectory=$3 version=$4
+exec 3>&1 >&2
+# Beside the tree, since /tmp may be small or refuse to run programs.
+work=$(mktemp -d "${tree%/*}/.draft-XXXXXXXX") || exit
+trap 'rm -rf -- "$work" "$tree"' EXIT
+trap exit HUP
+# The tree's files are links to blobs that others share.
+cp -R --preserve=timestamps -- "$tree" "$work/source" && chmod -R u+w "$work/source" || exit
+
+unset PYTHONPATH
+# shellcheck disable=SC1091
+source "$1/.sshcluster/activate" || exit
+export TMPDIR=$work PIP_CONFIG_FILE=/dev/null
+# The tree has no git history to take its version from.
+export SETUPTOOLS_SCM_PRETEND_VERSION=$version PDM_BUILD_SCM_VERSION=$version PBR_VERSION=$version
+export MAKEFLAGS=${MAKEFLAGS:--j$(nproc)}
+# Some builds look for the kernel's headers by themselves, and know of this variable.
+C_INCLUDE_PATH=$("$CC" -print-sysroot)/usr/include
+export C_INCLUDE_PATH
+
+cd -- "$work/source/$subdirectory" || exit
+nice python -m pip wheel --verbose --no-deps --no-index --no-build-isolation --use-pep517 \
+    --no-cache-dir --disable-pip-version-check --wheel-dir "$work/wheel" . || exit
+cd "$work/wheel" && printf '%s\n' *.whl >&3 && cat -- *.whl >&3
