@@ -40,7 +40,8 @@ class Project:
     imports: str = ""  # if it is shipped too
     more_files: dict = field(default_factory=dict)  # each with its commit
     python: str = "3.12"  # for the usual tool, where we refuse the project
-    unreachable: str = ""  # matches the lines that need GitHub or another conda channel
+    # Matches the lines that need GitHub, another conda channel, or a version that a cache lacks.
+    unreachable: str = ""
 
     @property
     def setting(self):

@@ -78,7 +78,7 @@ def compile_on(node: Node, source: Source, toolchain: str, tree: str) -> None:
         lines = clean_lines(b"".join(said))
         for line in lines:
             node.log(line)
-        errors = [line for line in lines if "error" in line.lower() or "rror:" in line]
+        errors = [line for line in lines if "error:" in line.lower()]
         fix = f"If it needs a library, add that to a `conda:` file. {PREBUILT}"
         output = excerpt("\n".join(line[:300] for line in errors or lines))
         raise HostError("compile", f"{source.name} does not compile", fix, output)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sshcluster.base.errors import HostError
 from sshcluster.features.environment.cache import scratch_folder
-from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError
+from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError, NoSolutionError
 from sshcluster.features.environment.lock import (
     Lock,
     Package,
@@ -66,16 +66,25 @@ def _check_local_versions(tools: Tools) -> None:
 def _solve_conda(tools: Tools, earlier: Lock | None) -> list[Package]:
     usual = [*([f"python={version}"] for version in _PYTHONS), []]
     if not earlier:
-        return tools.solve_conda(usual)
+        return _solve_as_conda(tools, usual)
     python = [f"python=={earlier.python}"]
+    more = [each["name"] for each in earlier.conda if each["name"] == "pip" and tools.inputs.conda]
     if tools.inputs.conda and tools.platform.cuda and not earlier.platform.cuda:
         # It may hold builds for the CPU only because no GPU was known then.
         named = {line.name for line in tools.inputs.conda}
         versions = [f"{r['name']} =={r['version']}" for r in earlier.conda if r["name"] in named]
-        for_gpus = tools.solve_conda([python + versions, python, *usual])
+        for_gpus = tools.solve_conda([python + versions, python, *usual], more)
         if any(each["name"] in _CUDA for each in for_gpus) and not earlier.has(*_CUDA):
             return for_gpus
-    return tools.solve_conda([exact_specs(earlier.conda), python, *usual])
+    return tools.solve_conda([exact_specs(earlier.conda), python, *usual], more)
+
+
+def _solve_as_conda(tools: Tools, preferences: Sequence[Sequence[str]]) -> list[Package]:
+    """conda adds pip to each Python, and with it the setuptools that old packages count on."""
+    if tools.inputs.conda:
+        with contextlib.suppress(NoSolutionError):  # a small mirror may have none
+            return tools.solve_conda(preferences, ["pip"])
+    return tools.solve_conda(preferences)
 
 
 def exact_specs(conda: Sequence[Package]) -> list[str]:
@@ -90,7 +99,7 @@ def _other_pythons(tools: Tools, first: str) -> list[str]:
 def _solutions(tools: Tools, pythons: Sequence[str]) -> Iterator[list[Package]]:
     for python in pythons:
         try:
-            yield tools.solve_conda([[f"python={python}"]])
+            yield _solve_as_conda(tools, [[f"python={python}"]])
         except HostError:  # the user's files rule it out
             continue
 
@@ -152,7 +161,7 @@ def _resolve_for(tools: Tools, conda: Sequence[Package], kept: Sequence[Package]
         compiled = [source.package for source in sources if source.is_compiled]
         notes = resolver.notes
         if _lacks_mpi(compiled, conda):
-            conda = tools.solve_conda([exact_specs(conda)], ["mpich"])
+            conda = tools.solve_specs([*exact_specs(conda), "mpich"], [[]])
             message = "mpi4py is compiled against conda-forge's MPICH, which is added"
             notes.append((message, "For another MPI, name it in a `conda:` file."))
         if inputs.project.has_extension and inputs.folder.resolve() not in map(

@@ -17,9 +17,15 @@ export TMPDIR=$work PIP_CONFIG_FILE=/dev/null
 # The tree has no git history to take its version from.
 export SETUPTOOLS_SCM_PRETEND_VERSION=$version PDM_BUILD_SCM_VERSION=$version PBR_VERSION=$version
 export MAKEFLAGS=${MAKEFLAGS:--j$(nproc)}
-# Some builds look for the kernel's headers by themselves, and know of this variable.
-C_INCLUDE_PATH=$("$CC" -print-sysroot)/usr/include
-export C_INCLUDE_PATH
+# A build that reads the kernel's headers by itself, as evdev's does, looks in /usr/include and in
+# this variable. The compiler has to see the same ones. They do not depend on the C library.
+kernel=/usr/include
+[[ -d $kernel/linux ]] || kernel=$("$CC" -print-sysroot)/usr/include
+mkdir "$work/kernel" || exit
+for headers in "$kernel"/{linux,asm,asm-generic,"$HOSTTYPE"-linux-gnu/asm}; do
+    [[ ! -d $headers ]] || ln -sfn "$headers" "$work/kernel/${headers##*/}"
+done
+export C_INCLUDE_PATH=$work/kernel
 
 cd -- "$work/source/$subdirectory" || exit
 nice python -m pip wheel --verbose --no-deps --no-index --no-build-isolation --use-pep517 \

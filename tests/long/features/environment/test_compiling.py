@@ -80,6 +80,15 @@ def test_an_index_package_and_the_projects_own_are_compiled_once_on_the_head(lab
     assert environments(cluster.head) == [again.json["environment"]]
 
 
+def test_a_head_without_the_kernels_headers_gets_condas(lab):
+    Indexes(lab)
+    cluster = bare_cluster(lab, 0, packages=["evdev"])
+    cluster.head.sh("mount -t tmpfs none /usr/include", "root")
+    cluster.run("up")
+    said = cluster.run("exec", "python -c 'import evdev; print(evdev.ecodes.KEY_A)'")
+    assert said.json["results"][0]["stdout"] == "30\n"
+
+
 @pytest.mark.parametrize("answer", ["echo 535.183.01", "echo Failed to initialize NVML; exit 18"])
 def test_a_conda_lock_notes_the_drivers_cuda_or_says_that_it_could_not(lab, answer):
     Indexes(lab)

@@ -208,6 +208,14 @@ def test_a_projects_own_lock_gives_way_only_where_ray_needs_it(laptop):
     assert laptop.notes[0].endswith(": click 8 in place of 7")
 
 
+def test_a_conda_file_gets_the_setuptools_that_conda_would_add(laptop):
+    laptop.channel.add("pip", "3", depends=["setuptools"])
+    laptop.channel.add("setuptools", "75")
+    files = {"e.yml": "dependencies: [python]"}
+    assert laptop.save(laptop.lock(files, conda="e.yml")).has("setuptools")
+    assert laptop.lock({"e.yml": "dependencies: [python, zstd]"}, conda="e.yml").has("setuptools")
+
+
 def builds(lock):
     return {each["name"]: each["build"] for each in lock.conda}
 
