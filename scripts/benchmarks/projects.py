@@ -39,7 +39,7 @@ class Project:
     commit: str
     imports: str = ""  # if it is shipped too
     more_files: dict = field(default_factory=dict)  # each with its commit
-    python: str = "3.12"  # for the usual tool, where we refuse the project
+    python: str = "3.12"  # for Poetry itself, and for the usual tool where we refuse the project
     # Matches the lines that need GitHub, another conda channel, or a version that a cache lacks.
     unreachable: str = ""
 
@@ -74,7 +74,10 @@ def lay_out(project, folder):
     if project.file == "setup.py":
         (folder / project.repository.partition("/")[2].lower()).mkdir()
     if project.tool == "poetry":  # so that both follow one lock
-        run(*UV, "tool", "run", "poetry", "lock", cwd=folder, timeout=600)
+        if not (lock := KEPT / project.repository / project.commit / "poetry.lock").exists():
+            poetry(project, folder, "lock")
+            shutil.copy(folder / "poetry.lock", lock)
+        shutil.copy(lock, folder)
 
 
 class UsualToolError(Exception):
@@ -97,6 +100,11 @@ def conda_program(name, spec):
 
 def python_of(minor):
     return conda_program("python", f"python={minor}")
+
+
+def poetry(project, folder, *arguments):
+    tool = ["tool", "run", f"--python={python_of(project.python)}", "--with=poetry-plugin-export"]
+    return run(*UV, *tool, "poetry", *arguments, cwd=folder, timeout=1200)
 
 
 def pins(text):
@@ -127,8 +135,7 @@ def build_sources(versions, folder, python):
 
 
 def by_poetry(project, folder, python, more="", builds=False):
-    poetry = [*UV, "tool", "run", "--with=poetry-plugin-export", "poetry"]
-    (folder / "exported.txt").write_text(run(*poetry, "export", "--without-hashes", cwd=folder))
+    (folder / "exported.txt").write_text(poetry(project, folder, "export", "--without-hashes"))
     exported = Project(project.repository, "uv", "exported.txt", "")
     return by_uv(exported, folder, python, more, builds)
 
@@ -185,9 +192,9 @@ def test_the_lock_is_the_usual_tools(project, tmp_path, request):
     except HostError as error:
         print(f"\n{project.repository}: refused: {error.message}", *error.output, sep="\n    ")
         added = "ray[default]" if error.message.startswith("once Ray is added") else ""
-        with pytest.raises(UsualToolError):
+        with pytest.raises(UsualToolError) as theirs:
             usual(project, tmp_path, project.python, added, builds=True)
-        print(f"  {project.tool} fails too{' with Ray' if added else ''}")
+        print(f"  {project.tool} fails too{' with Ray' if added else ''}:", theirs.value)
         return
 
     python = minor_of(lock.python)
