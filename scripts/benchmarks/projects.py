@@ -11,12 +11,15 @@ import subprocess
 import sys
 import urllib.request
 from dataclasses import dataclass, field
+from importlib import metadata
 
 import pytest
 import tomli
 import yaml
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from uv import find_uv_bin
 
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import EnvironmentSpec
@@ -28,7 +31,7 @@ from tests.lab.indexes import answers, bare_cluster, on_every_node
 from tests.lab.way_out import way_out
 
 KEPT = CACHE / "projects"
-UV = [sys.executable, "-m", "uv"]
+UV = [find_uv_bin()]
 
 
 @dataclass(frozen=True)
@@ -103,8 +106,10 @@ def python_of(minor):
 
 
 def poetry(project, folder, *arguments):
-    tool = ["tool", "run", f"--python={python_of(project.python)}", "--with=poetry-plugin-export"]
-    return run(*UV, *tool, "poetry", *arguments, cwd=folder, timeout=1200)
+    python = python_of(project.python)
+    tool = ["tool", "run", f"--python={python}", "--with=poetry-plugin-export", "poetry"]
+    variables = {**os.environ, "PATH": f"{python.parent}:{os.environ['PATH']}"}
+    return run(*UV, *tool, *arguments, cwd=folder, env=variables, timeout=1200)
 
 
 def pins(text):
@@ -161,7 +166,14 @@ def by_conda(project, folder, python, more="", builds=False):
         done = subprocess.run(argv, capture_output=True, text=True)
         if done.returncode:
             raise UsualToolError(done.stderr[-1500:])
-        found |= pins(done.stderr)
+        # pip, which conda runs, keeps what is installed even if it says it needs another Python.
+        site = map(str, prefix.glob("lib/python3.*/site-packages"))
+        kept = {
+            canonicalize_name(each.name)
+            for each in metadata.distributions(path=list(site))
+            if found["conda:python"] not in SpecifierSet(each.metadata["Requires-Python"] or "")
+        }
+        found |= {name: version for name, version in pins(done.stderr).items() if name not in kept}
     return found
 
 
@@ -188,7 +200,7 @@ def test_the_lock_is_the_usual_tools(project, tmp_path, request):
     builder = EnvironmentBuilder(spec, 900, warn=lambda message, _: notes.append(message))
     glibc = tuple(map(int, os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")))
     try:
-        lock = builder.lock(Platform("x86_64", glibc, cpu_level=3), False, lambda: "")
+        lock = builder.lock(Platform("x86_64", glibc, cpu_level=3), False, lambda: None)
     except HostError as error:
         print(f"\n{project.repository}: refused: {error.message}", *error.output, sep="\n    ")
         added = "ray[default]" if error.message.startswith("once Ray is added") else ""

@@ -179,6 +179,7 @@ class ClusterSpec:
     pool: PoolSpec | None
     environment: EnvironmentSpec | None
     storage: str | None  # a folder on the head
+    gpus: Literal["free", "all"]
     keep_alive: bool
     on_event: str | None  # run by the head's keeper
     min_workers: int  # of those listed and the pool's together
@@ -252,6 +253,20 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class CardReport:
+    """One GPU. Sizes are in bytes, and what its driver does not tell is None."""
+
+    index: int
+    uuid: str
+    model: str
+    memory_used: int | None
+    memory_total: int | None
+    load: int | None  # in percent
+    in_ray: bool
+    used_by: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Restart:
     time: float
     cause: str
@@ -272,6 +287,8 @@ class NodeReport:
     gpus: float | None = None
     memory: int | None = None
     usage: Usage | None = None
+    cards: tuple[CardReport, ...] = ()
+    away_until: float | None = None  # by this machine's clock, after `down --for`
     death_reason: str | None = None
     job: str | None = None  # the scheduler's id
     waiting_for: str | None = None

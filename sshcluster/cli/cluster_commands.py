@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sshcluster.base.amounts import duration_of
 from sshcluster.cli import options
 from sshcluster.cli.options import cluster_file, counts, flag, waiving
 
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
 
 commands = click.Group()
 commands.command_class = options.WithInvocation
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not 1 <= (seconds := duration_of(text) or 0) <= 365 * 86400:
+        raise click.BadParameter(
+            "give a time of up to a year, with its unit: 90s, 45m, 2h or 1d12h."
+        )
+    return seconds
 
 
 @commands.command(epilog="Example: sshcluster up lab.yaml --min-workers 2")
@@ -51,6 +62,13 @@ def up(call: Invocation, **flags: bool) -> int:
 @flag("--keep-min-workers", help="With --workers-only, leave min_workers workers running too.")
 @options.hosts(help="Take out only these workers: names or ranges, with commas.")
 @click.option(
+    "--for",
+    "seconds",
+    metavar="TIME",
+    callback=_duration,
+    help="With --hosts: they rejoin after this time, such as 45m, 2h or 1d12h.",
+)
+@click.option(
     "--forget",
     metavar="HOST",
     multiple=True,
@@ -66,6 +84,10 @@ def down(
 
     if keep_min_workers and call.hosts:
         raise click.UsageError("Choose one of --keep-min-workers and --hosts.")
+    if flags["seconds"] and not call.hosts:
+        raise click.UsageError("--for needs --hosts: name the workers to give back.")
+    if flags["seconds"] and flags["all_ray"]:
+        raise click.UsageError("Choose one of --for and --all-ray.")
     if keep_min_workers and not workers_only:
         why = "without --workers-only the head stops, and no worker outlives it"
         click.echo(f"warning: --keep-min-workers has no effect: {why}.", err=True)

@@ -11,7 +11,7 @@ import click
 from sshcluster.base import quoting
 from sshcluster.base.amounts import counted, size
 from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
-from sshcluster.cli.tables import group_hosts, node_table
+from sshcluster.cli.tables import card_table, group_hosts, node_table
 from sshcluster.config.hosts import host_list
 
 _SHOWN_RESTARTS = 5
@@ -65,6 +65,8 @@ def show_report(
 def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
     nodes = report.nodes
     yield node_table(report)
+    if any(node.cards for node in nodes):
+        yield f"\n{printable(card_table(nodes))}"
     for hosts, note in group_hosts((n.name, note) for n in nodes for note in n.adjustments):
         yield f"Set on {host_list(hosts)}: {note}"
     for hosts, ports in group_hosts((n.name, n.open_ports) for n in nodes if n.open_ports):
@@ -83,6 +85,9 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
         for restart in node.restarts[-_SHOWN_RESTARTS:]:
             when = time.strftime("%m-%d %H:%M:%S", time.localtime(restart.time))
             yield f"{node.name}: restarted at {when}: {printable(restart.cause)}"
+        if node.away_until:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(node.away_until))
+            yield f"{node.name}: away until {when}"
         if node.death_reason:
             yield f"{node.name}: dead, says Ray: {printable(node.death_reason)}"
     if command == "status" or any(node.plan for node in nodes):

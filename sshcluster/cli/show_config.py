@@ -31,6 +31,7 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         "file_mounts": {mount.target: mount.source for mount in spec.mounts},
         "scheduler": spec.pool and _describe_pool(spec.pool),
         "storage": spec.storage,
+        "gpus": spec.gpus,
         "keep_alive": spec.keep_alive,
         "environment": spec.environment and _describe_environment(spec.environment),
     }

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import click
 
-from sshcluster.base.model import NodeReport, Outcome, Report, State, Usage
+from sshcluster.base.model import CardReport, NodeReport, Outcome, Report, State, Usage
 from sshcluster.config.hosts import host_list
 
 T = TypeVar("T")
@@ -49,6 +49,25 @@ def node_table(report: Report) -> str:
         cells["STATE"] = click.style(cells["STATE"], fg=_COLOURS.get(State(row["STATE"])))
         lines.append("  ".join(cells.values()).rstrip())
     return "\n".join([*lines, _LEGEND] if detailed else lines)
+
+
+def card_table(nodes: Iterable[NodeReport]) -> str:
+    rows = [["HOST", "GPU", "MODEL", "MEMORY", "LOAD", "IN RAY", "USED BY"]]
+    rows += ([node.name, *_card_cells(card)] for node in nodes for card in node.cards)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _card_cells(card: CardReport) -> list[str]:
+    sizes = (card.memory_used, card.memory_total)
+    return [
+        str(card.index),
+        card.model,
+        "/".join("?" if each is None else _bytes(each) for each in sizes),
+        "?" if card.load is None else f"{card.load}%",
+        "yes" if card.in_ray else "no",
+        ", ".join(card.used_by) or "-",
+    ]
 
 
 def _folded(rows: list[dict[str, str]]) -> list[dict[str, str]]:

@@ -120,6 +120,10 @@ class Feature:
         """Whether it will mend this fault by itself, so that `watch` must not."""
         return False
 
+    def release_for_restart(self, node: Node, seen: Observation) -> str | None:
+        """`watch` calls this for a healthy worker. If it has made the raylet exit, it says why."""
+        return None
+
     def tend(self, node: Node) -> str | None:
         """`watch` calls this every minute for a healthy node. Returns what it has removed."""
         return None

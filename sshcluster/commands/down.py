@@ -1,6 +1,7 @@
 """`down`: stop this cluster's Ray on every host that can be reached, and confirm it."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,7 @@ from sshcluster.cluster.plan.quota import Quota
 from sshcluster.cluster.reconcile.stop import Stopping, shut_down
 from sshcluster.cluster.run import Run
 from sshcluster.commands.running_jobs import JobGuard
+from sshcluster.features.keep_alive.install import pause_keeper
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class DownOptions:
     all_ray: bool = False
     dry_run: bool = False
     hosts: tuple[str, ...] = ()  # only these workers
+    seconds: float | None = None  # after which those rejoin
     drain: bool = True
     keep_min_workers: bool = False
     forget: tuple[str, ...] = ()  # workers that have left the file, and are gone for good
@@ -55,9 +58,9 @@ def down(run: Run, options: DownOptions) -> Outcome:
         out = {node.name for node in nodes[1:] if node not in kept}
         out.update([taken_down.UNLISTED] if releases_supplied else [])
         noting = [head] if head.is_reached else workers
-        on_each(noting, "stop", lambda node: _note(node, out if how.head_stays else None))
+        on_each(noting, "stop", partial(_note, out if how.head_stays else None, options.seconds))
 
-    stop = partial(_stop, run, how, options.dry_run)
+    stop = partial(_stop, run, how, options)
     # The head first: an autoscaler left by `ray up` would start the workers again.
     if head.is_reached and not how.head_stays:
         on_each([head], "stop", stop)
@@ -93,22 +96,28 @@ def _removed_workers(run: Run, options: DownOptions, retry: RetryPolicy) -> list
     return []
 
 
-def _stop(run: Run, how: Stopping, dry_run: bool, node: Node) -> None:
+def _stop(run: Run, how: Stopping, options: DownOptions, node: Node) -> None:
     """Each node has a plan of its own, so that a slow one holds up no other."""
     seen = run.observer.observe(node, Depth.PROCESSES)
     plan = make_plan({node: seen}, {}, Policy.STOP_ALL, Quota(0, 0))
     if plan.actions[node] is Action.LEAVE:
         raise seen.error
-    if dry_run:
+    if options.seconds:
+        node.record(away_until=time.time() + options.seconds)
+    if options.dry_run:
         node.record(plan=tuple(describe_action(plan, node, how.all_ray)))
-    else:
-        shut_down(run.control, node, how, seen)
+        return
+    if options.seconds:
+        how = replace(how, is_pause=pause_keeper(node, options.seconds))
+    shut_down(run.control, node, how, seen)
+    if options.seconds and not how.is_pause:
+        message = "it has no keeper that can wait, so it rejoins only if `sshcluster watch` runs"
+        node.warn("keep-alive", message, f"Or run `sshcluster restart {node.name}` then.")
 
 
-def _note(node: Node, only: set[str] | None) -> None:
+def _note(only: set[str] | None, seconds: float | None, node: Node) -> None:
     """A failure here fails the command: `watch` would start everything again."""
     if only is None:
         taken_down.write(node, TakenDown(cluster=True))
     else:
-        before = taken_down.read(node)
-        taken_down.write(node, replace(before, workers=before.workers | only))
+        taken_down.write(node, taken_down.read(node).with_workers(only, seconds))

@@ -1,9 +1,10 @@
 """The features, in the order in which they are asked. docs/architecture.md says how to add one."""
 
 from sshcluster.features.environment.feature import ShippedEnvironment
+from sshcluster.features.gpus.feature import FreeGpus
 from sshcluster.features.jobs.feature import Jobs
 from sshcluster.features.keep_alive.feature import KeepAlive
 from sshcluster.features.logs.feature import LogBudget
 from sshcluster.features.storage.feature import SharedStorage
 
-FEATURES = (LogBudget, ShippedEnvironment, SharedStorage, KeepAlive, Jobs)
+FEATURES = (LogBudget, ShippedEnvironment, SharedStorage, FreeGpus, KeepAlive, Jobs)

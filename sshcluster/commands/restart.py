@@ -24,7 +24,8 @@ def restart(run: Run, hosts: Sequence[str], drain: bool) -> Outcome:
     proof = prove_head(run.observer)
     noted = on_one(head, "lock", lambda: taken_down.read(head))
     with head.tolerating():
-        taken_down.write(head, TakenDown(workers=noted.workers - {node.name for node in workers}))
+        still_out = noted.workers - {node.name for node in workers}
+        taken_down.write(head, TakenDown(workers=still_out, until=noted.until))
     on_each(workers, "lock", taken_down.clear)
     policy = Policy.RESTART_WORKERS
     proofs = rejoin(run.control, proof, workers, policy, Provisioning(), drain)

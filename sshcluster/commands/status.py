@@ -1,6 +1,6 @@
 """`status`: the file against what Ray and the hosts say."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding, Outcome, State
@@ -8,6 +8,7 @@ from sshcluster.cluster.checks import insight
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, connect, on_each
 from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.observe.observer import Depth
 from sshcluster.cluster.observe.rehearse import learn_port
@@ -27,18 +28,20 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     head = run.head
     observer = run.observer
     reached = connect(run.source.listed, ONCE)
-    taken_out = frozenset[str]()
+    taken_out = TakenDown()
     learn_port(observer)
     if head in reached:
         reached += run.source.unlisted_workers()
         with head.tolerating():
-            taken_out = taken_down.read(head).workers
+            taken_out = taken_down.read(head)
     samples = start_sampling(observer, reached if with_use else [])
     seen = observer.survey(reached, Depth.TASK, ONCE)
     proofs = {node: each for node, each in seen.items() if each.verdict.is_proven}
     held = confirm(run.control, proofs, ONCE)
     outcome = summarize(run, held)
     by_count = Quota.of(run.spec).outcome(held.values())
+    for node in run.source.workers:
+        node.record(away_until=taken_out.until.get(node.name))
     for node, each in seen.items():
         _report(node, each, by_count is Outcome.OK, taken_out)
     if with_use:
@@ -55,16 +58,16 @@ def prove_running(run: Run, with_use: bool = False) -> tuple[Outcome, Proofs]:
     return outcome, held
 
 
-def _report(node: Node, seen: Observation, is_complete: bool, taken_out: Collection[str]) -> None:
+def _report(node: Node, seen: Observation, is_complete: bool, taken_out: TakenDown) -> None:
     if seen.health is Health.BROKEN:
         node.fail(seen.error)
     elif seen.health is Health.ABSENT:
         node.record(state=State.SPARE if is_complete else State.STOPPED)
         node.say("stopped")
         error = seen.error
-        if node.name in taken_out:
+        if node.name in taken_out.workers:
             fix = f"`sshcluster restart {node.name}` brings it back."
-            error = HostError("not-running", "it was taken out", fix)
+            error = HostError("not-running", f"it was {taken_out.describe(node.name)}", fix)
         if not is_complete:
             node.reporter.note(error.finding(node.name, "status"))
 

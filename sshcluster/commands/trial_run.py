@@ -129,6 +129,9 @@ def _interpret(
             results.tests[test] = (
                 f"a sum came out right on {counted(len(answer['names']), 'GPU')} ({kinds})"
             )
+        elif test == "mig":
+            slices = counted(answer["slices"], "slice")
+            results.tests[test] = f"{slices} left out of the all-reduce, since NCCL cannot use MIG"
         elif "ranks" in answer:
             ranks = counted(answer["ranks"], "rank")
             seconds = answer["seconds"]

@@ -4,6 +4,7 @@ Each look runs by itself, so a host that is off delays no other. A repair is a c
 with its own connections and lock, which keeps this loop free of anything that accumulates.
 """
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.reporter import Reporter
 from sshcluster.cluster.feature import Feature
 from sshcluster.cluster.notes.taken_down import UNLISTED
+from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.plan.repairs import (
     TEND_SECONDS,
     RestartBudget,
@@ -65,6 +67,7 @@ class Watcher:
         self._node_ids: dict[str, str] = {}
         self._budgets: dict[str, RestartBudget] = defaultdict(RestartBudget)
         self._self_repairing: set[str] = set()
+        self._due_back: set[str] = set()  # workers that are without Ray through no fault
         # For the repairs that restart no node: they stop removed workers, and start services.
         self._upkeep_budget = RestartBudget()
         self._tend_after: dict[str, float] = defaultdict(float)
@@ -146,7 +149,17 @@ class Watcher:
             self._tend_after[node.name] = time.monotonic() + TEND_SECONDS
             for feature in run.features:
                 self._tend(feature, node)
+        if look and head and look.seen.verdict.listed and node.name not in self._due_back:
+            for feature in run.features:
+                self._release(feature, node, look.seen)
         return look
+
+    def _release(self, feature: Feature, node: Node, seen: Observation) -> None:
+        with contextlib.suppress(HostError), as_host_error():  # it is asked again on the next look
+            if cause := feature.release_for_restart(node, seen):
+                self._due_back.add(node.name)
+                self._budgets.pop(node.name, None)
+                self._tell("restarting", node.name, f"is idle, and {cause}")
 
     def _tend(self, feature: Feature, node: Node) -> None:
         try:
@@ -167,18 +180,25 @@ class Watcher:
             self._self_repairing.add(name)
         else:
             self._self_repairing.discard(name)
-        if listed := look.seen.verdict.listed:
+        listed = look.seen.verdict.listed
+        is_new_raylet = listed and listed.node_id != self._node_ids.get(name)
+        if listed:
             self._node_ids[name] = listed.node_id
+        told = self._told.get(name)
         if now is Standing.HEALTHY:
-            self._told.setdefault(name, "healthy")
-            self._tell_once("healthy", name, "is healthy")
+            if told != "restarting" or is_new_raylet:
+                self._due_back.discard(name)
+                self._told.setdefault(name, "healthy")
+                self._tell_once("healthy", name, "is healthy")
         elif now is Standing.TAKEN_OUT:
-            self._tell_once(
-                "taken-out", name, "was taken out", "; `sshcluster restart` brings it back"
-            )
+            self._due_back.add(name)
+            message = f"was {look.noted.describe(name)}"
+            self._tell_once("taken-out", name, message, "; `sshcluster restart` brings it back")
         elif now is Standing.UNKNOWN:
             self._tell_unknown(name, look.seen.error)
-        elif now is Standing.DEAD and self._told.get(name) not in ("repair-failed", "gave-up"):
+        elif name in self._due_back:
+            return
+        elif now is Standing.DEAD and told not in ("repair-failed", "gave-up"):
             is_manual = look.seen.is_head and not self._spec.watch.restart_head
             hint = "; `sshcluster up` restarts it" if is_manual else ""
             hint = "; its keeper restarts it" if look.repairs_itself else hint
@@ -227,6 +247,7 @@ class Watcher:
     ) -> None:
         for name in names:
             self._budgets[name].spend(time.monotonic())
+            self._due_back.discard(name)
             self._tell("repairing", name, "is being restarted")
         self._looks = {node: look for node, look in self._looks.items() if node.name not in names}
         # A repair gets one attempt, since we back off ourselves, and goes on with any number

@@ -14,6 +14,7 @@ from sshcluster.cluster.event_hook import EventHook
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.plan.repairs import TEND_SECONDS, RestartBudget
+from sshcluster.features.gpus import follow
 from sshcluster.features.jobs.book import JobBook, JobState
 from sshcluster.features.jobs.dashboard import Dashboard, dashboard_in
 from sshcluster.features.jobs.old_folders import remove_fetched
@@ -58,6 +59,8 @@ class Chores:
         self._nodes = NodeEvents(settings.names, settings.head_address)
         book = JobBook(ray.shell, self._dashboard, identity, Path.cwd().name)
         self._jobs = JobRetrier(book, self._tell_of_job, folder.log)
+        self._cards = follow.CardFollower(settings.policy)
+        self._restart_cause = ""
         self._chores = [
             _Chore(self._start_services, every=0),
             _Chore(self._trim_logs, every=TEND_SECONDS, is_slow=True),
@@ -68,6 +71,10 @@ class Chores:
                 _Chore(self._jobs.tend, every=5),
                 _Chore(lambda: remove_fetched(ray.shell, book, folder.log), every=60, is_slow=True),
             ]
+        else:
+            self._chores.append(
+                _Chore(self._follow_cards, every=settings.policy.backoff, is_slow=True)
+            )
         if settings.is_head and settings.on_event:
             self._chores.append(_Chore(self._tell_of_nodes, every=20))
 
@@ -75,6 +82,12 @@ class Chores:
         self._seen = seen
         for chore in self._chores:
             chore.do_if_due()
+
+    def take_restart_cause(self) -> str:
+        """Why a chore has made the raylet exit, if one has."""
+        cause = self._restart_cause
+        self._restart_cause = ""
+        return cause
 
     def after_restart(self, cause: str) -> None:
         self._service_budget = RestartBudget()
@@ -93,6 +106,17 @@ class Chores:
             timeout = self._settings.recipe.timeout
             for service in stopped:
                 service.ensure(self._ray.shell, self._seen, self._ray.look_again, timeout)
+
+    def _follow_cards(self) -> None:
+        def announce() -> None:  # the raylet may be gone before we hear Ray's answer
+            self._restart_cause = follow.CAUSE
+
+        is_leaving = False
+        try:
+            is_leaving = self._cards.release_if_due(self._ray.shell, self._seen, announce)
+        finally:
+            if not is_leaving:
+                self._restart_cause = ""
 
     def _trim_logs(self) -> None:
         identity = self._settings.recipe.identity

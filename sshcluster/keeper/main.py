@@ -42,6 +42,7 @@ class Keeper:
         self._retirement = Deadline(settings.retires_after - float(folder.read("waited") or 0))
 
     def run(self) -> None:
+        folder.write("away", folder.read("away"))
         while os.path.exists("start") and not self._retirement.passed:
             with folder.logging_errors():
                 self._round()
@@ -55,7 +56,11 @@ class Keeper:
             self._ray.stop()  # a raylet never joins a new head
         seen = self._ray.look()
         self._standing = standing(seen, self._standing)
-        if self._standing is Standing.DEAD:
+        if self._standing is Standing.DEAD and _is_away():
+            self._cause = "its time away is over"
+            self._budget = RestartBudget()
+            self._retirement = Deadline(self._settings.retires_after)
+        elif self._standing is Standing.DEAD:
             self._repair(seen)
         elif self._standing is not Standing.SUSPECT:
             self._retirement = Deadline(self._settings.retires_after)
@@ -74,6 +79,9 @@ class Keeper:
     def _repair(self, seen: Observation) -> None:
         policy = self._settings.policy
         has_head = self._link is not None and self._link.is_there
+        if planned := self._chores.take_restart_cause():
+            self._cause = planned
+            self._budget = RestartBudget()
         self._cause = self._cause or seen.error.message
         if seen.ours:
             self._ray.stop(head_stays=has_head)
@@ -98,7 +106,7 @@ class Keeper:
                 return
             self._retirement = Deadline(self._settings.retires_after)
             folder.write("state", "it is starting Ray")
-            self._ray.start(self._require_head)
+            self._ray.start(self._check_start)
         except HostError as error:
             folder.write("state", f"{error.message}; it tries again")
             self._ray.stop()
@@ -108,10 +116,16 @@ class Keeper:
         self._cause = ""
         self._standing = None
 
-    def _require_head(self) -> None:
-        """`ray start` would wait for a lost head for minutes."""
-        if self._has_head_ended():
+    def _check_start(self) -> None:
+        if self._has_head_ended():  # `ray start` would wait for it for minutes
             raise TransientError("start", "the head went away during the start", "")
+        if _is_away():
+            raise TransientError("start", "it was taken out during the start", "")
+
+
+def _is_away() -> bool:
+    """`down --for` writes the time."""
+    return time.time() < float(folder.read("away") or 0)
 
 
 def main() -> None:

@@ -148,6 +148,10 @@ class Host:
         self._at_boot.append(command)
         self.sh(command, user="root")
 
+    def at_next_boot(self, command):
+        """Ahead of all else, from the next reboot on."""
+        self._at_boot.insert(0, command)
+
     def add_interface(self, name, address):
         port = f"{self.name}-{name[-1]}-{self._boots}"
         mac = hardware_address(address.partition("/")[0])

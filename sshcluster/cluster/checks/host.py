@@ -1,6 +1,6 @@
 """GPUs, logind, what starts at boot, and the clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.node_facts import NodeFacts, is_true
@@ -45,8 +45,10 @@ def _check_mig(node: NodeFacts, cards: int, allowed: int | None) -> Iterator[Fin
         yield node.warning("gpus", message, f"Pass --num-gpus={allowed}.")
 
 
-def check_joined_gpus(node: NodeFacts, in_ray: float) -> Iterator[Finding]:
-    chosen = node.stated("GPU") is not None or "CUDA_VISIBLE_DEVICES" in node.environment.variables
+def check_joined_gpus(
+    node: NodeFacts, in_ray: float, variables: Container[str]
+) -> Iterator[Finding]:
+    chosen = node.stated("GPU") is not None or "CUDA_VISIBLE_DEVICES" in variables
     if not chosen and node.machine.gpus and node.machine.gpus != in_ray:
         message = f"nvidia-smi lists {node.machine.gpus} GPUs, but Ray found {in_ray:g}"
         yield node.warning("gpus", message, f"Pass --num-gpus={node.machine.gpus}.")

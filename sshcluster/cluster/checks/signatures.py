@@ -70,6 +70,12 @@ SIGNATURES = (
         kind=TransientError,
     ),
     Signature(
+        "gpus",
+        r"Attempting to start raylet with \d+ GPU",
+        "Ray is told of more GPUs than it may use, or than are free",
+        "Move the count from the start script to the host's `gpus`, or remove it.",
+    ),
+    Signature(
         "command",
         r"command not found",
         "a start command was not found",

@@ -30,7 +30,7 @@ class Process:
     threads: int = 1
     cpu_seconds: float = 0  # with those of the children it has reaped
     ready_seconds: float = 0  # that its main thread ran, or waited for a CPU
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # ours, and those for TLS
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # ours, TLS's and CUDA's
     outputs: tuple[str, ...] = ()  # where its stdout and stderr go
     sockets: frozenset[int] = frozenset()
 

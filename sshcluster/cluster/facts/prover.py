@@ -89,8 +89,13 @@ class Prover:
     def nodes(self, with_use: bool = False) -> list[RayNode]:
         return [RayNode(**node) for node in self._ask("nodes", with_use)]
 
-    def drain(self, node_id: str) -> bool:
-        return bool(self._ask("drain", node_id))
+    def drain(self, node_id: str, seconds: float) -> bool:
+        """`seconds` is how long its work has left, or 0 if that is not known."""
+        return bool(self._ask("drain", node_id, seconds))
+
+    def leave_if_idle(self) -> bool:
+        """Whether the raylet that this driver runs beside was idle, and is now exiting."""
+        return bool(self._ask("leave_if_idle"))
 
     def runs_task(self, node_id: str, seconds: float) -> bool:
         return bool(self._ask("task", node_id, seconds, extra=seconds))

@@ -19,8 +19,10 @@ class Record:
         path = f"{paths.NOTES}/{self._name}"
         return f"{{ [ ! -e {path} ] || cat {path}; }}"
 
-    def read(self) -> list[str]:
-        return self._ask(self.read_script, "read").lines
+    def read(self, through: str = "") -> list[str]:
+        """`through` is a filter, in shell, that runs on the node."""
+        filtered = f"(set -o pipefail; {self.read_script} | {through})"
+        return self._ask(filtered if through else self.read_script, "read").lines
 
     def write(self, lines: list[str]) -> None:
         self._ask(self._write_script(lines), "kept")

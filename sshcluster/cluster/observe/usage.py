@@ -84,17 +84,16 @@ def _usage(
     script = _SCRIPTS.bash("usage.sh", min(ownership.sessions(raylets), default=""), *daemons)
     records = script_output.records(shell.ask(script).output)
     numbers = {key: [int(n) for n in re.findall(r"\d+", value)] for key, value in records}
-    if len(numbers.get("memory", ())) != 2 or "gpus" not in numbers:
+    if len(numbers.get("memory", ())) != 2 or "logs" not in numbers:
         fix = "A node needs /proc, and room for a few more processes."
         raise HostError("processes", "its use of memory could not be read", fix)
     total, available = (1024 * n for n in numbers["memory"])
     # A daemon that ends meanwhile leaves a gap in its record.
     files = (re.fullmatch(r"(\S+) (\d+) (\d+)", value) for key, value in records if key == "files")
-    has_gpus = re.fullmatch(r"[\d\s]+", dict(records)["gpus"])
     return Usage(
         uptime=round(sample.after.uptime - raylets[0].started / 100),
         cpus_used=round(sum(map(sample.load, ownership.doing_work(ours))), 2),
-        gpus_used=sum(numbers["gpus"]) / 100 if has_gpus else None,
+        gpus_used=None,
         memory_used=total - available,
         memory_total=total,
         temp_free=sum(numbers["free"]),

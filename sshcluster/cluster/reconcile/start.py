@@ -73,9 +73,8 @@ class Starter:
             error.output = error.output or tuple(output[-4:])
             raise self._diagnose(error, recipe, began) from error
         if self._launch.measured and (listed := seen.verdict.listed):
-            node.check(
-                host.check_joined_gpus(self._launch.measured, listed.resources.get("GPU", 0))
-            )
+            in_ray = listed.resources.get("GPU", 0)
+            node.check(host.check_joined_gpus(self._launch.measured, in_ray, seen.variables))
         return seen
 
     def stop(self) -> int:

@@ -22,6 +22,7 @@ class Stopping:
     head_stays: bool
     all_ray: bool = False  # all of this user's, not only this cluster's
     drain: bool = False
+    is_pause: bool = False  # what would start Ray again stays, and has been told to wait
 
 
 def stop_ray(
@@ -35,7 +36,7 @@ def stop_ray(
     if how.drain:
         _drain(observer, node)
     seen = seen or observer.processes(node)
-    for feature in control.features:
+    for feature in () if how.is_pause else control.features:
         if feature.before_stop(node, seen, how.all_ray):
             seen = observer.processes(node)  # what it has ended may have been starting Ray
 
@@ -79,7 +80,7 @@ def _drain(observer: Observer, node: Node) -> None:
     with contextlib.suppress(TransientError):
         prover = observer.prover()
         deadline = Deadline(node.timeouts.drain)
-        if not prover.drain(listed.node_id):
+        if not prover.drain(listed.node_id, deadline.seconds):
             return
         while any(each.alive and each.node_id == listed.node_id for each in prover.nodes()):
             if deadline.passed:

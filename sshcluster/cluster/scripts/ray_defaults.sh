@@ -24,7 +24,9 @@ sshcluster_collectives() {
     [[ -z $address ]] || export VLLM_HOST_IP=${VLLM_HOST_IP:-$address}
     [[ $interface ]] || return 0
     export GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-$interface} TP_SOCKET_IFNAME=${TP_SOCKET_IFNAME:-$interface}
-    # A variable would overrule the site's file. The = asks for this name, not all that begin with it.
+    # A variable would overrule the site's file. The = asks for these names, not all that begin so.
+    interface=${SSHCLUSTER_NCCL_INTERFACES-$interface}
+    [[ $interface ]] || return 0
     grep -qs '^ *NCCL_SOCKET_IFNAME' /etc/nccl.conf ~/.nccl.conf "${NCCL_CONF_FILE-}" ||
         export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-=$interface}
 }

@@ -151,7 +151,8 @@ class QueueFiller:
                 node.record(state=State.SPARE)
 
         def drain() -> list[str]:
-            return [job.id for job in jobs if not self._observer.prover().drain(job.node_id or "")]
+            ask = self._observer.prover().drain
+            return [job.id for job in jobs if not ask(job.node_id or "", job.seconds_left or 0)]
 
         return on_one(self._head, "drain", drain)
 

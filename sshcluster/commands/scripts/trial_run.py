@@ -79,6 +79,9 @@ class Agent:
             raise ArithmeticError(f"the sum came out as {total}")
         return str(torch.cuda.get_device_name())
 
+    def is_mig_slice(self) -> bool:
+        return os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-")
+
     def all_reduce(self, backend: str, rank: int, size: int, host: str, port: int) -> float:
         import torch
         import torch.distributed as group
@@ -170,6 +173,14 @@ def test_torch(backend: str, nodes: list[int], agents: list[Any]) -> None:
         if not names:
             return
         tell("gpu", names=names)
+        # NCCL does not support MIG. A card that is split gives a task its first slice.
+        slices = gather("gpu", nodes, [agent.is_mig_slice.remote() for agent in agents], PATIENCE)
+        whole = [n for n, name in enumerate(names) if slices and not (slices[n] or " MIG " in name)]
+        if slices and len(whole) < len(agents):
+            tell("mig", slices=len(agents) - len(whole))
+        nodes = [nodes[n] for n in whole]
+        agents = [agents[n] for n in whole]
+        places = [places[n] for n in whole]
     if places:
         ranks = enumerate(agents)
         calls = [agent.all_reduce.remote(backend, n, len(agents), *places[0]) for n, agent in ranks]

@@ -11,9 +11,11 @@ from sshcluster.base.model import EnvironmentSpec
 from sshcluster.content.tree import Tree
 from sshcluster.features.environment import bundles
 from sshcluster.features.environment.compile import toolchain_for
+from sshcluster.features.environment.cuda_builds import newest_cuda_for
 from sshcluster.features.environment.explain import PREBUILT
-from sshcluster.features.environment.inputs import read_inputs
-from sshcluster.features.environment.lock import FORMAT, Lock, Platform, read_lock
+from sshcluster.features.environment.fit_gpus import depends_on_gpus, suits
+from sshcluster.features.environment.inputs import Inputs, read_inputs
+from sshcluster.features.environment.lock import FORMAT, Gpu, Lock, Platform, read_lock
 from sshcluster.features.environment.old_locks import recheck
 from sshcluster.features.environment.resolve import Resolution, resolve
 from sshcluster.features.environment.sources import Source, examine_sources
@@ -21,6 +23,7 @@ from sshcluster.features.environment.tools import Tools
 
 # Given a source, and the name and the files of its toolchain.
 Compile = Callable[[Source, str, Tree], object]
+AskGpus = Callable[[], tuple[Gpu, ...] | None]
 
 
 class EnvironmentBuilder:
@@ -45,30 +48,42 @@ class EnvironmentBuilder:
         saved = self._saved
         return bool(saved and saved.name == name and saved.is_for(read_inputs(self._spec)))
 
-    def lock(self, nodes: Platform, upgrade: bool, ask_cuda: Callable[[], str]) -> Lock:
+    def lock(self, nodes: Platform, upgrade: bool, ask_gpus: AskGpus) -> Lock:
+        """The hosts are asked for their GPUs only if some package depends on those."""
         inputs = read_inputs(self._spec)
-        if inputs.conda:  # only conda chooses by the GPUs
-            nodes = replace(nodes, cuda=ask_cuda())
-        earlier = self._saved
-        if not earlier or upgrade:
+        earlier = None if upgrade else self._saved
+        if not (inputs.conda or (earlier and depends_on_gpus(earlier.packages))):
+            found = self._choose(inputs, nodes, earlier)
+            if not depends_on_gpus(found.lock.packages):
+                return self._told(found)
+        gpus = ask_gpus()
+        nodes = replace(nodes, gpus=gpus, cuda=newest_cuda_for(gpus or ()))
+        return self._told(self._choose(inputs, nodes, earlier))
+
+    def _choose(self, inputs: Inputs, nodes: Platform, earlier: Lock | None) -> Resolution:
+        if not earlier:
             return self._resolved(Tools(inputs, nodes, self._timeout), None)
         made_for = earlier.platform
+        if not inputs.conda:  # pip's builds are held against the cards themselves
+            made_for = replace(made_for, cuda=nodes.cuda)
         if made_for.cpu == nodes.cpu:
             nodes = nodes.common_with(made_for)  # a host that has less may be off just now
             nodes = replace(nodes, cuda=self._spec.cuda or nodes.cuda)
         tools = Tools(inputs, nodes, self._timeout)
+        if not suits(earlier, nodes.gpus):
+            return self._resolved(tools, earlier)
+        kept = Resolution(earlier, (), ())
         if earlier.format < FORMAT and str(made_for) == str(nodes):
-            renewed = recheck(tools, earlier)
-            return self._told(renewed) if renewed else earlier
+            return recheck(tools, earlier) or kept
         if not earlier.has("_x86_64-microarch-level"):
             made_for = replace(made_for, cpu_level=nodes.cpu_level)
         if earlier.is_for(inputs) and made_for == nodes:
-            return earlier
+            return kept
         return self._resolved(tools, earlier)
 
-    def _resolved(self, tools: Tools, earlier: Lock | None) -> Lock:
+    def _resolved(self, tools: Tools, earlier: Lock | None) -> Resolution:
         self._say("resolving the packages")
-        return self._told(resolve(tools, earlier))
+        return resolve(tools, earlier)
 
     def _told(self, found: Resolution) -> Lock:
         for note in found.notes:

@@ -8,6 +8,8 @@ from sshcluster.base.quoting import without_passwords
 from sshcluster.features.environment.lock import Platform
 from sshcluster.features.environment.requirements import Line
 
+Note = tuple[str, str]  # a choice that the user should know of, and how to make another
+
 PREBUILT = "List a prebuilt wheel of it, by path or URL, or take it from conda-forge with `conda:`."
 NEEDS_TORCH = "No module named 'torch'"
 _MOST_LINES = 4
@@ -54,6 +56,12 @@ _CAUSES = [
         "packages",
         "a package was not found",
         "Check its spelling and version, and that it is in an index that you have set up.",
+    ),
+    (
+        r"has invalid metadata",
+        "packages",
+        "a package describes itself in a way that neither uv nor a current pip accepts",
+        "Choose a later version of it.",
     ),
     (
         r"no (usable )?wheels|matching (platform|Python)|wheel is not compatible|__glibc|__archspec"

@@ -22,6 +22,7 @@ _UV_NAMES = {
     "client-cert": "SSL_CLIENT_CERT",
     "proxy": "ALL_PROXY",
 }
+_PYPI = "https://pypi.org/simple"
 _DEFAULTS = "https://repo.anaconda.com/pkgs/main"
 
 
@@ -62,6 +63,20 @@ def _uv_settings(folder: Path) -> str:
         top / name for top in (folder, *folder.parents) for name in ("uv.toml", "pyproject.toml")
     ]
     return "\n".join(file.read_text(errors="replace") for file in files if os.path.isfile(file))
+
+
+def has_own_settings(folder: Path) -> bool:
+    """Whether pip or uv has been told to use another index than PyPI, or none."""
+    pip = _pip_settings()
+    is_pypi = pip.get("index-url", _PYPI).rstrip("/") == _PYPI
+    variables = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_TORCH_BACKEND", "UV_OFFLINE")
+    return bool(
+        not is_pypi
+        or "extra-index-url" in pip
+        or pip_flag("no-index")
+        or any(name.startswith(variables) for name in os.environ)
+        or re.search(r"index]]|index-url|no-index|torch-backend", _uv_settings(folder))
+    )
 
 
 def uv_variables(folder: Path, index_options: Sequence[str] = ()) -> dict[str, str]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename
@@ -30,11 +30,22 @@ Package = Mapping[str, Any]  # as a pylock.toml has it, or one of conda's record
 
 
 @dataclass(frozen=True)
+class Gpu:
+    host: str
+    cuda: str  # the newest version that its driver supports
+    driver: int | None = None
+    model: str = ""
+    capability: float | None = None
+    is_guess: bool = False  # it steers a new choice, but rules nothing out
+
+
+@dataclass(frozen=True)
 class Platform:
     cpu: str
     glibc: tuple[int, ...]
     cpu_level: int = 1  # of x86-64, from 1 to 4
-    cuda: str = ""  # the newest version that the drivers support; empty for no GPU
+    cuda: str = ""  # the newest version that all GPUs support; empty if none is known
+    gpus: tuple[Gpu, ...] | None = field(default=None, compare=False)  # None if not known
 
     def __str__(self) -> str:
         return f"{self.cpu} with glibc {self.glibc_text}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sshcluster.base.errors import HostError
 from sshcluster.features.environment.cache import scratch_folder
-from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError, NoSolutionError
+from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError, NoSolutionError, Note
 from sshcluster.features.environment.lock import (
     Lock,
     Package,
@@ -17,7 +17,7 @@ from sshcluster.features.environment.lock import (
     minor_of,
     python_in,
 )
-from sshcluster.features.environment.resolve_pip import Note, PipResolver, has_wheel
+from sshcluster.features.environment.resolve_pip import PipResolver, has_wheel
 from sshcluster.features.environment.sources import examine_sources
 from sshcluster.features.environment.tools import Tools, write_list
 

@@ -12,13 +12,12 @@ from packaging.version import Version
 from sshcluster.base.errors import HostError
 from sshcluster.base.quoting import without_passwords
 from sshcluster.features.environment import indexes
-from sshcluster.features.environment.explain import NoSolutionError
+from sshcluster.features.environment.explain import NoSolutionError, Note
 from sshcluster.features.environment.files import read_text
+from sshcluster.features.environment.fit_gpus import Steering, steer
 from sshcluster.features.environment.from_conda import describe_as_wheels
 from sshcluster.features.environment.lock import Package, as_pylock, packages_in, python_in
 from sshcluster.features.environment.tools import GLIBC_LEVELS, Tools, write_list
-
-Note = tuple[str, str]  # a choice that the user should know of, and how to make another
 
 # Beside the user's own line for Ray, this only adds what `submit` needs. Without pip, a setup
 # command would reach the host's own.
@@ -42,6 +41,7 @@ class PipResolver:
         self._earlier = earlier
         self._added = list(_ALWAYS)
         self._only_binary: dict[str, str] = {}  # each with the version that was passed over
+        self._steering = Steering()
         self._in_conda: Mapping[str, str] = {}
         self._arguments, self._pins = _read_sources(tools, scratch)
 
@@ -54,6 +54,10 @@ class PipResolver:
         if any(_is_old_ray(each) for each in packages):
             self._added.append(_FOR_OLD_RAY)
             packages = self._with_ray()
+        first = self._steering
+        steering, self.notes = steer(self._tools, self._steered, packages, self._earlier)
+        if self._steering is not first:  # a try has overwritten `pylock`
+            packages = self._steered(steering)
         while names := self._needing_newer_glibc(packages):
             self._only_binary |= names
             try:
@@ -67,6 +71,10 @@ class PipResolver:
         text = read_text(self.pylock).replace("editable = true", "editable = false")
         self.pylock.write_text(without_passwords(text) + "\n", encoding="utf-8")
         return packages_in(read_text(self.pylock), self._scratch)
+
+    def _steered(self, steering: Steering) -> list[Package]:
+        self._steering = steering
+        return self._with_ray()
 
     def _with_ray(self) -> list[Package]:
         """What conda installs and what the project has pinned give way to Ray only if they must."""
@@ -97,12 +105,15 @@ class PipResolver:
         # As pip does, uv stays with a version that is there if nothing needs another.
         self.pylock.write_text(as_pylock(self._preferences()), encoding="utf-8")
         constraints = [*tools.inputs.constraints, *pins, *map("==".join, kept.items())]
+        constraints += self._steering.constraints
+        backend = [f"--torch-backend={self._steering.backend}"] if self._steering.backend else []
         given = [f"--find-links {(self._scratch / 'given').as_uri()}"] if self._in_conda else []
         tools.uv(
             *("pip", "compile", "--no-header", f"--output-file={self.pylock}"),
             f"--python={tools.local_python(self._python)}",
             *tools.target(self._python),
             *self._arguments,
+            *backend,
             write_list(self._scratch / "added.in", [*given, *added]),
             f"--constraints={write_list(self._scratch / 'constraints.txt', constraints)}",
             *(f"--no-emit-package={name}" for name in kept),

@@ -11,6 +11,7 @@ from sshcluster.base.model import EnvironmentSpec, Finding
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
 from sshcluster.cluster.feature import InstallRequest
+from sshcluster.cluster.observe.rehearse import likely_address
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.content.deliver import deliver
 from sshcluster.content.send import Delivery, Unpacker
@@ -22,9 +23,10 @@ from sshcluster.features.environment.builder import EnvironmentBuilder
 from sshcluster.features.environment.bundles import unpacker_in
 from sshcluster.features.environment.compile import compile_on
 from sshcluster.features.environment.lock import Lock, parse_lock
-from sshcluster.features.environment.node_platform import ask_cuda, platform_of
+from sshcluster.features.environment.node_platform import ask_gpus, platform_of
 from sshcluster.features.environment.sources import Source
 from sshcluster.features.environment.tools import PREFIX
+from sshcluster.features.gpus.sum_check import check_torch
 
 STEP = "environment"
 # What Python writes as Ray first starts.
@@ -76,7 +78,8 @@ def ship(
         return name, passed, lacking
     if bundle:
         fit = deliver(bundle, unpacker_in(bundle), to, {node: stores[node] for node in fit}, STEP)
-    return name, enough(on_each(fit, STEP, lambda node: _adopt(node, to, stores[node]))), []
+    adopted = on_each(fit, STEP, lambda node: _adopt(head, node, to, stores[node]))
+    return name, enough([node for node in adopted if adopted[node]]), []
 
 
 def _choose(
@@ -93,7 +96,7 @@ def _choose(
         name = running.variables.get(ENVIRONMENT_VARIABLE)
         head.check(environment_drift(head, name))
     if not name:
-        lock = builder.lock(platform_of(nodes), request.upgrade, lambda: ask_cuda(spec, nodes))
+        lock = builder.lock(platform_of(nodes), request.upgrade, lambda: ask_gpus(spec, nodes))
         name = lock.name
     head.reporter.describe(environment=name)
     stores = on_each(nodes, STEP, lambda node: _look(node, spec, name))
@@ -164,9 +167,15 @@ def _lock_on(head: Node, spec: EnvironmentSpec, name: str) -> Lock:
     return parse_lock(result.output.decode(errors="replace"), Path(spec.lock))
 
 
-def _adopt(node: Node, to: Destination, store: Store) -> None:
+def _adopt(head: Node, node: Node, to: Destination, store: Store) -> bool:
+    """False after a check has failed. A node is tried once with each environment."""
     if store.is_ready:
-        return
+        return True
+    site = quoting.quote(f"{store.folder}/{to.name}/lib")
+    if not node.host.ask(f"type nvidia-smi && ls -d {site}/python3*/site-packages/torch").status:
+        findings = check_torch(node, likely_address(head), {ENVIRONMENT_VARIABLE: to.name})
+        if any(each.severity == "error" for each in node.check(findings)):
+            return False
     node.say("importing Ray")
     result = adopt(node.host, to, node.facts.place, node.timeouts.start, _IMPORTS_RAY)
     if result.status:
@@ -177,3 +186,4 @@ def _adopt(node: Node, to: Destination, store: Store) -> None:
         raise HostError(
             "import", "Ray does not load in the new environment", fix, result.lines[-6:]
         )
+    return True

@@ -20,7 +20,12 @@ from sshcluster.cluster.services import detached
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.config.hosts import join_address
 from sshcluster.content.unpack import unpack
-from sshcluster.features.keep_alive.folder import RETIRED_STATUS, KeeperSettings, keeper_folder
+from sshcluster.features.keep_alive.folder import (
+    RETIRED_STATUS,
+    KeeperSettings,
+    keeper_folder,
+    keeper_name,
+)
 from sshcluster.features.storage import variables as storage
 
 _SCRIPTS = Scripts(__file__)
@@ -53,6 +58,12 @@ def install_keeper(observer: Observer, name: str, joined: Joined) -> None:
     if (result := node.host.run(script)).status:
         fix = f"Ray runs, but nothing will restart it. {folder}/log may say more."
         raise HostError("keep-alive", "its keeper does not start", fix, result.lines[-5:])
+
+
+def pause_keeper(node: Node, seconds: float) -> bool:
+    """Whether it has a keeper, which will now start no Ray for that long."""
+    name = keeper_name(node.facts.place, node.cluster.identity)
+    return not node.host.ask(_SCRIPTS.bash("keeper.sh", "pause", name, round(seconds))).status
 
 
 def remove_keepers(node: Node, names: Sequence[str]) -> None:

@@ -44,6 +44,8 @@ def failure(test: str, host: str, said: str, giver: str, has_storage: bool) -> F
     message, fix = _FAILURES[test]
     if test == "gloo" and ("[127.0." in said or "Unable to find" in said):
         fix = "GLOO_SOCKET_IFNAME has to name the cluster's interface. Unset yours, and run `up`."
+    if test == "nccl" and "Duplicate GPU detected" in said:
+        fix = "Two ranks are on one card. See that `gpus` or --num-gpus is the number of its cards."
     if test == "checkpoint" and has_storage:
         fix = "It needs `ray[tune]` and `pyarrow>=21`, and room on the storage's disk."
     check = "storage" if test == "checkpoint" else test

@@ -22,7 +22,8 @@ from typing import Any
 TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 PATHS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "TMPDIR")
-OTHERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "MALLOC_ARENA_MAX", "no_proxy", "NO_PROXY")
+GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES")
+OTHERS = (*GPUS, "MALLOC_ARENA_MAX", "no_proxy", "NO_PROXY")
 # Only that these are set is told: a proxy's address may hold a password.
 SECRET = ("RAY_AUTH_TOKEN", *PROXIES)
 

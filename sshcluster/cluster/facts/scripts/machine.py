@@ -63,16 +63,21 @@ def cgroup_limits() -> dict[str, Any]:
 
 
 def nvidia_gpus() -> dict[str, Any]:
+    """A stuck driver can keep nvidia-smi from dying, so its end is not waited for."""
     try:
-        done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10)
+        listing = subprocess.Popen(
+            ["nvidia-smi", "-L"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        said = listing.communicate(timeout=10)[0]
     except subprocess.TimeoutExpired:
+        listing.kill()
         return {"gpu_error": "it hangs"}
     except OSError:
         return {}
-    if done.returncode:
-        return {"gpu_error": (done.stdout + done.stderr).strip().partition("\n")[0] or "no output"}
+    if listing.returncode:
+        return {"gpu_error": said.strip().partition("\n")[0] or "no output"}
     # MIG's slices are listed, indented, under their card.
-    slices = [card.count("\n  MIG ") for card in re.split(r"^GPU \d", done.stdout, flags=re.M)[1:]]
+    slices = [card.count("\n  MIG ") for card in re.split(r"^GPU \d", said, flags=re.M)[1:]]
     return {"gpus": len(slices), "mig_devices": sum(n or 1 for n in slices) if any(slices) else 0}
 
 

@@ -9,7 +9,8 @@ for process in /proc/[0-9]*; do [[ -O $process ]] && mine+=("$process"); done
 printf '\0self:%s\0now:%s\0uid:%s\0' $$ "$(date +%s)" "$UID"
 grep -azH '' "${mine[@]/%//stat}" "${mine[@]/%//schedstat}" /proc/uptime "${mine[@]/%//cmdline}"
 # The variables that are left out hold whole scripts.
-grep -azHE '^(SSHCLUSTER_[A-Z_]+|RAY_(RAYLET_PID|USE_TLS|TLS_[A-Z_]+))=' "${mine[@]/%//environ}" |
+grep -azHE '^(SSHCLUSTER_[A-Z_]+|RAY_(RAYLET_PID|USE_TLS|TLS_[A-Z_]+)|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER))=' \
+    "${mine[@]/%//environ}" |
     grep -azvE '^[^:]*:SSHCLUSTER_(PROBE|COMMAND)='
 find "${mine[@]/%//fd}" -mindepth 1 \( -name 1 -o -name 2 -o -lname 'socket:*' \) -printf '%p:%l\0'
 printf 'listening:%s\0' "$(grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6)"

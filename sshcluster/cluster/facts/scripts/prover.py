@@ -1,4 +1,4 @@
-"""prover.py NAME GCS_ADDRESS NODE_IP: a Ray driver on the head that answers JSON requests."""
+"""prover.py NAME GCS_ADDRESS NODE_IP: a Ray driver beside a raylet that answers JSON requests."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from typing import Any
 
 NAMESPACE = "sshcluster-prover"
@@ -115,14 +116,29 @@ def forget(node_id: str) -> None:
         ray.kill(actor)
 
 
-def drain(node_id: str) -> bool:
+def drain(node_id: str, seconds: float) -> bool:
+    """Ray Train and Serve read the deadline. With 0 seconds there is none."""
+    forget(node_id)  # our actor, or its result, would keep the node from going idle
+    deadline = int(1000 * (time.time() + seconds)) if seconds else 0
+    return ask_to_drain(node_id, "DRAIN_NODE_REASON_PREEMPTION", deadline)
+
+
+def leave_if_idle() -> bool:
+    """For our own node. Its raylet refuses this while it holds work or objects, but for drivers."""
+    here = ray.util.get_node_ip_address()
+    if any(job.get("address") == here for job in jobs()):
+        return False
+    node_id = ray.get_runtime_context().get_node_id()
+    return ask_to_drain(node_id, "DRAIN_NODE_REASON_IDLE_TERMINATION", 0)
+
+
+def ask_to_drain(node_id: str, reason: str, deadline_ms: int) -> bool:
     from ray.core.generated import autoscaler_pb2
 
-    forget(node_id)  # our actor, or its result, would keep the node from going idle
-    request = (node_id, autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION, "stopped by sshcluster")
+    request = (node_id, getattr(autoscaler_pb2, reason), "stopped by sshcluster")
     client = ray._private.worker.global_worker.gcs_client
     try:
-        return bool(client.drain_node(*request, 0)[0])
+        return bool(client.drain_node(*request, deadline_ms)[0])
     except TypeError:  # older releases take no deadline
         return bool(client.drain_node(*request))
 
@@ -219,7 +235,7 @@ def jobs() -> list[dict[str, Any]]:
 
 def serve(request: dict[str, Any]) -> None:
     handlers: dict[str, Any] = {
-        f.__name__: f for f in (about, versions, nodes, drain, task, exchange, jobs)
+        f.__name__: f for f in (about, versions, nodes, drain, leave_if_idle, task, exchange, jobs)
     }
     try:
         reply = {"value": handlers[request["what"]](*request["arguments"])}

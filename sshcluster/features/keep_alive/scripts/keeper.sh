@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# keeper.sh service | install NAME RETIRED_STATUS START_NOW | remove NAME...
+# keeper.sh service | install NAME RETIRED_STATUS START_NOW | pause NAME SECONDS | remove NAME...
 # Has the host start a keeper at boot, or removes one without a trace.
 export LC_ALL=C XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
 top=$STATE_FOLDER units=$UNITS_FOLDER
@@ -52,7 +52,7 @@ remove_unit() {
 install() {
     local start=$top/$1/start line
     [[ -e $top/$1/since ]] || date +%s.%N >"$top/$1/since" || return
-    rm -f "$top/$1/state"
+    rm -f "$top/$1"/{state,away}
     end_process "$1"
     # The second line is for a home that is mounted late, and for a keeper that was killed.
     printf -v line '/bin/bash %q cron # sshcluster %s\n' "$start" "$1"
@@ -78,6 +78,12 @@ install() {
     false
 }
 
+# A keeper that knows of the file `away` has made it.
+pause() {
+    cd "$top/$1" && [[ -e away && -e start ]] && echo $(($(date +%s) + $2)) >away~ && sync away~ &&
+        mv away~ away
+}
+
 remove() {
     rm -f "$top/$1/start" # so that nothing starts it anew
     remove_unit "$1"
@@ -90,5 +96,6 @@ remove() {
 case $1 in
 service) printf '\0is:%s\0' "$(service)" ;;
 install) install "${@:2}" ;;
+pause) pause "${@:2}" ;;
 remove) for name in "${@:2}"; do remove "$name" || exit; done ;;
 esac

@@ -67,8 +67,8 @@ def test_hosts_with_no_shared_disk_get_storage_interfaces_and_paths(lab):
     cluster.run("up")
     names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "VLLM_HOST_IP")
     assert [list(map(variables_of_raylet(host).get, names)) for host in cluster.hosts] == [
-        ["mine", "=eth0", head.address],
-        ["enp5s0", "=enp5s0", w1.address],
+        ["mine", "=enp5s0,eth0", head.address],
+        ["enp5s0", "=enp5s0,eth0", w1.address],
         ["eth0", None, w2.address],
     ]
     assert head.sh("ss -Hltn sport = :8270").split()[3::5] == [f"{head.address}:8270"]

@@ -6,10 +6,11 @@ import json
 import sys
 import tarfile
 import zipfile
+from dataclasses import replace
 
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.features.environment.builder import EnvironmentBuilder
-from sshcluster.features.environment.lock import Platform
+from sshcluster.features.environment.lock import Gpu, Platform
 
 NODES = Platform("x86_64", (2, 28))
 # A build backend in the package itself, so that no index has to serve one.
@@ -69,12 +70,13 @@ class Index:
         self.url = folder.as_uri()
 
     def wheel(self, name, version, *needs, tag="py3-none-any"):
-        path = self.folder / name / f"{name}-{version}-{tag}.whl"
+        stem = f"{name.replace('-', '_')}-{version}"
+        path = self.folder / name / f"{stem}-{tag}.whl"
         path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata(name, version, needs))
-            wheel.writestr(f"{name}-{version}.dist-info/RECORD", "")
-            wheel.writestr(f"{name}-{version}.dist-info/WHEEL", _WHEEL)
+            wheel.writestr(f"{stem}.dist-info/METADATA", metadata(name, version, needs))
+            wheel.writestr(f"{stem}.dist-info/RECORD", "")
+            wheel.writestr(f"{stem}.dist-info/WHEEL", _WHEEL)
             wheel.writestr(f"{name}/origin", self.url)  # so that each index's file has its own hash
         return self._list(path)
 
@@ -148,7 +150,9 @@ class Laptop:
 
     def lock(self, files, extras=(), nodes=NODES, **settings):
         self.write(files)
-        return self.builder(extras=extras, **settings).lock(nodes, False, lambda: nodes.cuda)
+        gpus = (Gpu("w1", nodes.cuda),) if nodes.cuda else nodes.gpus
+        unasked = replace(nodes, cuda="", gpus=None)
+        return self.builder(extras=extras, **settings).lock(unasked, False, lambda: gpus)
 
     def save(self, lock):
         lock.save(self.folder / "pylock.toml")

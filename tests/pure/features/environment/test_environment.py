@@ -17,9 +17,9 @@ from sshcluster.base.scripts import Scripts
 from sshcluster.content.store import Store, quota_left
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment import indexes
+from sshcluster.features.environment.cuda_builds import cuda_of
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.lock import Platform, make_lock, read_lock
-from sshcluster.features.environment.node_platform import cuda_of
 from sshcluster.features.environment.requirements import Line, for_uv
 
 PYTHON = {"name": "python", "version": "3.12.1", "sha256": "aa", "noarch": None}

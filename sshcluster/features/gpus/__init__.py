@@ -1,0 +1,1 @@
+"""NVIDIA cards that colleagues use too: which are free, and who is on each."""
