@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from sshcluster.base import quoting
+from sshcluster.base.amounts import bytes_of
 from sshcluster.base.errors import AbortError, ClusterError, bad_input
 from sshcluster.base.events import Event, Operator, Progress, ignore
 from sshcluster.base.model import ClusterSpec, ExecResult, Outcome, Report, State
@@ -24,20 +25,24 @@ from sshcluster.commands import jobs, ray_client, submit
 from sshcluster.commands.down import DownOptions, down
 from sshcluster.commands.execute import Gathered, Placement, execute
 from sshcluster.commands.features import FEATURES
+from sshcluster.commands.follow import follow
+from sshcluster.commands.job_access import JobPorts
 from sshcluster.commands.status import status
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.commands.verify import verify
 from sshcluster.config import cluster_file
 from sshcluster.config.nodes import named_nodes
-from sshcluster.features.jobs import last as last_job
 from sshcluster.features.jobs.book import JobState
-from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.names import LAST, resolve
+from sshcluster.features.jobs.project.request import Settings, make_needs, make_request
 from sshcluster.features.jobs.project.runtime_env import read_runtime_env
 from sshcluster.features.jobs.project.variables import read_variables
 from sshcluster.features.jobs.records import JOBS_FOLDER
+from sshcluster.remote.file_filter import FileFilter
 
 T = TypeVar("T")
 _Path = str | os.PathLike[str]
+_Patterns = str | Iterable[str]
 _Variables = Mapping[str, str | None] | None  # a value of None takes this process's own
 
 
@@ -112,24 +117,44 @@ class Cluster:
         env: _Variables = None,
         env_file: _Path | None = None,
         runtime_env: _Path | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        gpus: float = 0,
+        cpus: float = 0,
+        memory: int | str = 0,
+        hosts: str | Iterable[str] = (),
+        nodes: int | None = None,
+        after: "Job | str | Iterable[Job | str]" = (),
         entrypoint_num_cpus: float = 0,
         entrypoint_num_gpus: float = 0,
         entrypoint_memory: int = 0,
         entrypoint_resources: Mapping[str, float] | None = None,
+        entrypoint_label_selector: Mapping[str, str] | None = None,
         retries: int = 0,
         retry_failed: bool = False,
     ) -> "Job":
-        """Ship a project and start a job. `command` is a script's path, or a list of words."""
-        entrypoint = {
-            "num_cpus": entrypoint_num_cpus,
-            "num_gpus": entrypoint_num_gpus,
-            "memory": entrypoint_memory,
-            "resources": dict(entrypoint_resources or {}),
-        }
+        """Ship a project and queue a job. `command` is a script's path, or a list of words."""
+        size = bytes_of(memory) if isinstance(memory, str) else memory
+        if size is None:
+            raise bad_input("usage", f"{memory!r} is not a size", "Write one such as '16G'.")
+        needs = make_needs(
+            cpus or entrypoint_num_cpus,
+            gpus or entrypoint_num_gpus,
+            size or entrypoint_memory,
+            dict(entrypoint_resources or {}),
+            dict(entrypoint_label_selector or {}),
+            nodes,
+            self._named_nodes(hosts),
+        )
+        earlier = [after] if isinstance(after, Job | str) else after
         given = _path(runtime_env) if isinstance(runtime_env, str | os.PathLike) else runtime_env
-        asked = {name: value for name, value in entrypoint.items() if value}
         settings = Settings(
-            _variables(env, env_file), read_runtime_env(given), asked, retries, retry_failed
+            _variables(env, env_file),
+            read_runtime_env(given),
+            needs,
+            retries,
+            retry_failed,
+            name,
+            [each.id if isinstance(each, Job) else each for each in earlier],
         )
         script, words = (
             (_path(command), []) if isinstance(command, str | os.PathLike) else (None, command)
@@ -137,23 +162,24 @@ class Cluster:
         folder = _path(working_dir) if working_dir else None
         args = [args] if isinstance(args, str) else args
         request = make_request(script, [*map(str, words), *map(str, args)], folder, settings)
-        job = submit.new_id(request)
-
-        def work(run: Run) -> None:
-            submit.prepare(run, job, request, run.head.say)
-            submit.start(run, job, request)
-
-        self._work(work)
+        job = submit.new_id(request.name)
+        self._work(
+            lambda run: submit.start(run, job, submit.prepare(run, job, request, run.head.say))
+        )
         return Job(self, job)
 
-    def job(self, id: str = last_job.LAST) -> "Job":
-        """One that was submitted earlier. `last` is the newest of the project that we are in."""
+    def job(self, id: str = LAST) -> "Job":
+        """By its id, the start of that, or its name. `last` is the current project's newest."""
         jobs.check_id(id)
 
         def work(run: Run) -> str:
-            return jobs.state(run, last_job.resolve(run, id, may_change=True)).id
+            return jobs.state(run, resolve(run, jobs.job_book, id, may_change=True)).id
 
         return Job(self, self._work(work))
+
+    def jobs(self) -> list[JobState]:
+        """The record of each job that was submitted, the oldest first."""
+        return self._work(lambda run: on_one(run.head, "jobs", lambda: jobs.recorded(run)))
 
     def exec(
         self,
@@ -171,8 +197,8 @@ class Cluster:
         spec = self._spec
         streams = Gathered()
         codes: dict[str, int] = {}
+        names = self._named_nodes(hosts or ())
         try:
-            names = named_nodes(spec, [hosts] if isinstance(hosts, str) else hosts or ())
             quoting.quote(text := command if isinstance(command, str) else quoting.join(command))
         except ValueError as error:
             raise bad_input("usage", str(error), "Correct it.") from error
@@ -208,6 +234,12 @@ class Cluster:
                 raise ClusterError(run.reporter.report(Outcome.FAILED)) from None
             yield context
 
+    def _named_nodes(self, hosts: str | Iterable[str]) -> tuple[str, ...]:
+        try:
+            return named_nodes(self._spec, [hosts] if isinstance(hosts, str) else hosts)
+        except ValueError as error:
+            raise bad_input("usage", str(error), "Correct it.") from error
+
     def _run(self, command: Command) -> Report:
         report = Run(self._spec, self._operator, FEATURES).conclude(command)
         if report.outcome is Outcome.INTERRUPTED:
@@ -234,6 +266,7 @@ class Job:
     """Made by `Cluster.submit` and `Cluster.job`. The job runs on without this process."""
 
     def __init__(self, cluster: Cluster, id: str) -> None:
+        self._cluster = cluster
         self._work = cluster._work
         self.id = id
 
@@ -241,8 +274,25 @@ class Job:
         return f"Job({self.id!r})"
 
     def status(self) -> str:
-        """PENDING, RUNNING, RETRYING, SUCCEEDED, TRIALS_FAILED, FAILED, STOPPED or LOST."""
-        return self._work(lambda run: jobs.state(run, self.id).status)
+        """QUEUED, PENDING, RUNNING, RETRYING, SUCCEEDED, TRIALS_FAILED, FAILED, STOPPED or LOST."""
+        return self.record().status
+
+    def record(self) -> JobState:
+        """With the fields that `jobs --json` gives."""
+        return self._work(lambda run: jobs.state(run, self.id))
+
+    def diff(self) -> str:
+        """How its code differs from its commit."""
+        return self._work(
+            lambda run: on_one(run.head, "jobs", lambda: jobs.changes_of(run, self.id))
+        )
+
+    def move_to_front(self) -> None:
+        self._work(lambda run: jobs.move_to_front(run, self.id))
+
+    def rerun(self) -> "Job":
+        """A new job with the same code, command and settings."""
+        return Job(self._cluster, self._work(lambda run: submit.rerun(run, self.id)))
 
     def wait(self, timeout: float = math.inf) -> int:
         """Its exit code, once it has ended. Raises TimeoutError, and leaves the job running."""
@@ -250,7 +300,7 @@ class Job:
 
         def work(run: Run) -> int | None:
             if timeout == math.inf:  # this also waits out a head that reboots
-                return self._conclude(run, jobs.follow(run, self.id, ignore, run.head.say))
+                return self._conclude(run, follow(run, self.id, ignore, run.head.say))
             while not (now := jobs.state(run, self.id)).is_over and not deadline.passed:
                 time.sleep(min(1, deadline.left))
             return self._conclude(run, now) if now.is_over else None
@@ -259,8 +309,11 @@ class Job:
             raise TimeoutError(f"{self.id} is still running after {timeout:g} s")
         return code
 
-    def follow(self, file: TextIO | None = None) -> int:
-        """Write its output, from the start, to stdout or an open text file. Returns its code."""
+    def follow(self, file: TextIO | None = None, *, ports: Sequence[int] = ()) -> int:
+        """Write its output, from the start, to stdout or an open text file. Returns its code.
+
+        Meanwhile, these ports of this machine lead to the job's node.
+        """
         if isinstance(file, str | os.PathLike | io.BufferedIOBase | io.RawIOBase):
             raise TypeError("follow takes a file that is open for text, as from open(path, 'w')")
         target = file or sys.stdout
@@ -270,20 +323,28 @@ class Job:
             target.write(decoder.decode(data))
             target.flush()
 
-        return self._work(
-            lambda run: self._conclude(run, jobs.follow(run, self.id, write, run.head.say))
-        )
+        def work(run: Run) -> int:
+            tunnels = on_one(run.head, "follow", lambda: JobPorts(run, ports), ONCE)
+            return self._conclude(run, follow(run, self.id, write, run.head.say, tunnels.lead_to))
+
+        return self._work(work)
 
     def stop(self) -> None:
         self._work(lambda run: jobs.stop(run, self.id))
 
-    def fetch(self, to: _Path = JOBS_FOLDER) -> Path:
+    def fetch(
+        self, to: _Path = JOBS_FOLDER, *, include: _Patterns = (), exclude: _Patterns = ()
+    ) -> Path:
         """Bring its outputs to a folder under `to`, and return that.
 
         If a node does not give its part, the rest is fetched and ClusterError is raised.
         """
         target = Path(_path(to), self.id).absolute()
-        self._work(lambda run: jobs.fetch(run, self.id, target))
+        includes, excludes = (
+            [it] if isinstance(it, str) else list(it) for it in (include, exclude)
+        )
+        only = FileFilter(excludes, includes=includes) if includes or excludes else None
+        self._work(lambda run: jobs.fetch(run, self.id, target, only))
         return target
 
     def _conclude(self, run: Run, ended: JobState) -> int:

@@ -93,7 +93,7 @@ class Invocation:
         """What --all-nodes and --hosts mean; with neither, the head."""
         spec = self.spec
         if not self.all_nodes:
-            return self._named_nodes() or (spec.head.name,)
+            return self.named_nodes() or (spec.head.name,)
         if self.hosts:
             raise click.UsageError("Choose one of --all-nodes and --hosts.")
         if spec.pool:
@@ -101,12 +101,12 @@ class Invocation:
         return tuple(node.name for node in spec.nodes)
 
     def named_workers(self) -> tuple[str, ...]:
-        if self.spec.head.name in (names := self._named_nodes()):
+        if self.spec.head.name in (names := self.named_nodes()):
             fix = "use `up` or `down` for the whole cluster"
             raise click.UsageError(f"{self.spec.head.name} is the head: {fix}.")
         return names
 
-    def _named_nodes(self) -> tuple[str, ...]:
+    def named_nodes(self) -> tuple[str, ...]:
         try:
             return named_nodes(self.spec, self.hosts)
         except ValueError as error:

@@ -18,7 +18,8 @@ class WithInvocation(click.Command):
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in (each for each in given if isinstance(each, click.Option)):
             if given.count(option) > 1 and not (option.multiple or option.is_flag or option.count):
-                raise click.UsageError(f"{max(option.opts, key=len)} can be given only once.", ctx)
+                names = " or ".join(name for name in option.opts if name.startswith("--"))
+                raise click.UsageError(f"{names} can be given only once.", ctx)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

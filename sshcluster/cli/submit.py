@@ -9,17 +9,16 @@ from typing import Any
 import click
 
 from sshcluster.cli.invocation import Invocation
-from sshcluster.cli.jobs import fetch_job, follow_job
+from sshcluster.cli.jobs import fetch_filter, fetch_job, follow_job
 from sshcluster.cli.render import printable, tell
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.run import Run
 from sshcluster.commands import submit
-from sshcluster.commands.execute import forward
+from sshcluster.commands.job_access import JobPorts
 from sshcluster.features.jobs.project.files import shebang
-from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.project.request import Settings, make_needs, make_request
 from sshcluster.features.jobs.project.runtime_env import read_runtime_env
 from sshcluster.features.jobs.project.variables import as_setting, read_variables
-from sshcluster.features.jobs.records import folder_of
 
 
 def is_cluster_file(word: str, is_alone: bool) -> bool:
@@ -44,34 +43,38 @@ def submit_job(
     fetch: bool,
     to: str,
     ports: Sequence[int],
+    include: Sequence[str],
+    exclude: Sequence[str],
     **settings: Any,
 ) -> int:
     if detach and (call.stop or fetch):
         flag = "--stop" if call.stop else "--fetch"
         raise click.UsageError(f"{flag} has to wait for the job to end.")
     if detach and ports:
-        raise click.UsageError("-p lasts only as long as this command does.")
+        raise click.UsageError("-p lasts only as long as this command. Give it to `jobs --follow`.")
     container = call.spec.head.container
-    request = make_request(script, words, working_dir, _settings(**settings))
+    only = fetch_filter(fetch, include, exclude)
+    asked = make_request(script, words, working_dir, _settings(call, **settings))
 
     def work(run: Run) -> int:
-        job = submit.new_id(request)
-        submit.prepare(run, job, request, lambda line: tell(printable(line)))
-        on_one(run.head, "submit", lambda: forward(run, run.head, ports), ONCE)
+        job = submit.new_id(asked.name)
+        tunnels = on_one(run.head, "submit", lambda: JobPorts(run, ports), ONCE)
+        request = submit.prepare(run, job, asked, lambda line: tell(printable(line)))
         call.json_fields["job"] = {"id": job}
         call.may_stop = False
         submit.start(run, job, request)
-        tell(f"Job {job} works in {run.head.name}:{folder_of(job)}.")
+        if request.settings.needs or request.settings.after:
+            tell(f"Job {job} is in the queue.")
         if detach:
             tell(f"`sshcluster jobs --follow {job}` shows its output.")
             if not call.as_json:
                 click.echo(job)
             return 0
-        code = follow_job(call, run, job)
+        code = follow_job(call, run, job, tunnels)
         # `down` removes a container, and all that is in it.
         call.may_stop = not container
         if fetch or (call.stop and container):
-            call.may_stop |= fetch_job(call, run, job, to)
+            call.may_stop |= fetch_job(call, run, job, to, only)
         else:
             tell(f"`sshcluster jobs --fetch {job}` brings its outputs here.")
         return code
@@ -80,20 +83,25 @@ def submit_job(
 
 
 def _settings(
+    call: Invocation,
     env: Sequence[str],
     env_file: Sequence[str],
     runtime_env: str | None,
     runtime_env_json: Any,
     retries: int,
     retry_failed: bool,
-    **entrypoint: Any,
+    name: str | None,
+    after: Sequence[str],
+    **needs: Any,
 ) -> Settings:
     if runtime_env and runtime_env_json:
         raise click.UsageError("Choose one of --runtime-env and --runtime-env-json.")
     return Settings(
         read_variables(map(as_setting, env), env_file),
         read_runtime_env(runtime_env or runtime_env_json),
-        {name.removeprefix("entrypoint_"): value for name, value in entrypoint.items() if value},
+        make_needs(**needs, hosts=call.named_nodes()),
         retries,
         retry_failed,
+        name,
+        after,
     )

@@ -1,6 +1,6 @@
 """The table of nodes, and lists of hosts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import click
@@ -37,7 +37,7 @@ def node_table(report: Report) -> str:
     for node in report.nodes:
         row = {"HOST": node.name, "ROLE": node.role, "STATE": node.state.value}
         row["LAST STEP"] = node.step if report.outcome is Outcome.INTERRUPTED else ""
-        row["TIME LEFT"] = "" if node.seconds_left is None else _duration(node.seconds_left)
+        row["TIME LEFT"] = "" if node.seconds_left is None else duration(node.seconds_left)
         rows.append(row | (_usage_cells(node, node.usage) if detailed else _cells(node)))
     rows = rows if detailed or len(rows) <= MANY_HOSTS else _folded(rows)
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -54,6 +54,10 @@ def node_table(report: Report) -> str:
 def card_table(nodes: Iterable[NodeReport]) -> str:
     rows = [["HOST", "GPU", "MODEL", "MEMORY", "LOAD", "IN RAY", "USED BY"]]
     rows += ([node.name, *_card_cells(card)] for node in nodes for card in node.cards)
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -93,7 +97,7 @@ def _usage_cells(node: NodeReport, usage: Usage | None) -> dict[str, str]:
     has_gpus = node.gpus or usage.gpus_used is not None
     store = usage.store_total
     return {
-        "UP": _duration(usage.uptime),
+        "UP": duration(usage.uptime),
         "CPUS": _counts(usage.cpus_used, usage.cpus_reserved, node.cpus),
         "GPUS": _counts(usage.gpus_used, usage.gpus_reserved, node.gpus) if has_gpus else "",
         "MEMORY": f"{_bytes(usage.memory_used)}/{_bytes(usage.memory_total)}",
@@ -112,7 +116,7 @@ def _bytes(count: float) -> str:
     return f"{count / 2**30:.1f}G" if count >= 2**30 else f"{count / 2**20:.0f}M"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"

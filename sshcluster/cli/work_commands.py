@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sshcluster.base import quoting
+from sshcluster.base.amounts import bytes_of
 from sshcluster.base.errors import ConfigError
 from sshcluster.base.model import Mount
 from sshcluster.cli import options
@@ -77,21 +78,39 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _bytes(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError("it is not a number of bytes, such as 4000000000.")
-    return int(text)
+    """A bare number is bytes, as for Ray's flag. One too small for any job has lost its unit."""
+    count = int(text) if text.isdecimal() else bytes_of(text)
+    if count is None or 0 < count < 100_000:
+        raise ValueError("it is not a size, such as 16G or 4000000000.")
+    return count
 
 
 _amount = partial(click.option, type=click.FloatRange(0), metavar="N")
 _json = partial(click.option, type=_json_object, metavar="JSON")
+_needing = options.combined(
+    _amount("--gpus", "--entrypoint-num-gpus", "gpus", help="Wait for this many GPUs on a node."),
+    _amount("--cpus", "--entrypoint-num-cpus", "cpus", help="The same for CPUs."),
+    click.option(
+        "--memory",
+        "--entrypoint-memory",
+        "memory",
+        type=_bytes,
+        metavar="SIZE",
+        help="The same for memory, such as 16G.",
+    ),
+    _json("--entrypoint-resources", "resources", help="The same for other resources, by name."),
+    _json("--entrypoint-label-selector", "labels", help="Run it on a node with these labels."),
+    options.hosts(help="Run it on one of these: names or ranges, with commas."),
+    options.number("--nodes", help="Run it once on each of this many nodes, all at the same time."),
+)
 _ray_job = options.combined(
     click.option("--runtime-env", metavar="FILE", help="Ray's runtime environment, as YAML."),
     _json("--runtime-env-json", help="The same, as JSON."),
-    _amount("--entrypoint-num-cpus", help="Reserve CPUs for the command itself, on any node."),
-    _amount("--entrypoint-num-gpus", help="The same for GPUs."),
-    click.option("--entrypoint-memory", type=_bytes, metavar="BYTES", help="The same for memory."),
-    _json("--entrypoint-resources", help="The same for other resources, by name."),
-    _json("--entrypoint-label-selector", help="Run the command on a node with these labels."),
+)
+_pattern = partial(click.option, metavar="PATTERN", multiple=True)
+_filtering = options.combined(
+    _pattern("--include", help="Copy only what matches, such as '*.csv'; may be repeated."),
+    _pattern("--exclude", help="Do not copy what matches; may be repeated."),
 )
 _job = partial(click.option, metavar="JOB", multiple=True)
 _fetch_to = click.option(
@@ -170,8 +189,12 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 @flag(
     "-d", "--detach", "--no-wait", "--tmux", "--screen", help="Print the job's id, and do not wait."
 )
+@click.option("--name", help="Call the job this, in place of its script's name.")
+@_needing
+@_job("--after", help="Hold it until this job has succeeded; may be repeated.")
 @flag("--fetch", help="Fetch its outputs when it ends.")
 @_fetch_to
+@_filtering
 @options.number(
     "--retries", default=0, help="Run it again this often, if the cluster is lost under it."
 )
@@ -183,7 +206,7 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 @click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
 @options.ray_screen
 def submit(call: Invocation, words: Words, arguments: Words, args: str | None, **rest: Any) -> int:
-    """Ship a project, run a script or a command in it as a Ray job, and exit with its code."""
+    """Ship a project, run a script or a command in it as a job, and exit with its code."""
     from sshcluster.cli.submit import is_cluster_file, submit_job
 
     if len(words) > 1 and not os.path.exists(words[0]) and shutil.which(words[0]):
@@ -225,15 +248,24 @@ def run(call: Invocation, arguments: Words, start_flags: str) -> int:
 
 @commands.command(epilog="Example: sshcluster jobs lab.yaml --follow last")
 @cluster_file
-@_job("--stop", "stopped", help="Stop this job.")
+@_job("--stop", "stopped", help="Stop this job, or take it out of the queue.")
+@_job("--front", "hurried", help="Move it to the front of the queue.")
+@_job("--rerun", "repeated", help="Run the same code again, as a new job.")
+@_job("--show", "shown", help="Show its record, with its uncommitted changes.")
 @_job("--follow", "followed", help="Show its output, and exit with its code.")
 @_job("--fetch", "fetched", help="Fetch its outputs; Ray need not be running.")
-@_job("--rm", "removed", help="Remove its folder from the head.")
+@_job("--rm", "removed", help="Remove its folders from the nodes.")
+@click.option(
+    "--shell", "entered", metavar="JOB", help="Open a shell in its folder and environment."
+)
 @_fetch_to
+@_filtering
+@_forwarding
 def jobs(**arguments: Any) -> int:
     """List the submitted jobs, or follow, stop, fetch or remove some.
 
-    JOB is an id, or `last` for this project's newest. Each of these flags may be repeated.
+    JOB is an id, the start of one, a name, or `last` for this project's newest. The flags that take
+    a JOB may be repeated, but for --shell.
     """
     from sshcluster.cli.jobs import manage_jobs
 
@@ -319,10 +351,11 @@ def _archive_logs(call: Invocation, path: str) -> int:
     return code
 
 
-def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
+def _copy(call: Invocation, words: Words, include: Words, exclude: Words, is_upload: bool) -> int:
     from sshcluster.cli.render import show_outcome
     from sshcluster.cluster.reconcile.provision import missing_sources
     from sshcluster.commands.files import download, upload
+    from sshcluster.remote.file_filter import FileFilter
 
     usage = "Give both SOURCE and TARGET, or neither."
     paths = _after_file(call, words, 2 if len(words) > 1 else 0, usage)
@@ -330,16 +363,20 @@ def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
     pair = Mount(*paths) if paths else None
     if not all(paths) or not (pair or call.spec.mounts):
         raise click.UsageError("Give SOURCE and TARGET.")
+    if (include or exclude) and not pair:
+        raise click.UsageError("--include and --exclude need SOURCE and TARGET.")
+    only = FileFilter(exclude, includes=include)
     if is_upload:
         if pair and not os.path.exists(pair.source):
             raise click.UsageError(f"{pair.source} is not on this machine.")
         if not pair and (missing := missing_sources(call.spec)):
             raise ConfigError(missing)
-        report = call.run(lambda run: upload(run, names, pair))
+        report = call.run(lambda run: upload(run, names, pair, only))
     else:
         if not pair and len(names) > 1:
             raise click.UsageError("The file_mounts can come back from one host only.")
-        report = call.run(lambda run: download(run, names, pair, call.all_nodes or len(names) > 1))
+        by_host = call.all_nodes or len(names) > 1
+        report = call.run(lambda run: download(run, names, pair, by_host, only))
     show_outcome(report, call.as_json)
     return report.outcome
 
@@ -347,22 +384,24 @@ def _copy(call: Invocation, words: Words, is_upload: bool) -> int:
 @commands.command("rsync-up", epilog="Example: sshcluster rsync-up lab.yaml data/ '~/data' -A")
 @_words("[FILE] [SOURCE TARGET]")
 @_choosing
+@_filtering
 @options.ray_logging
-def rsync_up(call: Invocation, words: Words) -> int:
+def rsync_up(**arguments: Any) -> int:
     """Copy files to the head or other nodes; with no paths, the file_mounts."""
-    return _copy(call, words, is_upload=True)
+    return _copy(**arguments, is_upload=True)
 
 
 @commands.command("rsync-down", epilog="Example: sshcluster rsync-down lab.yaml '~/ray_results' .")
 @_words("[FILE] [SOURCE TARGET]")
 @_choosing
+@_filtering
 @options.ray_logging
-def rsync_down(call: Invocation, words: Words) -> int:
+def rsync_down(**arguments: Any) -> int:
     """Copy files from the head, or from several nodes into TARGET/HOST.
 
     With no paths, the file_mounts come back, but for the files that are newer here.
     """
-    return _copy(call, words, is_upload=False)
+    return _copy(**arguments, is_upload=False)
 
 
 def _show_addresses(call: Invocation, of_workers: bool) -> int:

@@ -19,13 +19,14 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Service:
-    """A Python script that runs in the raylet's environment, and is ready once it listens."""
+    """A Python script that runs in the raylet's environment, such as a server."""
 
     name: str  # of its process, its log and its check. Later releases must know it.
     title: str  # for messages
     source: str = field(repr=False)
     arguments: str = ""  # shell words
     prelude: str = field(default="", repr=False)  # shell
+    listens: bool = True  # if so, it is ready only once it does
 
     @property
     def log(self) -> str:
@@ -40,15 +41,17 @@ class Service:
     def ensure(
         self, shell: Shell, seen: Observation, look: Callable[[], Observation], timeout: float
     ) -> tuple[Process, int]:
-        """Starts it unless it is running. Returns its process and its port."""
+        """Starts it unless it is running. Returns its process, and its port or 0."""
         if not self.is_running(seen):
             if frozen := self.processes(seen):
                 send_signal(shell, "KILL", frozen, 5)
-            self._start(shell, seen.raylets[0])
+            self.start(shell, seen.raylets[0])
         deadline = Deadline(timeout)
         appearing = Deadline(_APPEARING_SECONDS)
         while not deadline.passed and (self.is_running(seen) or not appearing.passed):
             for process in (each for each in self.processes(seen) if not each.frozen):
+                if not self.listens:
+                    return process, 0
                 for listener in seen.snapshot.listeners_of([process]):
                     return process, listener.port
             time.sleep(_POLL_SECONDS)
@@ -56,7 +59,7 @@ class Service:
         said = shell.ask(f"tail -n 6 {quoting.quote_path(self.log)}").lines
         raise TransientError(self.name, f"{self.title} does not start", f"Read {self.log}.", said)
 
-    def _start(self, shell: Shell, raylet: Process) -> None:
+    def start(self, shell: Shell, raylet: Process) -> None:
         python = quoting.quote(python_of(raylet))
         server = as_python(self.source, python, f"sshcluster-{self.name} {self.arguments}")
         log = quoting.quote_path(self.log)

@@ -184,10 +184,15 @@ def terminal_command(run: Run, node: Node, place: Placement, is_new: bool) -> li
     if name := place.multiplexer:
         rejoin = "" if is_new else _ATTACH[name]
         script = f'needs {name}; {rejoin} {_NEW[name]} bash "$(staged interactive)"'
-    shell, activate = activation(run.head, node, place.on_host)
+    command = stage_terminal(run, node, script, place.on_host)
+    forward(run, node, place.ports)
+    return command
+
+
+def stage_terminal(run: Run, node: Node, script: str, on_host: bool = False) -> list[str]:
+    shell, activate = activation(run.head, node, on_host)
     staging = f"{activate} && echo && staged {quoting.quote(script)}"
     result = shell.run(staging, 3 * node.timeouts.probe)
     if result.status:
         raise _not_activated(result.lines)
-    forward(run, node, place.ports)
     return shell.link().terminal(f"exec bash {quoting.quote(result.lines[-1])}")

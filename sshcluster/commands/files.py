@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import HostError
@@ -11,6 +12,8 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.reconcile.provision import send_mounts, transfer_to
 from sshcluster.cluster.run import Run
+from sshcluster.remote.file_filter import FileFilter
+from sshcluster.remote.transfer import Transfer
 
 
 def _inside(source: str, target: str) -> str:
@@ -18,7 +21,16 @@ def _inside(source: str, target: str) -> str:
     return target if name in ("", ".", "..", "~") else posixpath.join(target, name)
 
 
-def upload(run: Run, names: Sequence[str], paths: Mount | None) -> Outcome:
+def _transfer(node: Node, only: FileFilter) -> Transfer:
+    """The file's own excludes hold too."""
+    transfer = transfer_to(node, node.ray_shell())
+    excludes = [*transfer.filter.excludes, *only.excludes]
+    return replace(
+        transfer, filter=replace(transfer.filter, excludes=excludes, includes=only.includes)
+    )
+
+
+def upload(run: Run, names: Sequence[str], paths: Mount | None, only: FileFilter) -> Outcome:
     """With no paths, the file's mounts."""
 
     def send(node: Node) -> None:
@@ -28,7 +40,7 @@ def upload(run: Run, names: Sequence[str], paths: Mount | None) -> Outcome:
         else:
             is_folder = os.path.isdir(paths.source)
             target = _inside(paths.source, paths.target) if is_folder else paths.target
-            transfer_to(node, node.ray_shell()).send(paths.source, target)
+            _transfer(node, only).send(paths.source, target)
         node.say("copied")
 
     nodes = run.source.only(names)
@@ -38,7 +50,9 @@ def upload(run: Run, names: Sequence[str], paths: Mount | None) -> Outcome:
     return run.reporter.outcome
 
 
-def download(run: Run, names: Sequence[str], paths: Mount | None, by_host: bool) -> Outcome:
+def download(
+    run: Run, names: Sequence[str], paths: Mount | None, by_host: bool, only: FileFilter
+) -> Outcome:
     """With no paths, the file's mounts, back to where they came from."""
 
     def fetch(node: Node) -> None:
@@ -53,7 +67,7 @@ def download(run: Run, names: Sequence[str], paths: Mount | None, by_host: bool)
                 target = _inside(paths.source, target)
             pairs = [(paths.source, target)]
         for source, target in pairs:
-            if not transfer_to(node, shell).fetch(source, target, not paths):
+            if not _transfer(node, only).fetch(source, target, not paths):
                 raise HostError("file-mount", f"there is no {source}", "Check the path.")
         node.say("copied")
 

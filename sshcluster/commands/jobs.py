@@ -1,49 +1,55 @@
-"""`jobs`. A job's driver works in a folder on the head that outlives Ray."""
+"""`jobs`. Each job has a folder on the head that outlives Ray."""
 
 import contextlib
-import math
 import os
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sshcluster.base import quoting
-from sshcluster.base.errors import (
-    HostError,
-    LinkLostError,
-    TransientError,
-    UnreachableError,
-    bad_input,
-)
-from sshcluster.base.events import ignore
+from sshcluster.base import quoting, script_output, threads
+from sshcluster.base.errors import AbortError, HostError, bad_input
 from sshcluster.base.threads import Deadline
-from sshcluster.cluster.engine.parallel import ONCE, on_one
-from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one
+from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
 from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.features.jobs.book import JobBook, JobState
+from sshcluster.features.jobs.book import JobBook, JobState, places_among
+from sshcluster.features.jobs.dispatcher.order import Needs
 from sshcluster.features.jobs.fetched import has_edits, hide_from_git
+from sshcluster.features.jobs.history import HISTORY, JobRecord
 from sshcluster.features.jobs.outputs import collect_outputs
-from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER, JobRecord, folder_of
-from sshcluster.features.keep_alive.folder import is_keeper_running, keeper_name
-from sshcluster.remote.command import Sink, StreamedCommand
+from sshcluster.features.jobs.records import CHANGES, FETCHED, JOBS_FOLDER, folder_of
+from sshcluster.features.jobs.service import dispatcher
+from sshcluster.features.keep_alive.folder import is_keeper_running, keeper_folder, keeper_name
+from sshcluster.remote.file_filter import FileFilter
 
-_ENDING_SECONDS = 10  # from Ray's word that a job has stopped to the end of its process
-_RETURN_SECONDS = 600  # for a head that answers to run Ray again
-_BOOTING_SECONDS = 15  # a host that boots or shuts down rejects logins for a moment
-_PAUSE_SECONDS = 5
+_ENDING_SECONDS = 60  # for a stopped job's processes to end, or for Ray to give up on their node
 
 
 def keeper_of(run: Run) -> str:
     return keeper_name(run.head.facts.place, run.spec.identity)
 
 
-def has_running_keeper(run: Run) -> bool:
-    return is_keeper_running(keeper_of(run), run.observer.processes(run.head))
+def has_running_keeper(run: Run, head: Observation, knows_queue: bool = False) -> bool:
+    """The keeper of an earlier release, which has no file `away`, knows nothing of the queue."""
+    if not is_keeper_running(keeper_of(run), head):
+        return False
+    away = quoting.quote_path(f"{keeper_folder(keeper_of(run))}/away")
+    return not (knows_queue and run.head.host.ask(f"test -e {away}").status)
+
+
+def ensure_dispatcher(run: Run) -> bool:
+    """False if Ray is not running. The dispatcher is not waited for."""
+    if not (seen := run.observer.processes(run.head)).raylets:
+        return False
+    if not (service := dispatcher(seen, run.spec.identity, keeper_of(run))).processes(seen):
+        service.start(run.head.ray_shell(), seen.raylets[0])
+    return True
 
 
 def job_book(run: Run) -> JobBook:
@@ -54,7 +60,7 @@ def job_book(run: Run) -> JobBook:
 
 def check_id(job: str) -> None:
     """It is about to become part of a path."""
-    if not re.fullmatch(r"\w[\w.-]*", job):
+    if not re.fullmatch(r"\w[\w.=+-]*", job):
         message = f"{job!r} is not the id of a job that `submit` made"
         raise bad_input("usage", message, "`sshcluster jobs` lists them.")
 
@@ -66,9 +72,11 @@ def state(run: Run, job: str) -> JobState:
 def _state(run: Run, job: str) -> JobState:
     book = job_book(run)
     for record in book.records(job):
-        return book.state_of(record)
-    if found := find_dashboard(run).ask("status", job):
-        return JobState(**found)
+        place = places_among(book.records()).get(job) if record.is_waiting else None
+        return replace(book.state_of(record), place=place)
+    with _without_dashboard():
+        if found := find_dashboard(run).ask("status", job):
+            return JobState(**found)
     raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
 
 
@@ -86,13 +94,48 @@ def recorded(run: Run) -> list[JobState]:
     if not run.head.runtime.current():
         return []
     book = job_book(run)
-    return [book.state_of(record) for record in book.records()]
+    records = sorted(book.records(), key=lambda each: (each.started, abs(each.order)))
+    states = list(map(book.state_of, records))
+    waiting = {each.id for each in states if not each.is_over}
+    places = places_among([each for each in records if each.id in waiting])
+    return [replace(each, place=places.get(each.id)) for each in states]
+
+
+def changes_of(run: Run, job: str) -> str:
+    """How its code differs from its commit, as git writes it."""
+    path = quoting.quote_path(f"{folder_of(job)}/{CHANGES}")
+    answer = run.head.ray_shell().ask(f"printf '\\0diff:'; cat {path} 2>/dev/null; printf '\\0'")
+    return dict(script_output.records(answer.output)).get("diff", "")
+
+
+def move_to_front(run: Run, job: str) -> None:
+    def work() -> None:
+        book = job_book(run)
+        if not any(record.is_waiting for record in book.records(job)):
+            raise HostError(
+                "job", f"{job} is not waiting", "`sshcluster jobs` lists those that are."
+            )
+        book.move_to_front(job)
+
+    on_one(run.head, "jobs", work, ONCE)
+
+
+@contextlib.contextmanager
+def _without_dashboard() -> Iterator[None]:
+    """Without its dashboard, Ray has no jobs of its own."""
+    try:
+        yield
+    except HostError as error:
+        if error.check != "dashboard":
+            raise
 
 
 def known_to_ray(run: Run) -> list[JobState] | None:
     """None if Ray is not running."""
     try:
-        return [JobState(**each) for each in find_dashboard(run).ask("list_all")]
+        with _without_dashboard():
+            return [JobState(**each) for each in find_dashboard(run).ask("list_all")]
+        return []
     except HostError as error:
         if error.check != "not-running":
             raise
@@ -119,8 +162,9 @@ def remove(run: Run, job: str) -> int:
         message = f"{job} belongs to the cluster {records[0].cluster}"
         raise HostError("job", message, "Remove it with that cluster's file.")
     dashboard = None
-    with contextlib.suppress(HostError):
-        dashboard = find_dashboard(run)
+    if not any(each.details for each in records):
+        with contextlib.suppress(HostError):
+            dashboard = find_dashboard(run)
     in_ray = dashboard and dashboard.ask("status", job)
     known = [
         *map(book.state_of, records),
@@ -128,26 +172,61 @@ def remove(run: Run, job: str) -> int:
     ]
     if not all(each.is_over for each in known):
         raise HostError("job", f"{job} has not ended", f"`sshcluster jobs --stop {job}` ends it.")
+    for waiting in (each for each in book.records() if each.is_waiting and job in each.after):
+        if not book.state_of(waiting).is_over:
+            fix = f"Wait for that one to begin, or run `sshcluster jobs --stop {waiting.id}`."
+            raise HostError("job", f"{waiting.id} has yet to follow {job}", fix)
     if dashboard and in_ray:
         dashboard.ask("forget", job)
+    # The head's goes last: its record says where the others are.
+    workers = _workers_of(run, records)
+    if len(on_each(workers, "jobs", partial(_remove_folder, job), ONCE)) < len(workers):
+        raise AbortError
+    _remove_folder(job, run.head)
+    return int(length[1])
+
+
+def _workers_of(run: Run, records: Sequence[JobRecord]) -> list[Node]:
+    """Those that may have a folder of the job. Its earlier attempts may have run on any."""
+    hosts = {rank["host"] for record in records for rank in record.ranks}
+    is_any = any(
+        record.attempts > 1 and Needs(**record.details.get("needs", {})) for record in records
+    )
+    return [node for node in run.source.workers if is_any or node.name in hosts]
+
+
+def _remove_folder(job: str, node: Node) -> None:
+    folder = quoting.quote_path(folder_of(job))
     script = f"chmod -R u+w {folder} 2>/dev/null; rm -rf {folder}"
-    if (result := shell.run(script, run.spec.timeouts.setup)).status:
+    if not node.is_head:  # on a shared home, this is the head's own
+        script = f"[ -e {folder}/{HISTORY} ] || {{ {script}; }}"
+    shell = node.runtime.current()
+    if shell and (result := shell.run(script, node.timeouts.setup)).status:
         fix = "Check the permissions of what is left."
         raise HostError("job", f"{folder_of(job)} cannot be removed", fix, result.lines[-3:])
-    return int(length[1])
 
 
 def stop(run: Run, job: str) -> JobState:
     def work() -> JobState:
         book = job_book(run)
         for record in book.records(job):
-            return _stop(run, book, record)
+            return _stop_ours(book, record) if record.details else _stop(run, book, record)
+        _state(run, job)
         return JobState(**find_dashboard(run).ask("stop", job))
 
     return on_one(run.head, "stop", work, ONCE)
 
 
+def _stop_ours(book: JobBook, record: JobRecord) -> JobState:
+    """The dispatcher acts on the note."""
+    if (now := book.state_of(record)).is_over:
+        return now
+    book.note(record.id, "stopped")
+    return book.state_of(_once_ended(book, record.id))
+
+
 def _stop(run: Run, book: JobBook, record: JobRecord) -> JobState:
+    """A job of an earlier release, which Ray's Jobs API runs."""
     if record.pid:
         record = _end_attempt(run, book, record.id)
     if (now := book.state_of(record)).is_over:
@@ -164,126 +243,53 @@ def _stop(run: Run, book: JobBook, record: JobRecord) -> JobState:
 
 def _end_attempt(run: Run, book: JobBook, job: str) -> JobRecord:
     find_dashboard(run).ask("stop", job)
+    return _once_ended(book, job)
+
+
+def _once_ended(book: JobBook, job: str) -> JobRecord:
     deadline = Deadline(_ENDING_SECONDS)
     while (record := book.records(job)[0]).pid:
         if deadline.passed:
-            message = f"{job} is still running after Ray was told to stop it"
-            fix = f"Run this again, or end its process {record.pid} on the head."
+            message = f"{job} is still running after it was told to stop"
+            fix = "Run this again. `sshcluster up` ends it for certain, with all other work."
             raise HostError("job", message, fix)
         time.sleep(0.2)
     return record
 
 
-def _patience(error: HostError, comes_back: bool) -> float:
-    """For how long following goes on through this error. `comes_back` is of a job with retries."""
-    if isinstance(error, LinkLostError):
-        return _RETURN_SECONDS
-    if not comes_back:
-        return 0
-    if isinstance(error, UnreachableError) or error.check == "resolve":
-        # The head is off, or this machine is off its network. Login files that hang stay so.
-        return _RETURN_SECONDS if error.check == "shell" else math.inf
-    if error.check == "login":
-        return _BOOTING_SECONDS
-    is_starting = error.check in ("not-running", "dashboard", "job", "keep-alive")
-    return _RETURN_SECONDS if is_starting or isinstance(error, TransientError) else 0
-
-
-def follow(run: Run, job: str, stdout: Sink, tell: Callable[[str], object]) -> JobState:
-    """Its output from the start, until it ends. Each lost link gets the retry policy afresh."""
-    shown = 0
-    told = ""
-    comes_back = False
-    deadlines: dict[str, Deadline] = {}  # by check, for the errors since the head last did well
-    log = f"{folder_of(job)}/output.log"
-
-    def show(data: bytes) -> None:
-        nonlocal shown
-        stdout(data)
-        shown += len(data)
-        deadlines.clear()
-
-    def wait(reason: str, seconds: float = 1) -> None:
-        nonlocal told
-        if reason != told:
-            tell(told := reason)
-        time.sleep(seconds)
-
-    def follow_record(book: JobBook, record: JobRecord) -> JobState | None:
-        nonlocal comes_back
-        comes_back = record.is_retried_by_keeper and 0 < record.attempts <= record.retries
-        now = book.state_of(record)
-        if record.pid:
-            deadlines.clear()
-        while_it_runs = f"-f -s 0.1 --pid={record.pid}" if record.pid else ""
-        tail = f"exec tail -c +{shown + 1} {while_it_runs} {quoting.quote_path(log)}"
-        StreamedCommand(run.head.ray_shell(), tail).run(show, ignore)
-        if now.awaits_retry:
-            if not has_running_keeper(run):
-                fix = f"Run `sshcluster jobs --stop {job}` and `up --no-restart`, and submit again."
-                raise HostError("keep-alive", "no keeper runs to begin the job's next attempt", fix)
-            wait(f"Attempt {now.attempts} has ended ({now.message}). Waiting for the next.")
-        elif now.status == "PENDING":
-            time.sleep(0.2)
-        return now if now.is_over else None
-
-    def follow_in_ray() -> JobState:
-        """One that was submitted in another way, or by an earlier release."""
-        dashboard = find_dashboard(run)
-        file = log
-        if dashboard.shell.run(f"test -d {quoting.quote_path(folder_of(job))}").status:
-            file = f"{min(ownership.sessions([dashboard.raylet]))}/logs/job-driver-{job}.log"
-        return JobState(**dashboard.ask("follow", job, shown, file, stdout=show))
-
-    def attempt() -> JobState | None:
-        try:
-            book = job_book(run)
-            records = book.records(job)
-            ended = follow_record(book, records[0]) if records else follow_in_ray()
-        except HostError as error:
-            patience = _patience(error, comes_back)
-            if patience == math.inf:
-                deadlines.clear()
-                wait("The head does not answer. The job goes on once it is back.")
-            elif deadlines.setdefault(error.check, Deadline(patience)).passed:
-                raise
-            elif isinstance(error, LinkLostError):
-                time.sleep(1)
-            else:
-                wait(f"Waiting for the head: {error.message}.", _PAUSE_SECONDS)
-            return None
-        deadlines.clear()
-        return ended
-
-    while not (ended := on_one(run.head, "follow", attempt)):
-        pass
-    return ended
-
-
-def fetch(run: Run, job: str, target: Path) -> bool:
+def fetch(run: Run, job: str, target: Path, only: FileFilter | None = None) -> bool:
     """Returns whether every node has given its part. One that has not is an error in the report."""
     on_one(run.head, "fetch", run.head.connect)
     hide_from_git(target.parent)
-    folder = quoting.quote_path(folder_of(job))
+    book = job_book(run)
+    records: list[JobRecord] = []
+    now = None
+    with contextlib.suppress(HostError):
+        records = book.records(job)
+        now = next(map(book.state_of, records), None)
     mark = f"{FETCHED}-{secrets.token_hex(4)}"
-    # The mark lets a keeper remove the folder. Without one it stays, so a failure here is no harm.
-    with contextlib.suppress(HostError):
-        if _is_over(run, job):
-            run.head.ray_shell().ask(f"touch {folder}/{mark}")
-    is_complete = collect_outputs(run, job, target)
-    has_copy = is_complete and not (is_on_head(job, target) or has_edits(target))
-    finish = f"mv {mark} {FETCHED}" if has_copy else f"rm -f {mark}"
-    with contextlib.suppress(HostError):
-        run.head.ray_shell().ask(f"cd {folder} && {finish}")
+
+    def in_folders(script: str) -> None:
+        """The mark lets a keeper remove a folder. Without one it stays, so a failure is no harm."""
+
+        def tell(node: Node) -> None:
+            with contextlib.suppress(HostError):
+                node.ray_shell().ask(f"cd {quoting.quote_path(folder_of(job))} && {script}")
+
+        threads.each([run.head, *_workers_of(run, records)], tell)
+
+    if now and now.is_over:
+        in_folders(f"touch {mark}")
+    is_placed = any(Needs(**record.details.get("needs", {})) for record in records)
+    is_complete = collect_outputs(run, job, target, now, is_placed, only or FileFilter())
+    has_copy = is_complete and not (only or is_on_head(job, target) or has_edits(target))
+    in_folders(f"mv {mark} {FETCHED}" if has_copy else f"rm -f {mark}")
     return is_complete
 
 
 def is_on_head(job: str, target: Path) -> bool:
-    """This machine may share the head's home. Only the job's own folder has its manifest."""
-    places = (target, *target.parents)
-    return any(os.path.exists(place / "work" / f".sshcluster-{job}") for place in places)
-
-
-def _is_over(run: Run, job: str) -> bool:
-    book = job_book(run)
-    return any(book.state_of(record).is_over for record in book.records(job))
+    """This machine may share the head's home. A fetched copy has no history and no manifest."""
+    marks = (HISTORY, f"work/.sshcluster-{job}")
+    return any(
+        os.path.exists(place / mark) for place in (target, *target.parents) for mark in marks
+    )

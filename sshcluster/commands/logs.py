@@ -9,20 +9,21 @@ import re
 import tarfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import BinaryIO
 
 from sshcluster.base import quoting, script_output
 from sshcluster.base.errors import AbortError, HostError
 from sshcluster.base.scripts import Scripts
+from sshcluster.base.secrets import SECRET_NAME, without_secrets
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each
 from sshcluster.cluster.observe.rehearse import find_temp_dir, likely_address, read_environment
 from sshcluster.cluster.run import Run
-from sshcluster.commands.submit import is_worth_hiding
 from sshcluster.commands.verify import verify
-from sshcluster.features.jobs.project.request import VARIABLES
+from sshcluster.features.jobs.dispatcher.rank import VARIABLES
+from sshcluster.features.jobs.project.request import is_worth_hiding
 from sshcluster.features.jobs.records import JOBS_FOLDER
 from sshcluster.remote.command import StreamedCommand
 
@@ -30,24 +31,6 @@ _SCRIPTS = Scripts(__file__)
 DEFAULT_PATTERNS = ("raylet.*", "gcs_server.*")
 ARCHIVED_FILES = 120
 ARCHIVED_BYTES = 250_000  # of each file
-
-_SECRET_WORDS = r"token|secret|passw(?:or)?d|passphrase|credential|apikey"
-_SECRET_NAME = rf"(?:{_SECRET_WORDS}|[_-](?:key|pass|pwd)(?![a-z]))\w{{0,30}}"
-_SECRETS = [
-    rf"""({_SECRET_NAME}\\*["']?[ \t]*[=:][ \t]*)(?:\\*"[^"\n]*"|'[^'\n]*'|[^\s,;&]+)""",
-    rf"""(--[\w-]{{0,40}}{_SECRET_NAME}(?: +|["'], *))\S+""",
-    r"(\b(?:Bearer|Authorization: Basic) +)\S+",
-    r"(://)[^/\s@]+(?=@)",
-    r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]*",
-]
-
-
-def without_secrets(text: str, known: Iterable[str]) -> str:
-    for secret in sorted(known, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    for pattern in _SECRETS:
-        text = re.sub(pattern, r"\1***", text, flags=re.I)
-    return text
 
 
 def _folder(run: Run, node: Node) -> str:
@@ -93,7 +76,7 @@ def write_archive(run: Run, file: BinaryIO) -> None:
     run.reporter.soften()
     known = set(run.reporter.secrets)
     for node in run.spec.nodes:
-        known |= {v for k, v in node.env.items() if re.search(_SECRET_NAME, k, re.I) and len(v) > 3}
+        known |= {v for k, v in node.env.items() if re.search(SECRET_NAME, k, re.I) and len(v) > 3}
     if run.head.is_reached:
         with run.head.tolerating():
             known.update(_jobs_variables(run))

@@ -5,8 +5,16 @@ from sshcluster.base.model import Finding
 from sshcluster.cluster.engine.parallel import on_one
 from sshcluster.cluster.facts.prover import Driver
 from sshcluster.cluster.run import Run
+from sshcluster.commands.jobs import job_book
 
 _UNKNOWN = Driver("", "(Ray is running but does not say which jobs it has)")
+
+
+def with_submitted(run: Run, drivers: list[Driver]) -> list[Driver]:
+    """Ray knows nothing of a job of ours that has not called ray.init."""
+    known = {driver.id for driver in drivers}
+    running = (record.id for record in job_book(run).records() if record.pid)
+    return drivers + [Driver(job, f"submitted job {job}") for job in running if job not in known]
 
 
 class JobGuard:
@@ -38,7 +46,7 @@ class JobGuard:
         if observer.askable_raylet() is None:
             return []  # with no working head, no job is getting anywhere
         try:
-            return observer.prover().jobs()
+            return with_submitted(self._run, observer.prover().jobs())
         except TransientError as error:
             if error.check != "ray":
                 raise

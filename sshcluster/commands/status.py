@@ -7,6 +7,7 @@ from sshcluster.base.model import Finding, Outcome, State
 from sshcluster.cluster.checks import insight
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, connect, on_each
+from sshcluster.cluster.facts.prover import Driver, RayNode
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes.taken_down import TakenDown
 from sshcluster.cluster.observe.judge import Health, Observation
@@ -17,7 +18,9 @@ from sshcluster.cluster.plan.quota import Quota
 from sshcluster.cluster.reconcile.loop import confirm
 from sshcluster.cluster.reconcile.progress import Proofs
 from sshcluster.cluster.run import Run
+from sshcluster.commands.running_jobs import with_submitted
 from sshcluster.commands.summary import summarize
+from sshcluster.features.jobs.service import queue_note
 
 
 def status(run: Run) -> Outcome:
@@ -76,7 +79,13 @@ def _report_use(run: Run, seen: Mapping[Node, Observation], samples: Samples) ->
     head = run.head
     ask = run.observer.prover
     working = [head] if head in seen and seen[head].verdict.is_proven else []
-    answers = on_each(working, "status", lambda _: (ask().nodes(with_use=True), ask().jobs()), ONCE)
+
+    def look(_: Node) -> tuple[list[RayNode], list[Driver]]:
+        has_queue = queue_note(run.spec.identity) in seen[head].snapshot.notes
+        drivers = with_submitted(run, ask().jobs()) if has_queue else ask().jobs()
+        return ask().nodes(with_use=True), drivers
+
+    answers = on_each(working, "status", look, ONCE)
     listing, drivers = answers.get(head, ([], []))
     run.reporter.describe(jobs=tuple(driver.description for driver in drivers))
     for node in (node for node in seen if not node.spec.shares_host):

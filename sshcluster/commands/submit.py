@@ -1,88 +1,112 @@
-"""`submit`: ship a project, say what will matter, and hand the job to Ray."""
+"""`submit`: ship a project, say what will matter, and put the job in the head's queue."""
 
 import contextlib
-import json
 import secrets
-import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from sshcluster.base import quoting, script_output
 from sshcluster.base.amounts import counted, size
-from sshcluster.base.errors import HostError
+from sshcluster.base.errors import HostError, not_running
 from sshcluster.cluster.engine.parallel import ONCE, on_one
-from sshcluster.cluster.facts.raylet import python_of
+from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
-from sshcluster.commands.dashboard import find_dashboard
-from sshcluster.commands.jobs import has_running_keeper, job_book, keeper_of
+from sshcluster.commands.jobs import ensure_dispatcher, has_running_keeper, job_book
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.ship import environment_drift
 from sshcluster.features.jobs.advice import advice
-from sshcluster.features.jobs.dashboard import Dashboard
-from sshcluster.features.jobs.last import note_last
+from sshcluster.features.jobs.dispatcher.order import Needs
+from sshcluster.features.jobs.history import JobRecord
+from sshcluster.features.jobs.names import note_last, resolve
+from sshcluster.features.jobs.offers import require_possible, with_addresses
 from sshcluster.features.jobs.privacy import keep_private
+from sshcluster.features.jobs.project.files import project_folder
 from sshcluster.features.jobs.project.request import Request
-from sshcluster.features.jobs.records import JOBS_FOLDER, SENT, folder_of
+from sshcluster.features.jobs.records import JOBS_FOLDER
 from sshcluster.features.jobs.room import Room, read_room
-from sshcluster.features.keep_alive.folder import keeper_folder
-from sshcluster.remote.file_filter import FileFilter
-from sshcluster.remote.transfer import Transfer
-
-_SYNC = "{ sync -f . 2>/dev/null || sync; }"  # coreutils before 8.24 has no -f
-_TELL_KEEPER = r"""printf '\0keeper:%s\0' "$(cat {} 2>/dev/null)" """
+from sshcluster.features.jobs.shipping import copy_job, ship_job
 
 
-def new_id(request: Request) -> str:
-    return f"{request.name}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+def new_id(name: str) -> str:
+    return f"{name}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object]) -> None:
-    """Checks the job and ships its project. `start` then submits it."""
+def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object]) -> Request:
+    """Checks the job and ships its project. `start` then takes the request that this returns."""
     head = run.head
     project = request.project
-    run.reporter.secrets.update(filter(is_worth_hiding, request.settings.variables.values()))
-    dashboard = on_one(head, "submit", lambda: _check(run, request), ONCE)
-    on_one(head, "ship", lambda: _ship(run, dashboard, job, request), ONCE)
+    run.reporter.secrets.update(request.settings.secrets)
+    after = [resolve(run, job_book, each) for each in request.settings.after]
+    seen, needs = on_one(head, "submit", lambda: _check(run, request, after), ONCE)
+    request = replace(request, settings=replace(request.settings, needs=needs, after=after))
+    on_one(head, "ship", lambda: ship_job(head, seen, job, request, _logins(run, seen)), ONCE)
     files = counted(len(project.files), "file")
     tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
-    on_one(head, "ship", lambda: keep_private(run), ONCE)
+    on_one(head, "ship", lambda: keep_private(run, seen), ONCE)
     for line in advice(run, job, request):
         tell(line)
+    return request
 
 
 def start(run: Run, job: str, request: Request) -> None:
-    on_one(run.head, "submit", lambda: _start(run, job, request), ONCE)
-
-
-def is_worth_hiding(value: str) -> bool:
-    """Blanking each `1` or `true` would leave no log to read."""
-    return len(value) > 5
-
-
-def _check(run: Run, request: Request) -> Dashboard:
     settings = request.settings
-    if settings.retries and not has_running_keeper(run):
-        fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
-        raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
+    record = JobRecord(
+        job,
+        command=request.as_typed,
+        details=request.details,
+        retries=settings.retries,
+        retries_failures=settings.retry_failed,
+    )
+    on_one(run.head, "submit", lambda: _enqueue(run, record, request.project.folder), ONCE)
+
+
+def rerun(run: Run, earlier: str) -> str:
+    """Queues the same code, command and settings as a new job. Returns its id."""
+
+    def work() -> str:
+        records = job_book(run).records(earlier)
+        if not (records and records[0].details):
+            message = (
+                f"the code of {earlier} was not kept" if records else f"there is no job {earlier}"
+            )
+            raise HostError("job", message, "Submit it again from its project.")
+        record = replace(records[0], id=new_id(records[0].details["name"]))
+        require_possible(run, _running_head(run), Needs(**record.details["needs"]))
+        copy_job(run.head, earlier, record.id)
+        details = {**record.details, "after": [], "rerun_of": earlier}
+        _enqueue(run, replace(record, details=details), project_folder(Path.cwd()))
+        return record.id
+
+    return on_one(run.head, "submit", work, ONCE)
+
+
+def _running_head(run: Run) -> Observation:
+    if not (seen := run.observer.processes(run.head)).raylets:
+        raise not_running()
+    return seen
+
+
+def _check(run: Run, request: Request, after: list[str]) -> tuple[Observation, Needs]:
+    settings = request.settings
     if "disk-space" not in run.head.waived:
         _check_room(read_room(run.head.ray_shell()), request)
-    dashboard = find_dashboard(run)
-    if settings.entrypoint and not run.spec.pool:  # or the job would wait for ever
-        offers = dashboard.ask("offers")
-        if not any(settings.fits(*offer) for offer in offers):
-            asked = settings.resources | settings.entrypoint.get("label_selector", {})
-            said = ", ".join(f"{name}: {value}".removesuffix(".0") for name, value in asked.items())
-            fix = "Ask for less. A host's `resources` and `labels` are set in the cluster file."
-            raise HostError("resources", f"no node has what the entry point asks for ({said})", fix)
-    return dashboard
+    seen = _running_head(run)
+    if settings.retries and not has_running_keeper(run, seen, knows_queue=True):
+        fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
+        raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)
+    if obstacle := job_book(run).obstacle_among(after):
+        raise HostError("job", obstacle, "Name another job for --after.")
+    needs = with_addresses(run, settings.needs)
+    require_possible(run, seen, needs)
+    return seen, needs
 
 
 def _check_room(room: Room, request: Request) -> None:
-    copies = 2 if request.settings.retries else 1
-    needed = copies * request.project.size + room.spare
-    needed_inodes = copies * len(request.project.files) + room.spare_inodes
+    """One copy of the project stays as it was sent, and the job works in another."""
+    needed = 2 * request.project.size + room.spare
+    needed_inodes = 2 * len(request.project.files) + room.spare_inodes
     if room.size and room.free < needed:
         lack = f"{size(room.free)} free, and this job needs {size(needed)}"
     elif room.inodes and room.free_inodes < needed_inodes:
@@ -96,41 +120,18 @@ def _check_room(room: Room, request: Request) -> None:
     raise HostError("disk-space", f"the disk under ~/{JOBS_FOLDER} has {lack}", fix)
 
 
-def _ship(run: Run, dashboard: Dashboard, job: str, request: Request) -> None:
-    head = run.head
-    folder = quoting.quote_path(folder_of(job))
-    logins = []
-    if environment := run.spec.environment:
-        running = run.observer.processes(head).variables.get(ENVIRONMENT_VARIABLE)
-        head.check(environment_drift(head, running))
-        with contextlib.suppress(HostError):  # that warning has told of it
-            logins = read_inputs(environment).logins
-    transfer = Transfer(dashboard.shell, FileFilter(), head.timeouts.setup, head.log)
-    with tempfile.TemporaryDirectory(prefix="sshcluster-") as copy:
-        request.pack(Path(copy), job, python_of(dashboard.raylet), logins)
-        dashboard.shell.ask(f"mkdir -p {folder} && chmod 700 {folder}")
-        transfer.send(copy, folder_of(job))
+def _logins(run: Run, seen: Observation) -> list[str]:
+    """The URLs of package indexes that have passwords. It also warns of a changed environment."""
+    if not (environment := run.spec.environment):
+        return []
+    run.head.check(environment_drift(run.head, seen.variables.get(ENVIRONMENT_VARIABLE)))
+    with contextlib.suppress(HostError):  # that warning has told of it
+        return read_inputs(environment).logins
+    return []
 
 
-def _start(run: Run, job: str, request: Request) -> None:
-    settings = request.settings
-    # The request's time is where --fetch takes the job to begin, by the head's clock.
-    steps = [f"cd {quoting.quote_path(folder_of(job))}", "touch .sshcluster-request"]
-    steps += [f"cp -a work {SENT}", _SYNC] if settings.retries else []
-    since = quoting.quote_path(f"{keeper_folder(keeper_of(run))}/since")
-    script = " && ".join([*steps, _TELL_KEEPER.format(since)])
-    made = run.head.ray_shell().run(script, run.spec.timeouts.setup)
-    if made.status:
-        raise HostError("job", "its folder cannot be written", "Make room there.", made.lines[-2:])
-    about = {"cluster": run.spec.identity, "command": request.as_typed, "retries": settings.retries}
-    about |= {"retries_failures": settings.retry_failed, **dict(script_output.records(made.output))}
-    book = job_book(run)
-    book.note(job, "made", json.dumps(about))
+def _enqueue(run: Run, record: JobRecord, project: Path) -> None:
+    job_book(run).enqueue(record)
     with run.head.tolerating():
-        note_last(run, job, request.project.folder)
-    try:
-        book.submit(job)
-    except HostError as error:
-        if not error.is_unknown:
-            book.note(job, "refused", json.dumps(error.message))
-        raise
+        note_last(run, record.id, project)
+    ensure_dispatcher(run)

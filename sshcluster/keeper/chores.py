@@ -19,6 +19,7 @@ from sshcluster.features.jobs.book import JobBook, JobState
 from sshcluster.features.jobs.dashboard import Dashboard, dashboard_in
 from sshcluster.features.jobs.old_folders import remove_fetched
 from sshcluster.features.jobs.retrier import JobRetrier
+from sshcluster.features.jobs.service import dispatcher, queue_note
 from sshcluster.features.keep_alive.folder import KeeperSettings
 from sshcluster.features.logs.budget import trim_logs
 from sshcluster.keeper import admission, folder
@@ -64,12 +65,12 @@ class Chores:
         self._chores = [
             _Chore(self._start_services, every=0),
             _Chore(self._trim_logs, every=TEND_SECONDS, is_slow=True),
+            _Chore(lambda: remove_fetched(ray.shell, book, folder.log), every=60, is_slow=True),
         ]
         if settings.is_head:
             self._chores += [
                 _Chore(self._publish_admission, every=10),
                 _Chore(self._jobs.tend, every=5),
-                _Chore(lambda: remove_fetched(ray.shell, book, folder.log), every=60, is_slow=True),
             ]
         else:
             self._chores.append(
@@ -100,7 +101,11 @@ class Chores:
             self._tell("node-back", self._settings.recipe.host, f"the head is back: {cause}")
 
     def _start_services(self) -> None:
-        stopped = [each for each in self._settings.services if not each.is_running(self._seen)]
+        services = list(self._settings.services)
+        identity = self._settings.recipe.identity
+        if self._settings.is_head and queue_note(identity) in self._seen.snapshot.notes:
+            services.append(dispatcher(self._seen, identity, Path.cwd().name))
+        stopped = [each for each in services if not each.is_running(self._seen)]
         if stopped and self._service_budget.allows(self._settings.policy, time.monotonic()):
             self._service_budget.spend(time.monotonic())
             timeout = self._settings.recipe.timeout

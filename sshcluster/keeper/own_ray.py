@@ -10,6 +10,7 @@ from sshcluster.cluster.facts.processes import Process, take_snapshot
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Health, Observation
 from sshcluster.cluster.reconcile.end_ray import end_ray
+from sshcluster.features.jobs.service import DISPATCHER
 from sshcluster.features.keep_alive.folder import KeeperSettings
 from sshcluster.remote.process import LocalLink
 from sshcluster.remote.shell import Shell
@@ -48,7 +49,8 @@ class OwnRay:
         services = self._settings.services
         was_fine = seen.health is Health.HEALTHY and all(s.is_running(seen) for s in services)
         daemons = [process for process in seen.ours if process.name in ownership.DAEMONS]
-        servers = [process for service in services for process in service.processes(seen)]
+        servers = [each for each in seen.ours if each.our_program == f"sshcluster-{DISPATCHER}"]
+        servers += (process for service in services for process in service.processes(seen))
         return was_fine and all(map(_is_running, (*daemons, *servers)))
 
     def look_again(self) -> Observation:

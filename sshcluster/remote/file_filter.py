@@ -1,6 +1,7 @@
 """rsync's exclude rules, for when we list or copy files without rsync."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +20,24 @@ class FileFilter:
     excludes: Sequence[str] = ()
     ignore_files: Sequence[str] = ()
     prunes: bool = False  # rsync leaves out folders that end up empty
+    includes: Sequence[str] = ()  # if there are any, only what they match is copied
 
     @property
     def rsync_options(self) -> list[str]:
         options = [f"--exclude={pattern}" for pattern in self.excludes]
         options += [f"--filter=dir-merge,- {name}" for name in self.ignore_files]
-        return [*options, "--prune-empty-dirs"] if self.prunes else options
+        for pattern in self.includes:
+            options += [f"--include={pattern}", f"--include={pattern.rstrip('/')}/**"]
+        options += ["--include=*/", "--exclude=*"] if self.includes else []
+        return [*options, "--prune-empty-dirs"] if self.prunes or self.includes else options
+
+    def excludes_path(self, path: str) -> bool:
+        """Whether an exclude matches it, as a file or a folder, or a folder that it is in."""
+        return _matches(self.excludes, f"{path}/")
+
+    def includes_path(self, path: str) -> bool:
+        """A folder's path ends in a slash."""
+        return not self.includes or _matches(self.includes, path)
 
     def walk(
         self,
@@ -33,6 +46,8 @@ class FileFilter:
         read: Callable[[str], bytes] = lambda path: Path(path).read_bytes(),
     ) -> Iterator[str]:
         """The paths under a folder that rsync would copy, each folder before what is in it.
+
+        With `includes`, the folders that hold no match are left out.
 
         `list_folder` says of each name in a folder whether it is a folder too.
         """
@@ -46,13 +61,26 @@ class FileFilter:
                     rules = rules + [_compile(pattern, folder) for pattern in patterns]
             for name, is_folder in sorted(names.items()):
                 path = folder + name
-                if not any(rule.fullmatch(f"{path}/" if is_folder else path) for rule in rules):
+                if any(rule.fullmatch(f"{path}/" if is_folder else path) for rule in rules):
+                    continue
+                if is_folder:
+                    yield from with_folder(path, under(f"{path}/", rules))
+                elif self.includes_path(path):
                     yield path
-                    if is_folder:
-                        with contextlib.suppress(FileNotFoundError):  # gone since it was listed
-                            yield from under(f"{path}/", rules)
+
+        def with_folder(path: str, inside: Iterator[str]) -> Iterator[str]:
+            with contextlib.suppress(FileNotFoundError):  # gone since it was listed
+                first = list(itertools.islice(inside, 1))
+                if first or not self.includes:
+                    yield from (path, *first)
+                    yield from inside
 
         return under("", [_compile(pattern, "") for pattern in self.excludes])
+
+
+def _matches(patterns: Sequence[str], path: str) -> bool:
+    parts = [path[: slash.end()] for slash in re.finditer("/", path)] + [path]
+    return any(_compile(pattern, "").fullmatch(part) for pattern in patterns for part in parts)
 
 
 def _compile(pattern: str, folder: str) -> re.Pattern[str]:

@@ -29,6 +29,11 @@ class Tunnel:
         self.port: int = self._server.getsockname()[1]
         threads.background(self._accept)
 
+    def lead_to(self, shell: Shell, target: tuple[str, int]) -> None:
+        """For the connections that are made from now on."""
+        self._shell = shell
+        self._target = target
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._server.shutdown(socket.SHUT_RDWR)

@@ -4,31 +4,48 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
-from sshcluster.base import quoting
+from sshcluster.base import paths, quoting
 from sshcluster.base.amounts import counted
 from sshcluster.base.errors import HostError
 from sshcluster.features.jobs.dashboard import Dashboard
-from sshcluster.features.jobs.records import JOBS_FOLDER, JobRecord, folder_of, read_records
-from sshcluster.features.jobs.trials import Trials, read_trials
+from sshcluster.features.jobs.dispatcher.order import Needs
+from sshcluster.features.jobs.history import HISTORY, JobRecord, Trials
+from sshcluster.features.jobs.records import JOBS_FOLDER, folder_of, read_records, read_trials
+from sshcluster.features.jobs.service import queue_note
 from sshcluster.remote.shell import Shell
 
 _ABOUT_THE_CALL = re.compile(r"Run cmd\[\d+] failed|^Command '\[|^Last \d+ lines of")
 _SUBMITTING_SECONDS = 30  # between our note and Ray's knowing of it
+_SYNC = "{ sync -f . 2>/dev/null || sync; }"  # coreutils before 8.24 has no -f
+_SYNCING_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class JobState:
     id: str
-    status: str  # one of Ray's, or LOST, RETRYING or TRIALS_FAILED
+    status: str  # one of Ray's, or QUEUED, LOST, RETRYING or TRIALS_FAILED
     exit_code: int | None
     command: str
     started: float
     message: str
     attempts: int = 1
     errored_trials: int = 0
+    name: str | None = None
+    project: str | None = None
+    commit: str | None = None
+    has_changes: bool = False  # its code differs from that commit
+    needs: Mapping[str, float] = field(default_factory=dict)  # on each of its nodes
+    after: Sequence[str] = ()
+    place: int | None = None  # in the queue
+    waits_for: str | None = None
+    environment: str | None = None
+    hosts: Sequence[str] = ()  # by rank
+    cards: Sequence[Sequence[str]] = ()  # by rank
+    begun: float | None = None
+    ended: float | None = None
 
     @property
     def is_over(self) -> bool:
@@ -44,6 +61,7 @@ class JobState:
             return self.message
         # Where the script ran, its own output has said why it failed.
         cause = _briefly(self.message) if self.exit_code is None else f"exit {self.exit_code}"
+        cause = self.message if len(self.hosts) > 1 and self.exit_code else cause
         return f"{'was lost' if self.status == 'LOST' else self.status.lower()}: {cause}"
 
 
@@ -60,44 +78,59 @@ def _briefly(message: str) -> str:
 
 def judge_job(record: JobRecord, in_ray: JobState | None) -> JobState:
     """`in_ray` is None where Ray was seen not to know it, or need not be asked."""
-    status = "LOST"
-    message = "Ray was stopped under it"
-    rays = in_ray and in_ray.status
-    if record.pid:
-        status = "RUNNING"
-        message = ""
-    elif record.was_stopped or rays == "STOPPED":
-        status = "STOPPED"
-        message = "it was stopped on request"
-    elif record.exit_code is not None:
-        status = "FAILED" if record.exit_code else "SUCCEEDED"
-        message = f"exit {record.exit_code}"
-    elif in_ray and not in_ray.is_over:
-        status = in_ray.status
-        message = in_ray.message
-    elif record.refusal or (in_ray and not record.has_begun):
-        status = "FAILED"
-        message = record.refusal or (in_ray.message if in_ray else "")
-    elif not (in_ray or record.has_begun) and record.age < _SUBMITTING_SECONDS:
-        status = "PENDING"
-        message = "it is being submitted"
-    elif record.has_rebooted:
-        message = "the head rebooted under it"
+    status, message = _status_of(record, in_ray)
     is_worth_it = status == "LOST" or (status == "FAILED" and record.retries_failures)
     if is_worth_it and record.is_retried_by_keeper and 0 < record.attempts <= record.retries:
         status = "RETRYING"
+    details = record.details
+    needs = Needs(**details.get("needs", {}))
+    waits_for = " and ".join(f"job {each}" for each in record.after) or str(needs)
     job = JobState(
         record.id,
         status,
-        record.exit_code,
+        None if record.is_waiting else record.exit_code,
         record.command,
         record.started,
         message,
         record.attempts,
+        name=details.get("name"),
+        project=details.get("project"),
+        commit=details.get("commit"),
+        has_changes=details.get("has_changes", False),
+        needs=needs.resources,
+        after=details.get("after", []),
+        waits_for=waits_for if status == "QUEUED" else None,
+        environment=record.environment,
+        hosts=[rank["host"] for rank in record.ranks],
+        cards=[rank["cards"] for rank in record.ranks],
+        begun=record.begun,
+        ended=record.ended,
     )
     if status == "SUCCEEDED" and record.trials and record.trials.errored:
         return _with_errors(job, record.trials)
     return job
+
+
+def _status_of(record: JobRecord, in_ray: JobState | None) -> tuple[str, str]:
+    if record.pid:
+        return "RUNNING", ""
+    if record.was_stopped or (in_ray and in_ray.status == "STOPPED"):
+        return "STOPPED", "it was stopped on request"
+    if record.is_waiting:
+        is_held = record.after or Needs(**record.details["needs"])
+        return ("QUEUED", "") if is_held else ("PENDING", "it is about to begin")
+    if record.exit_code is not None:
+        status = "FAILED" if record.exit_code else "SUCCEEDED"
+        return status, record.cause or f"exit {record.exit_code}"
+    if in_ray and not in_ray.is_over:
+        return in_ray.status, in_ray.message
+    if record.refusal or (in_ray and not record.begun):
+        return "FAILED", record.refusal or (in_ray.message if in_ray else "")
+    if not (in_ray or record.begun) and record.age < _SUBMITTING_SECONDS:
+        return "PENDING", "it is being submitted"
+    if record.has_rebooted and not record.cause:
+        return "LOST", "the head rebooted under it"
+    return "LOST", record.cause or "Ray was stopped under it"
 
 
 def _with_errors(job: JobState, trials: Trials) -> JobState:
@@ -106,6 +139,13 @@ def _with_errors(job: JobState, trials: Trials) -> JobState:
     if trials.have_all_failed:
         return replace(job, status="FAILED", message=f"failed: it {message}, and none finished")
     return job
+
+
+def places_among(records: Sequence[JobRecord]) -> dict[str, int]:
+    """Each waiting job's place in the queue, from 1."""
+    waiting = [each for each in records if each.is_waiting and not each.pid]
+    waiting.sort(key=lambda each: each.order)
+    return {each.id: place for place, each in enumerate(waiting, 1)}
 
 
 class JobBook:
@@ -121,7 +161,11 @@ class JobBook:
         return [record for record in found if job or record.cluster == self._cluster]
 
     def state_of(self, record: JobRecord) -> JobState:
-        if record.pid or record.was_stopped or record.refusal or record.exit_code is not None:
+        if record.is_waiting and (obstacle := self.obstacle_among(record.after)):
+            self.note(record.id, "refused", json.dumps(obstacle))
+            record = replace(record, queued=None, refusal=obstacle)
+        has_ended = record.was_stopped or record.refusal or record.exit_code is not None
+        if record.details or record.pid or has_ended:
             return judge_job(self._with_trials(record), None)
         try:
             answer = self._dashboard().ask("status", record.id)
@@ -135,27 +179,78 @@ class JobBook:
         # Ray forgets these with its head.
         if job.status == "STOPPED" and not record.was_stopped:
             self.note(job.id, "stopped")
-        elif answer and answer["status"] == "FAILED" and not (record.has_begun or record.pid):
+        elif answer and answer["status"] == "FAILED" and not (record.begun or record.pid):
             self.note(job.id, "refused", json.dumps(answer["message"]))
         return replace(job, message=job.message.strip())
 
     def _with_trials(self, record: JobRecord) -> JobRecord:
         """The output may be long, so it is searched once."""
-        if record.exit_code != 0 or record.trials:
+        if record.exit_code != 0 or record.trials or record.is_waiting:
             return record
-        trials = read_trials(self._shell, folder_of(record.id))
+        trials = read_trials(self._shell, record.id)
         with contextlib.suppress(HostError):  # a full disk only costs another search
             self.note(record.id, "trials", json.dumps(asdict(trials)))
         return replace(record, trials=trials)
 
-    def submit(self, job: str) -> None:
-        self._dashboard().ask("submit", job, folder_of(job))
+    def obstacle_among(self, after: Sequence[str]) -> str:
+        """Why a job that is to follow these can never begin, if that is so."""
+        for job in after:
+            if not (records := self.records(job)):
+                return f"it was to follow {job}, and there is no such job"
+            # One that is still waiting is not followed further, which keeps a long chain cheap.
+            earlier = judge_job(self._with_trials(records[0]), None)
+            if earlier.is_over and earlier.status not in ("SUCCEEDED", "TRIALS_FAILED"):
+                return f"it was to follow {job}, which {earlier.summary}"
+        return ""
+
+    def enqueue(self, record: JobRecord) -> None:
+        """A job that may have to wait, or to run again, is first made safe from a power cut."""
+        about: dict[str, object] = {"cluster": self._cluster, "command": record.command}
+        about |= {
+            "details": record.details,
+            "retries": record.retries,
+            "retries_failures": record.retries_failures,
+            "keeper": "",  # the dispatcher notes that of each attempt
+        }
+        note = quoting.quote_path(f"{paths.STATE}/{queue_note(self._cluster)}")
+        steps = [f"mkdir -p {quoting.quote_path(paths.STATE)} && : >>{note}"]
+        is_lasting = record.retries or record.after or Needs(**record.details["needs"])
+        steps += [_SYNC] if is_lasting else []
+        lines = f'made "$now" {quoting.quote(json.dumps(about))} queued "$now" "$exactly"'
+        self._write(record.id, lines, steps)
+
+    def submit_again(self, record: JobRecord) -> None:
+        if record.details:
+            self.note(record.id, "queued")
+        else:
+            self._dashboard().ask("submit", record.id, folder_of(record.id))
+
+    def move_to_front(self, job: str) -> None:
+        self._write(job, 'front "$now" "$exactly"')
+
+    def wait_for_attempt(self, record: JobRecord, seconds: int) -> bool:
+        """Whether the job has left the queue within that time."""
+        history = quoting.quote_path(f"{folder_of(record.id)}/{HISTORY}")
+        has_left = f"(($(grep -cE '^(submitted|stopped)' {history}) > {record.attempts}))"
+        script = f"for _ in {{1..{20 * seconds}}}; do {has_left} && exit; sleep 0.05; done; false"
+        return not self._shell.ask(script, self._shell.patience + seconds).status
 
     def note(self, job: str, event: str, rest: str = "") -> None:
-        history = quoting.quote_path(f"{folder_of(job)}/.sshcluster-history")
-        line = f'{event} "$(date +%s)" {quoting.quote(rest)}'
-        script = f"printf '%s %s %s\\n' {line} >>{history} && {{ sync {history} || :; }}"
-        # A keeper looks at the jobs only when the time on their folder changes.
-        if (result := self._shell.ask(f"{script} && touch ~/{JOBS_FOLDER}")).status:
+        self._write(job, f'{event} "$now" {quoting.quote(rest)}')
+
+    def _write(self, job: str, words: str, first: Sequence[str] = ()) -> None:
+        """`words` is shell, with an event, a time and a detail for each line."""
+        steps = [
+            f"cd {quoting.quote_path(folder_of(job))}",
+            *first,
+            "exactly=$(date +%s.%N) && now=${exactly%.*}",
+            f"lines=$(printf '%s %s %s\\n' {words})",
+            # In one write, and on a line of its own even if a power cut has torn the last.
+            f"cat >>{HISTORY} <<<$'\\n'\"$lines\"",
+            f"{{ sync {HISTORY} || :; }}",
+            # The dispatcher and a keeper look at the jobs when the time on their folder changes.
+            f"touch ~/{JOBS_FOLDER}",
+        ]
+        if (result := self._shell.ask(" && ".join(steps), _SYNCING_SECONDS)).status:
             fix = "Make room in the head's home."
             raise HostError("job", "the job's record cannot be written", fix, result.lines[-2:])

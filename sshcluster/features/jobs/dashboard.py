@@ -55,6 +55,6 @@ def dashboard_in(seen: Observation, shell: Shell) -> Dashboard:
             for listener in sorted(near, key=lambda each: (each.port, ":" in each.address)):
                 host = _WILDCARDS.get(listener.address, listener.address)
                 return Dashboard(shell, raylets[0], host, listener.port)
-    message = "Ray is running without its dashboard, which also takes the jobs"
+    message = "Ray is running without its dashboard"
     fix = "Install 'ray[default]', drop --include-dashboard=false, and run `sshcluster up`."
     raise HostError("dashboard", message, fix)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sshcluster.base import quoting
 from sshcluster.features.jobs.book import JobBook
+from sshcluster.features.jobs.history import HISTORY
 from sshcluster.features.jobs.records import FETCHED, JOBS_FOLDER
 from sshcluster.features.jobs.room import read_room
 from sshcluster.remote.shell import Shell
@@ -25,7 +26,8 @@ def remove_fetched(shell: Shell, book: JobBook, log: Callable[[str], object]) ->
     records = book.records() if due else []
     ours = {record.id for record in records if record.was_told or not record.is_retried_by_keeper}
     for fetched, job in due:
-        if job.name not in ours or _has_changed(job, fetched):
+        is_ranks = not (job / HISTORY).exists()  # a worker's part of a job
+        if not (is_ranks or job.name in ours) or _has_changed(job, fetched):
             continue
         if time.time() - fetched > _KEPT_SECONDS or _is_short(shell):
             path = quoting.quote(str(job))

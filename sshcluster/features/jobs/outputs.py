@@ -1,8 +1,10 @@
 """Brings what a job has written, on any node, to the operator's machine."""
 
 import contextlib
+import json
 import re
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
 from sshcluster.base import script_output
@@ -13,6 +15,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one
 from sshcluster.cluster.observe.rehearse import find_temp_dir
 from sshcluster.cluster.run import Run
+from sshcluster.features.jobs.book import JobState
 from sshcluster.features.jobs.fetched import keeping_edits
 from sshcluster.features.jobs.records import folder_of
 from sshcluster.features.jobs.results import (
@@ -30,12 +33,18 @@ _SCRIPTS = Scripts(__file__)
 _OUTPUTS = FileFilter((".sshcluster-*", "__pycache__"), (".sshcluster-unchanged",), prunes=True)
 
 
-def collect_outputs(run: Run, job: str, target: Path) -> bool:
-    """What the driver left on the head, and what tasks, Tune and Train wrote on any node.
+def collect_outputs(
+    run: Run, job: str, target: Path, state: JobState | None, is_placed: bool, only: FileFilter
+) -> bool:
+    """What the command, its tasks, Tune and Train wrote on any node.
 
+    A job that `is_placed` has its work folders under nodes/, and `work` leads to the first.
     Returns whether every node has given its part.
     """
-
+    wanted = replace(
+        _OUTPUTS, excludes=[*_OUTPUTS.excludes, *only.excludes], includes=only.includes
+    )
+    first = Path("nodes", state.hosts[0]) if is_placed and state and state.hosts else None
     spans: dict[str, Span] = {}  # of the jobs, by the head's clock
     claimed: set[PurePosixPath] = set()  # on the head
 
@@ -59,19 +68,9 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
             here = read_spans(found)
             spans.update(here)
             claimed.update(claims)
-        transfer = Transfer(shell, _OUTPUTS, node.timeouts.setup, node.log)
-        for kind, folder in found:
-            places = {
-                "job": target,
-                "tasks": target / "nodes" / node.name,
-            }
-            if kind in places:
-                transfer.fetch(folder, str(places[kind]), keeps_newer=True)
-                if kind == "tasks":
-                    with contextlib.suppress(OSError):  # unless a task did write something
-                        places[kind].rmdir()
+        _fetch_folders(node, found, wanted, target, first, state.hosts if state else ())
         for top, files in tops.items():
-            _fetch_results(node, top, attribute(job, here, files, claims), target / "ray_results")
+            _fetch_results(node, top, attribute(job, here, files, claims), wanted, target)
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,6 +80,10 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
     with keeping_edits(target, run.reporter.note):
         on_one(run.head, "fetch", lambda: collect(run.head))
         passed = on_each(run.source.workers, "fetch", collect, ONCE)
+        if state:
+            _write_record(target, state)
+    if first and (target / first).exists() and not (target / "work").exists():
+        (target / "work").symlink_to(first)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
     if run.spec.pool:
@@ -90,14 +93,56 @@ def collect_outputs(run: Run, job: str, target: Path) -> bool:
     return list(passed) == run.source.workers
 
 
-def _fetch_results(node: Node, top: str, results: Attribution, target: Path) -> None:
+def _fetch_folders(
+    node: Node,
+    found: Sequence[tuple[str, str]],
+    wanted: FileFilter,
+    target: Path,
+    first: Path | None,
+    hosts: Sequence[str],
+) -> None:
+    def fetch(folder: str, to: Path, *left_out: str) -> None:
+        only = replace(wanted, excludes=[*wanted.excludes, *left_out])
+        transfer = Transfer(node.ray_shell(), only, node.timeouts.setup, node.log)
+        transfer.fetch(folder, str(to), keeps_newer=True)
+        with contextlib.suppress(OSError):  # unless something was written there
+            to.rmdir()
+
+    own = target / "nodes" / node.name
+    for kind, folder in found:
+        if kind == "job" and first:
+            fetch(folder, target, "/work/")
+            # If the head had no rank, this folder is shared with the hosts that had.
+            fetch(f"{folder}/work", own if node.name in hosts else target / first)
+        elif kind == "job":
+            fetch(folder, target)
+        elif kind in ("rank", "tasks"):
+            fetch(folder, own)
+
+
+def _write_record(target: Path, state: JobState) -> None:
+    record = target / "run.json"
+    text = json.dumps(asdict(state), indent=2) + "\n"
+    target.mkdir(exist_ok=True)
+    if not (record.exists() and record.read_text(errors="replace") == text):
+        record.write_text(text)
+
+
+def _fetch_results(
+    node: Node, top: str, results: Attribution, wanted: FileFilter, target: Path
+) -> None:
     for place in results.own:
         # A run inside it is judged by itself.
         inner = [str(run.relative_to(place)) for run in results.runs if place in run.parents]
         patterns = [re.sub(r"[\[*?]", r"[\g<0>]", name) for name in inner]
-        only = replace(_OUTPUTS, excludes=[*_OUTPUTS.excludes, *(f"/{p}/" for p in patterns)])
+        only = replace(wanted, excludes=[*wanted.excludes, *(f"/{p}/" for p in patterns)])
+        # rsync does not hold the patterns against the path that it is given.
+        if wanted.excludes_path(str(place)):
+            continue
+        if wanted.includes_path(f"{place}/"):
+            only = replace(only, includes=())
         transfer = Transfer(node.ray_shell(), only, node.timeouts.setup, node.log)
-        transfer.fetch(f"{top}/{place}", str(target / place), keeps_newer=True)
+        transfer.fetch(f"{top}/{place}", str(target / "ray_results" / place), keeps_newer=True)
     if results.unsure:
         names = ", ".join(f"{top}/{place}" for place in results.unsure)
         message = (

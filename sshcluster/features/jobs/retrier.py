@@ -1,12 +1,11 @@
 """On the head: submits again the jobs that were lost, and tells of those that have ended."""
 
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from sshcluster.features.jobs.book import JobBook, JobState
-from sshcluster.features.jobs.records import JOBS_FOLDER, SENT
+from sshcluster.features.jobs.records import JOBS_FOLDER
 
 
 class JobRetrier:
@@ -39,13 +38,12 @@ class JobRetrier:
             if record.pid:
                 self._running_pids.append(record.pid)
             elif (job := self._book.state_of(record)).is_over:
-                shutil.rmtree(top / job.id / SENT, ignore_errors=True)  # no attempt will need it
                 self._book.note(job.id, "told")
                 self._on_end(job)
             else:
                 is_any_waiting = True
                 if job.awaits_retry:
                     self._log(f"submitting {job.id} again: {job.message}")
-                    self._book.submit(job.id)
+                    self._book.submit_again(record)
         if not is_any_waiting:
             self._folder_time = folder_time

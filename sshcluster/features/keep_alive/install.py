@@ -20,6 +20,7 @@ from sshcluster.cluster.services import detached
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.config.hosts import join_address
 from sshcluster.content.unpack import unpack
+from sshcluster.features.jobs.service import DISPATCHER
 from sshcluster.features.keep_alive.folder import (
     RETIRED_STATUS,
     KeeperSettings,
@@ -93,7 +94,8 @@ def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> Kee
     addresses = {other.name: launch.ray_address for other, launch in joined.launches.items()}
     return KeeperSettings(
         recipe=joined.recipe,
-        services=joined.services,
+        # The dispatcher is told its raylet's pid, so the keeper makes that one anew each time.
+        services=[each for each in joined.services if each.name != DISPATCHER],
         policy=node.cluster.watch,
         is_head=node.is_head,
         names={address: name for name, address in addresses.items() if address},

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sshcluster
-from sshcluster.commands.logs import without_secrets
+from sshcluster.base.secrets import without_secrets
 from sshcluster.features.jobs.book import JobState, judge_job
 from sshcluster.features.jobs.fetched import keeping_edits
+from sshcluster.features.jobs.history import parse_record
 from sshcluster.features.jobs.project.files import MAX_BYTES, find_project
-from sshcluster.features.jobs.records import parse_record
 from sshcluster.features.trial_run.checks import LinkSpeed, slow_links
 from sshcluster.remote.command import Unmarker
 

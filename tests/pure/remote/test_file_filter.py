@@ -38,3 +38,16 @@ def test_the_same_files_as_rsync(tree, excludes, ignored):
     assert sorted([".", *rules.walk(str(tree))]) == sorted(
         line.split()[-1] for line in listing.splitlines()
     )
+
+
+@settings(max_examples=60)
+@given(excludes=st.lists(patterns, max_size=1), includes=st.lists(patterns, min_size=1, max_size=2))
+def test_includes_choose_the_same_files_as_rsync(tree, excludes, includes):
+    rules = FileFilter(excludes, includes=includes)
+    listing = subprocess.check_output(
+        ["rsync", "-r", "--list-only", *rules.rsync_options, f"{tree}/"], text=True
+    )
+    assert {".", *rules.walk(str(tree))} == {
+        ".",
+        *(line.split()[-1] for line in listing.splitlines()),
+    }

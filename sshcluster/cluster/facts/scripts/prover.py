@@ -214,9 +214,10 @@ def jobs() -> list[dict[str, Any]]:
     found = {}
     for job in ray._private.state.jobs():
         config = job.get("Config") or {}
-        ours = NAMESPACE in job["Entrypoint"]
+        ours = "SSHCLUSTER_PROBE" in job["Entrypoint"]  # the loader of all our scripts
         rays_own = re.search(r"^ray::|^ray-dashboard|/ray/dashboard/", job["Entrypoint"])
-        submission = (config.get("metadata") or {}).get("job_submission_id")
+        metadata = config.get("metadata") or {}
+        submission = metadata.get("job_submission_id") or metadata.get("job_name")
         if not (job["IsDead"] or ours or rays_own):
             where = f"pid {job['DriverPid']} on {job['DriverIPAddress']}"
             command = job["Entrypoint"][:200] or "a driver"

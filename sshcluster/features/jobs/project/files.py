@@ -46,7 +46,7 @@ class Project:
 
     @property
     def secrets(self) -> list[str]:
-        return [str(file) for file in self.files if _SECRETS.fullmatch(file.name)]
+        return [str(file) for file in self.files if holds_secrets(file.name)]
 
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """Whether any of the project's Python files matches the pattern."""
@@ -93,6 +93,11 @@ class Project:
             if "\n" not in str(name):
                 sums.append(f"{hashlib.sha256((target / name).read_bytes()).hexdigest()}  {name}\n")
         (target / manifest).write_bytes(os.fsencode("".join(sums)))
+
+
+def holds_secrets(path: str) -> bool:
+    """By its name."""
+    return bool(_SECRETS.fullmatch(os.path.basename(path)))
 
 
 def _make_fit(file: Path, logins: Collection[str]) -> None:

@@ -1,11 +1,12 @@
-"""One job as it was asked for: what goes into its folder on the head, and what Ray is told."""
+"""One job as it was asked for: what goes into its folder on the head, and what it needs."""
 
 import json
 import math
+import os
 import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename
@@ -14,39 +15,76 @@ from typing import Any
 from sshcluster.base import quoting
 from sshcluster.base.errors import HostError, bad_input
 from sshcluster.base.scripts import Scripts
+from sshcluster.base.secrets import without_secrets
+from sshcluster.features.jobs.dispatcher.order import Needs
+from sshcluster.features.jobs.dispatcher.rank import REQUEST, SENT, VARIABLES
 from sshcluster.features.jobs.project import variables
 from sshcluster.features.jobs.project.files import Project, copy_module, find_project, shebang
 from sshcluster.features.jobs.project.package import Package, read_package
+from sshcluster.features.jobs.project.provenance import Provenance, read_provenance
 from sshcluster.features.jobs.project.runtime_env import RuntimeEnv
-from sshcluster.features.jobs.records import BOOT, SENT, folder_of
+from sshcluster.features.jobs.records import CHANGES
 
 _SCRIPTS = Scripts(__file__)
-VARIABLES = f".sshcluster-variables/{variables.MODULE}"
-_COMMAND = ".sshcluster-command"
-_AMOUNTS = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
+_RAYS_NAMES = {"cpus": "CPU", "gpus": "GPU", "memory": "memory"}
+_MOST_NODES = 1000
+_NAME = re.compile(r"[A-Za-z0-9][\w.=+-]{0,59}", re.A)
 
 
 @dataclass(frozen=True)
 class Settings:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     runtime_env: RuntimeEnv = field(default_factory=RuntimeEnv)
-    entrypoint: Mapping[str, Any] = field(default_factory=dict)  # Ray's, less `entrypoint_`
+    needs: Needs = field(default_factory=Needs)
     retries: int = 0
     retry_failed: bool = False  # when the script fails, and not only the cluster
-
-    def fits(self, resources: Mapping[str, float], labels: Mapping[str, str]) -> bool:
-        """Whether a node with these could run the driver. A selector is `[!]x` or `[!]in(x,y)`."""
-        for name, selector in self.entrypoint.get("label_selector", {}).items():
-            listed = re.sub(r"^in\((.*)\)$", r"\1", selector.removeprefix("!")).split(",")
-            if (labels.get(name) in [each.strip() for each in listed]) == selector.startswith("!"):
-                return False
-        return all(resources.get(name, 0) >= amount for name, amount in self.resources.items())
+    name: str | None = None
+    after: Sequence[str] = ()
 
     @property
-    def resources(self) -> dict[str, Any]:
-        """The resources that the driver asks for, by Ray's names."""
-        named = {ray: self.entrypoint.get(ours) for ours, ray in _AMOUNTS.items()}
-        return {k: v for k, v in (named | self.entrypoint.get("resources", {})).items() if v}
+    def secrets(self) -> list[str]:
+        return list(filter(is_worth_hiding, self.variables.values()))
+
+
+def is_worth_hiding(value: str) -> bool:
+    """Blanking each `1` or `true` would leave no log to read."""
+    return len(value) > 5
+
+
+def make_needs(
+    cpus: float | None = None,
+    gpus: float | None = None,
+    memory: float | None = None,
+    resources: Mapping[str, float] | None = None,
+    labels: Mapping[str, str] | None = None,
+    nodes: int | None = None,
+    hosts: Sequence[str] = (),
+) -> Needs:
+    if not (
+        isinstance(labels or {}, dict) and all(isinstance(v, str) for v in (labels or {}).values())
+    ):
+        fix = """Write it as --entrypoint-label-selector '{"zone": "a"}'."""
+        raise bad_input("usage", "the entry point's labels are not a mapping of texts", fix)
+    for ours in (ours for ours, rays in _RAYS_NAMES.items() if rays in (resources or {})):
+        problem = f"{_RAYS_NAMES[ours]} is not for --entrypoint-resources"
+        raise bad_input("usage", problem, f"Use --{ours}.")
+    amounts = {"GPU": gpus, "CPU": cpus, "memory": memory, **(resources or {})}
+    asked = {name: amount for name, amount in amounts.items() if amount}
+    if not all(
+        isinstance(each, int | float) and 1e-4 <= each < math.inf for each in asked.values()
+    ):
+        fix = """Give numbers above 0, as in --gpus 1 or --entrypoint-resources '{"camera": 1}'."""
+        raise bad_input("usage", "the resources that it asks for cannot be read", fix)
+    for name in (n for n in asked if n not in ("CPU", "memory") and asked[n] > 1 and asked[n] % 1):
+        raise bad_input(
+            "usage", f"Ray gives no {asked[name]:g} {name}", "Above 1, ask for whole ones."
+        )
+    if nodes is not None and not (isinstance(nodes, int) and 1 <= nodes <= _MOST_NODES):
+        raise bad_input("usage", f"{nodes} is not a number of nodes", f"Give 1 to {_MOST_NODES}.")
+    if hosts and len(hosts) < (nodes or 1):
+        problem = f"it asks for {nodes} nodes, but names only {len(hosts)}"
+        raise bad_input("usage", problem, "Name more hosts, or none.")
+    return Needs(asked, nodes or 0, hosts, labels=dict(labels or {}))
 
 
 @dataclass(frozen=True)
@@ -59,48 +97,60 @@ class Request:
     def package(self) -> Package:
         return read_package(self.project)
 
+    @cached_property
+    def provenance(self) -> Provenance:
+        return read_provenance(self.project, self.settings.secrets)
+
     @property
     def as_typed(self) -> str:
-        return quoting.join([*filter(None, [self.project.script]), *self.words])
+        typed = quoting.join([*filter(None, [self.project.script]), *self.words])
+        return without_secrets(typed, self.settings.secrets, in_code=True)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """For its record."""
+        return {
+            "name": self.name,
+            "project": str(self.project.folder),
+            "commit": self.provenance.commit,
+            "has_changes": bool(self.provenance.diff),
+            "needs": asdict(self.settings.needs),
+            "after": self.settings.after,
+        }
 
     @property
     def name(self) -> str:
         """`python -m pkg.train` is named for its module."""
+        if self.settings.name:
+            return self.settings.name
         named = [word for word in self.words if word.endswith(".py")]
         named += [b for a, b in zip(self.words, self.words[1:], strict=False) if a == "-m"]
         script = self.project.script
         stem = script.stem if script else basename([*named, self.words[0]][0]).removesuffix(".py")
         return re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-")[:30] or "job"
 
-    def pack(self, folder: Path, job: str, python: str, logins: Collection[str]) -> None:
-        """Fill the job's folder. `python` is the one that Ray runs in on the head."""
+    def pack(self, folder: Path, job: str, logins: Collection[str]) -> None:
+        """Fill the job's folder."""
         settings = self.settings
-        self.project.copy_to(folder / "work", f".sshcluster-{job}", logins)
-        files = {f"work/{name}": text for name, text in self.package.files.items()}
-        files[f"work/{_COMMAND}"] = _SCRIPTS.text("job_command.sh")
-        files["work/.sshcluster-site/sitecustomize.py"] = _SCRIPTS.text("job_site.py")
+        self.project.copy_to(folder / SENT, f".sshcluster-{job}", logins)
+        files = {f"{SENT}/{name}": text for name, text in self.package.files.items()}
+        files[f"{SENT}/.sshcluster-command"] = _SCRIPTS.text("job_command.sh")
+        files[f"{SENT}/.sshcluster-site/sitecustomize.py"] = _SCRIPTS.text("job_site.py")
         if settings.variables:
             module = variables.module_files(settings.variables)
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
-        command = self._command(python)
-        runtime_env = self._runtime_env(job)
-        if settings.entrypoint:
-            amounts = {f"entrypoint_{name}": value for name, value in settings.entrypoint.items()}
-            driver = {"entrypoint": quoting.join(command), "runtime_env": runtime_env, **amounts}
-            files[".sshcluster-driver"] = json.dumps(driver)
-            files[".sshcluster-relay.py"] = _SCRIPTS.text("job_relay.py")
-            files["work/.sshcluster-escape.py"] = _SCRIPTS.text("job_escape.py")
-            command = [python, "../.sshcluster-relay.py", job]
-            runtime_env = {}
-        place = quoting.quote_path(folder_of(job))
-        script = f"{BOOT}set -- {place}/ {quoting.join(command)}\n{_SCRIPTS.text('job.sh')}"
-        request = {"entrypoint": quoting.join(["bash", "-c", script]), "runtime_env": runtime_env}
-        request["metadata"] = {"command": self.as_typed}
-        files[".sshcluster-request"] = json.dumps(request)
+        if self.provenance.diff:
+            files[CHANGES] = self.provenance.diff
+        request = {
+            "command": self._command(),
+            "places": [":".join(self._imports), str(self.project.start)],
+            "runtime_env": self._runtime_env(),
+        }
+        files[REQUEST] = json.dumps(request)
         try:
             for name, text in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_text(text)
+                (folder / name).write_bytes(os.fsencode(text))
             for name, path in settings.runtime_env.modules.items():
                 (folder / name).parent.mkdir(parents=True)
                 (copy_module if path.is_dir() else shutil.copy)(path, folder / name)
@@ -116,7 +166,7 @@ class Request:
             dict.fromkeys([*([str(beside)] if beside.parts else []), *self.package.imports])
         )
 
-    def _command(self, python: str) -> list[str]:
+    def _command(self) -> list[str]:
         project = self.project
         words = list(self.words)
         if script := project.script:
@@ -126,11 +176,9 @@ class Request:
             words[:0] = (
                 _interpreter(project.folder / file) if shebang(project.folder / file) else []
             )
-        python = "python" if self.settings.runtime_env.brings_python else python
-        places = [":".join(self._imports), str(project.start)]
-        return ["bash", _COMMAND, python, *places, *words]
+        return words
 
-    def _runtime_env(self, job: str) -> dict[str, Any]:
+    def _runtime_env(self) -> dict[str, Any]:
         fields = dict(self.settings.runtime_env.fields)
         env = {
             k: v for k, v in fields.get("env_vars", {}).items() if k not in self.settings.variables
@@ -138,11 +186,10 @@ class Request:
         # Python makes these absolute as each worker starts, in its own copy of the folder.
         if paths := [*self._imports, *filter(None, [env.get("PYTHONPATH")])]:
             env["PYTHONPATH"] = ":".join(paths)
-        env["SSHCLUSTER_JOB"] = job
         if self.settings.variables:
             env["SSHCLUSTER_HAS_VARIABLES"] = "1"  # job_site.py takes the last module for them
             fields["py_modules"] = [*fields.get("py_modules", ()), VARIABLES]
-        return fields | {"working_dir": SENT if self.settings.retries else "work", "env_vars": env}
+        return fields | {"env_vars": env}
 
 
 def make_request(
@@ -186,19 +233,11 @@ def _check_settings(settings: Settings) -> None:
             "--retry-failed needs --retries" if settings.retry_failed else "retries is below 0"
         )
         raise bad_input("usage", problem, "Say how often the job may run again.")
-    named, labels = (settings.entrypoint.get(name, {}) for name in ("resources", "label_selector"))
-    if not (isinstance(labels, dict) and all(isinstance(each, str) for each in labels.values())):
-        fix = """Write it as --entrypoint-label-selector '{"zone": "a"}'."""
-        raise bad_input("usage", "the entry point's labels are not a mapping of texts", fix)
-    if not isinstance(named, dict) or not all(
-        isinstance(amount, int | float) and 0 < amount < math.inf
-        for amount in settings.resources.values()
+    if settings.name is not None and (
+        settings.name == "last" or not _NAME.fullmatch(settings.name)
     ):
-        fix = """Give numbers above 0, as in --entrypoint-resources '{"camera": 1}'."""
-        raise bad_input("usage", "the entry point's resources cannot be read", fix)
-    for ours in (ours for ours, rays in _AMOUNTS.items() if rays in named):
-        fix = f"Use --entrypoint-{ours.replace('_', '-')}."
-        raise bad_input("usage", f"{_AMOUNTS[ours]} is not for --entrypoint-resources", fix)
+        fix = "Use up to 60 letters, digits and ._-=+, and begin with a letter or a digit."
+        raise bad_input("usage", f"{settings.name!r} cannot be a job's name", fix)
 
 
 def _interpreter(script: Path) -> list[str]:

@@ -16,7 +16,6 @@ from sshcluster.features.jobs.project.files import read_users_file
 
 _SCRIPTS = Scripts(__file__)
 MAX_BYTES = 100_000  # Linux passes no longer variable to a program
-MODULE = "sitecustomize"  # Python imports it as it starts
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Setting = tuple[str, str | None]  # without a value, it takes the one that we have

@@ -58,7 +58,7 @@ def brief(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def submit(job: str, folder: str) -> None:
-    """Each attempt has the job's own id, so Ray has to forget the one before."""
+    """Another attempt at an earlier release's job. It has the same id, so Ray forgets the last."""
     from ray.job_submission import JobSubmissionClient
 
     os.chdir(os.path.expanduser(folder))
@@ -83,18 +83,11 @@ def forget(job: str) -> None:
         call(each, method="DELETE")
 
 
-def living_nodes() -> Any:
-    query = "filter_keys=state&filter_predicates=%3D&filter_values=ALIVE&limit=10000"
-    return call(path=f"/api/v0/nodes?{query}")["data"]["result"]["result"]
-
-
 def nodes() -> dict[str, str]:
     """The id of each that is alive, by its address."""
-    return {node["node_ip"]: node["node_id"] for node in living_nodes()}
-
-
-def offers() -> list[Any]:
-    return [(node["resources_total"], node.get("labels") or {}) for node in living_nodes()]
+    query = "filter_keys=state&filter_predicates=%3D&filter_values=ALIVE&limit=10000"
+    living = call(path=f"/api/v0/nodes?{query}")["data"]["result"]["result"]
+    return {node["node_ip"]: node["node_id"] for node in living}
 
 
 def list_all() -> list[dict[str, Any]]:
@@ -132,7 +125,7 @@ def main() -> None:
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
         os.environ.pop(name, None)
     handlers: dict[str, Any] = {
-        f.__name__: f for f in (submit, status, forget, nodes, offers, list_all, stop, follow)
+        f.__name__: f for f in (submit, status, forget, nodes, list_all, stop, follow)
     }
     try:
         answer = {"value": handlers[sys.argv[2]](*sys.argv[3:])}

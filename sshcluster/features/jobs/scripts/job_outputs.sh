@@ -24,7 +24,9 @@ read_span() {
     fi
 }
 
-if [[ -n $folder && -d $folder/work ]]; then
+if [[ -z $folder && -d $JOBS_FOLDER/$1/work && ! -e $JOBS_FOLDER/$1/.sshcluster-request ]]; then
+    mark_unchanged "$JOBS_FOLDER/$1/work" && printf '\0rank:%s\0' "$JOBS_FOLDER/$1/work"
+elif [[ -n $folder && -d $folder ]]; then
     mark_unchanged "$folder/work"
     printf '\0job:%s\0' "$folder"
     for other in "${folder%/*}"/*; do

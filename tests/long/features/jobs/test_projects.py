@@ -7,7 +7,6 @@ import signal
 
 import pytest
 
-from tests.hosts.features.storage.test_training import variables_of_raylet
 from tests.lab.cluster import ACTIVATE, NEW_RAY, OLD_FULL_RAY, SMALL, WITH_DASHBOARD, Cluster
 from tests.lab.fixtures import ROOT
 from tests.lab.hosts import poll
@@ -59,7 +58,7 @@ def test_a_project_runs_by_each_way_of_naming_its_command(lab, ray):
     assert_ran_everywhere(cluster, out / "work/result.json", words)
     assert "packages that are missing on head, w1: humanize. " in run.stderr
     assert "data/ (3 MB) is ignored, so it stays here. The line `!/data/` in" in run.stderr
-    assert {path.name for path in out.rglob("[!.]*.*")} == {"output.log", "result.json"}
+    assert {path.name for path in out.rglob("[!.]*.*")} == {"output.log", "result.json", "run.json"}
     _, out = submit(lab, "run.sh", "--env", "API_KEY", "--", *words, env={"API_KEY": SECRET})
     assert_ran_everywhere(cluster, out / "work/result.json", words)
     command = ["python", "-m", "mylib.train", *words]
@@ -102,7 +101,7 @@ def test_rays_job_flags_and_removing_jobs(lab, ray):
     assert "on w1\n" in run.stderr
     assert "sshcluster-command" not in run.stderr
     refused = in_project(lab, "submit", "train.py", "--entrypoint-num-gpus=1", code=1)
-    assert "no node has what the entry point asks for (GPU: 1)" in refused.stderr
+    assert "no node has what the job asks for (1 GPU)" in refused.stderr
     job = in_project(lab, "submit", "-d", *camera, "--", "sleep", "1234").stdout.strip()
     poll(lambda: "sleep 1234" in lab["w1"].processes().values(), "the driver")
     assert "has not ended" in in_project(lab, "jobs", "--rm", job, code=1).stderr
@@ -162,22 +161,11 @@ def test_a_job_with_an_entry_point_waits_its_turn_and_prints_any_bytes(lab, ray)
     def detached(*command):
         return in_project(lab, "submit", "-d", *camera, "--", *command).stdout.strip()
 
-    def output(job):
-        return lab["head"].sh(f"cat sshcluster-jobs/{job}/output.log; true")
-
-    def status_in_ray(job):
-        ask = "from ray.job_submission import JobSubmissionClient as Client\n"
-        ask += f"print(Client('http://127.0.0.1:8265').get_job_status({job!r}))"
-        return lab["head"].sh(["env/bin/python", "-c", ask]).split()[-1]
-
     holder = detached("sleep", "1234")
     poll(lambda: "sleep 1234" in lab["w1"].processes().values(), "the driver")
     dropped = detached("touch", "/home/lab/ran")
     patient = detached("echo", "my turn")
-    poll(lambda: all("waiting for" in output(job) for job in (dropped, patient)), "both to wait")
-    assert variables_of_raylet(lab["head"])["RAY_JOB_START_TIMEOUT_SECONDS"] == "inf"
     in_project(lab, "jobs", "--stop", dropped)
-    poll(lambda: status_in_ray(f"{dropped}-driver") in ("FAILED", "STOPPED"), "Ray to drop it", 20)
     in_project(lab, "jobs", "--rm", dropped)
     in_project(lab, "jobs", "--stop", holder)
     assert in_project(lab, "jobs", "--follow", patient).stdout.endswith("my turn\n")

@@ -165,7 +165,6 @@ def test_which_jobs_are_run_again(lab):
     head.sh(f"cd sshcluster-jobs/{listed[0]['id']} && rm -r work/* output.log")  # no ctime is old
     poll(lambda: not (folders / listed[0]["id"]).exists(), "the keeper to remove it", 90)
     assert all((folders / job["id"] / "output.log").exists() for job in listed[1:])
-    assert not (folders / listed[1]["id"] / ".sshcluster-sent").exists()
 
 
 def test_a_worker_that_was_off_during_an_upgrade_or_a_down(lab):

@@ -1,21 +1,15 @@
 """The scripts that run a job on its nodes, and that find its results."""
 
-import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import PurePosixPath
-from urllib.parse import unquote_to_bytes
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from sshcluster.base import script_output
 from sshcluster.cluster.facts.session_files import privacy_script
 from sshcluster.cluster.recipe import RAY_DEFAULTS
-from sshcluster.features.jobs.project.request import Settings, make_request
 from sshcluster.features.jobs.results import Span, attribute, claimed_by, read_files, read_spans
 from tests import node_scripts
 from tests.pure.commands.test_work import make
@@ -28,44 +22,10 @@ def bash(script, **env):
     return subprocess.run(["bash", "-c", script], env=env, capture_output=True, check=True).stdout
 
 
-@pytest.mark.parametrize(("raylet_dies", "has_ended"), [(False, True), (True, False)])
-def test_a_failure_under_a_dead_raylet_is_not_the_jobs_own(
-    tmp_path, monkeypatch, raylet_dies, has_ended
-):
-    make(tmp_path, {"p/pyproject.toml": ""})
-    monkeypatch.chdir(tmp_path / "p")
-    job = tmp_path / "sshcluster-jobs/job"
-    command = f"{'kill -9 $STAND_IN; ' * raylet_dies}exit 3"
-    request = make_request(None, ["bash", "-c", command], None, Settings())
-    request.pack(job, "job", sys.executable, ())
-    (job / ".sshcluster-history").write_text("submitted 1\n")
-    entry = json.loads((job / ".sshcluster-request").read_text())["entrypoint"]
-    raylet = shutil.copy(shutil.which("bash"), tmp_path / "raylet")
-    worker = """STAND_IN=$$ bash -c 'eval "$ENTRY"; true'; true"""
-    env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "ENTRY": entry}
-    subprocess.run([raylet, "-c", worker], env=env, capture_output=True)
-    history = (job / ".sshcluster-history").read_text()
-    assert "begun" in history
-    assert ("ended" in history) == has_ended
-
-
 def test_ray_lets_a_job_wait_unless_the_user_sets_a_limit():
     script = f"{RAY_DEFAULTS}\necho $RAY_JOB_START_TIMEOUT_SECONDS"
     assert float(bash(script)) == float("inf")
     assert float(bash(script, RAY_JOB_START_TIMEOUT_SECONDS="60")) == 60
-
-
-@settings(max_examples=10, deadline=None)
-@given(st.binary())
-def test_any_output_reaches_rays_log_as_plain_ascii(data):
-    data += b"\xff\r%41\xc3"
-    command = [sys.executable, node_scripts.path("job_escape.py"), "bash", "-c", "cat; exit 7"]
-    result = subprocess.run(command, input=data, capture_output=True)
-    assert result.returncode == 7
-    assert b"\r" not in result.stdout
-    escaped, exit_code = result.stdout.decode("ascii").split("%=")
-    assert unquote_to_bytes(escaped) == data
-    assert exit_code == "7\n"
 
 
 def test_what_ray_writes_later_is_private_though_it_opens_its_folders_again(tmp_path):

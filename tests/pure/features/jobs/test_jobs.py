@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,8 +14,10 @@ import sshcluster
 from sshcluster.base.errors import HostError, UnreachableError, not_running
 from sshcluster.base.events import ignore
 from sshcluster.cli import main
+from sshcluster.cluster.facts.processes import Process
+from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.sources.file import FileSource
-from sshcluster.commands import jobs, submit
+from sshcluster.commands import follow, jobs, submit
 from sshcluster.features.jobs.book import JobBook
 from sshcluster.features.jobs.old_folders import remove_fetched
 from sshcluster.remote import process
@@ -42,10 +45,12 @@ class Head:
         monkeypatch.setenv("XDG_STATE_HOME", str(top / "state"))
         monkeypatch.setattr(process, "_LOGIN_PATH", f"{self.programs}:/usr/bin:/bin")
         monkeypatch.setattr(FileSource, "open_link", self._open_link)
-        for module in (jobs, submit):
-            monkeypatch.setattr(module, "find_dashboard", self._dashboard)
-        monkeypatch.setattr(submit, "keep_private", lambda run: None)
-        monkeypatch.setattr(submit, "python_of", lambda raylet: "python")
+        monkeypatch.setattr(jobs, "find_dashboard", self._dashboard)
+        self.raylet = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # for its variables
+        raylet = Process(self.raylet.pid, "raylet", (f"--python_worker_command={sys.executable}",))
+        monkeypatch.setattr(submit, "_running_head", lambda run: Observation(ours=[raylet]))
+        for name in ("keep_private", "require_possible"):
+            monkeypatch.setattr(submit, name, ignore)
 
     def _open_link(self, node):
         if node.role != "head":
@@ -95,7 +100,9 @@ class Head:
 
 @pytest.fixture
 def head(tmp_path, monkeypatch, capfd):
-    return Head(tmp_path, monkeypatch, capfd)
+    head = Head(tmp_path, monkeypatch, capfd)
+    with head.raylet:
+        yield head
 
 
 def test_last_is_of_this_project_and_this_submitter(head, tmp_path, monkeypatch):
@@ -124,6 +131,69 @@ def test_each_job_that_is_named_is_stopped_followed_and_fetched(head):
     head.job("b")
     head.run("jobs", "--follow", "a", "--follow", "b", "--fetch", "a", "--fetch", "b", code=7)
     assert len(list(Path().glob("sshcluster-jobs/[ab]/work/result"))) == 2
+
+
+def test_the_queue_is_shown_in_its_order_and_jobs_are_named_in_several_ways(head):
+    ids = [head.submit("--gpus=1", f"--name=lr-{rate}")["job"]["id"] for rate in ("1e-3", "1e-4")]
+    ids += [head.submit("--after=lr-1e-3", "--name=eval")["job"]["id"] for _ in range(2)]
+    head.run("jobs", "--front", ids[1][:9])
+    listed = head.run("jobs")["submitted"]
+    assert [(job["id"], job["status"], job["place"], job["waits_for"]) for job in listed] == [
+        (ids[1], "QUEUED", 1, "1 GPU"),
+        (ids[0], "QUEUED", 2, "1 GPU"),
+        (ids[2], "QUEUED", 3, f"job {ids[0]}"),
+        (ids[3], "QUEUED", 4, f"job {ids[0]}"),
+    ]
+    for word in "lr", "eval":
+        assert "any of 2 jobs" in head.run("jobs", "--stop", word, code=1)["findings"][0]["message"]
+    head.run("jobs", "--stop", "lr-1e-3")
+    assert list(head.statuses().values()) == ["STOPPED", "FAILED", "FAILED", "QUEUED"]
+    assert "which stopped" in head.run("jobs", "--show", "eval")["job"]["message"]
+    head.submit("--after=lr-1e-3", code=1)
+    head.submit("--after=absent", code=1)
+
+
+def test_the_record_has_the_commit_and_the_changes_but_no_secret(head):
+    Path("train.py").write_text("rate = 1\n")
+    Path(".env").write_text("A=1\n")
+    git = "git -c user.name=a -c user.email=a@b"
+    subprocess.run(f"git init -q && git add . && {git} commit -qm a", shell=True, check=True)
+    Path(".env").write_text("A=hush\n")
+    Path("train.py").write_text("rate = 2\nmax_tokens = 512\n")
+    Path("new.py").write_text("api_key = 'hush4567890abcdefgh'\nother = 'hush-hush'")
+    words = ["-e", "KEY=hush-hush", "train.py", "--", "--hf-token", "hf_hush4567890abcdef"]
+    head.ray_error = None
+    job = head.run("submit", "-d", *words)["job"]["id"]
+    record = head.run("jobs", "--show", "train")["job"]
+    assert (
+        record["commit"] == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    )
+    assert (record["name"], record["command"]) == ("train", "train.py --hf-token ***")
+    assert "hush" not in json.dumps(record)
+
+    head.run("jobs", "--fetch", job)
+    fetched = Path("sshcluster-jobs", job)
+    assert json.loads((fetched / "run.json").read_text())["commit"] == record["commit"]
+    subprocess.run(f"{git} stash -qu && git apply {fetched}/changes.diff", shell=True, check=True)
+    assert Path("train.py").read_text() == "rate = 2\nmax_tokens = 512\n"
+    assert Path("new.py").read_text() == "api_key = '***'\nother = '***'"
+
+    again = head.run("jobs", "--rerun", job)["job"]["id"]
+    assert (
+        (head.folders / again / ".sshcluster-sent/new.py").read_text().startswith("api_key = 'hush")
+    )
+
+
+def test_a_fetch_of_some_files_is_no_whole_copy(head):
+    folder = head.job("a")
+    (folder / "work/deep").mkdir()
+    for name in "metrics.csv", "model.pt":
+        (folder / "work/deep" / name).touch()
+    head.run("jobs", "--fetch", "a", "--include", "*.csv")
+    files = {path.name for path in Path("sshcluster-jobs/a").rglob("[!.]*") if path.is_file()}
+    assert files == {"metrics.csv", "run.json"}
+    assert not list(folder.glob(".sshcluster-delivered*"))
+    head.run("jobs", "--fetch", "a", "--exclude", "*.pt", "--rm", "a", code=2)
 
 
 def test_an_option_with_one_value_is_not_dropped_for_a_second(head):
@@ -216,13 +286,13 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
     def read_records(shell, keeper, job):
         looks.append(job)
         assert sum(slept) < 5000, "it waits for ever"
-        if len(looks) > 1:
+        if len(looks) > 2:
             raise off.pop() if off else error
         return [jobs.JobRecord("a", retries=1, attempts=1, is_retried_by_keeper=True, pid=1 << 30)]
 
     clock = time.monotonic
     monkeypatch.setattr("sshcluster.features.jobs.book.read_records", read_records)
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(follow, "time", SimpleNamespace(sleep=slept.append))
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(slept))
     assert head.run("jobs", "--follow", "a", code=1)["findings"][0]["check"] == error.check
     assert sum(slept) == pytest.approx(1000 + seconds, abs=10)
@@ -230,7 +300,7 @@ def test_following_waits_for_a_head_that_is_off_and_ends_on_a_lasting_error(
 
 def test_retries_work_with_the_sync_of_rhel_7(head, monkeypatch):
     head.program("sync", '[[ $1 != -* ]] || { echo "sync: invalid option" >&2; exit 1; }')
-    monkeypatch.setattr(submit, "has_running_keeper", lambda run: True)
+    monkeypatch.setattr(submit, "has_running_keeper", lambda *_, **__: True)
     job = head.submit("--retries=1")["job"]["id"]
     assert (head.folders / job / ".sshcluster-sent").is_dir()
 

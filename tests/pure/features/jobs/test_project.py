@@ -14,12 +14,14 @@ from sshcluster import ConfigError
 from sshcluster.cli.submit import is_cluster_file
 from sshcluster.features.jobs.advice import left_behind
 from sshcluster.features.jobs.book import JobState
+from sshcluster.features.jobs.dispatcher.order import Needs, Offer
 from sshcluster.features.jobs.project.files import find_project
 from sshcluster.features.jobs.project.package import lacking, read_package
-from sshcluster.features.jobs.project.request import Settings, make_request
+from sshcluster.features.jobs.project.request import Settings, make_needs, make_request
 from sshcluster.features.jobs.project.runtime_env import read_runtime_env
 from sshcluster.features.jobs.project.variables import read_variables
 from tests.pure.commands.test_work import make, shipped
+from tests.pure.features.jobs.dispatching import run_job
 
 
 @pytest.fixture(autouse=True)
@@ -30,15 +32,8 @@ def project(tmp_path, monkeypatch):
 
 
 def run_here(folder, script, *words):
-    """The job's real entry point, as Ray would start it."""
-    home = folder.parent / "home"
-    job = home / "sshcluster-jobs/job"
-    make_request(script, words, None, Settings()).pack(job, "job", sys.executable, ())
-    (job / ".sshcluster-history").write_text("submitted 1\n")
-    entry = json.loads((job / ".sshcluster-request").read_text())["entrypoint"]
-    subprocess.run(
-        entry, shell=True, env={"HOME": str(home), "PATH": "/usr/bin:/bin"}, capture_output=True
-    )
+    """By the real dispatcher, which needs no Ray for such a job."""
+    job = run_job(folder.parent / "home", make_request(script, words, None, Settings()))
     return (job / "output.log").read_text()
 
 
@@ -215,7 +210,7 @@ def test_links_and_nested_repositories_are_shipped_without_what_is_ignored(repos
 def test_a_folder_of_py_modules_leaves_what_its_repository_ignores(repository):
     make(repository, {".gitignore": "*.key", "common/a.py": "", "common/a.key": ""})
     settings = Settings(runtime_env=read_runtime_env({"py_modules": ["../common"]}))
-    make_request("run.py", [], None, settings).pack(repository / "job", "j", "python", ())
+    make_request("run.py", [], None, settings).pack(repository / "job", "j", ())
     assert [path.name for path in (repository / "job").rglob("a.*")] == ["a.py"]
 
 
@@ -256,12 +251,8 @@ def test_any_value_in_double_quotes_reads_back(tmp_path_factory, value):
 
 
 def test_no_value_is_in_what_ray_is_told(project):
-    settings = Settings(
-        {"KEY": "hunter2"}, read_runtime_env({"env_vars": {"KEY": "hunter2"}}), {"num_gpus": 1}
-    )
-    make_request(None, ["true"], None, settings).pack(
-        job := project.parent / "job", "j", "python", ()
-    )
+    settings = Settings({"KEY": "hunter2"}, read_runtime_env({"env_vars": {"KEY": "hunter2"}}))
+    make_request(None, ["true"], None, settings).pack(job := project.parent / "job", "j", ())
     holders = [
         path.name for path in job.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
     ]
@@ -333,7 +324,9 @@ def test_a_variable_in_the_files_env_gets_a_warning(read, value, warns):
         (None, ["a.py"], {}, "is a script"),
         ("a.py", [], {"resources": {"GPU": 1}}, "GPU is not for"),
         ("a.py", [], {"resources": {"camera": "1"}}, "cannot be read"),
-        ("a.py", [], {"num_cpus": float("nan")}, "cannot be read"),
+        ("a.py", [], {"cpus": float("nan")}, "cannot be read"),
+        ("a.py", [], {"gpus": 1.5}, "gives no 1.5 GPU"),
+        ("a.py", [], {"nodes": 2, "hosts": ["w1"]}, "names only 1"),
     ],
 )
 def test_likely_slips_are_refused_before_anything_is_sent(
@@ -341,12 +334,12 @@ def test_likely_slips_are_refused_before_anything_is_sent(
 ):
     make(project, {"a.py": "", "a.ipynb": "{}"})
     with pytest.raises(ConfigError, match=message):
-        make_request(script, words, None, Settings(entrypoint=entrypoint))
+        make_request(script, words, None, Settings(needs=make_needs(**entrypoint)))
 
 
 def test_a_selector_is_read_as_ray_reads_it():
     def fits(selector):
-        return Settings(entrypoint={"label_selector": {"zone": selector}}).fits({}, {"zone": "a"})
+        return Needs(labels={"zone": selector}).fits(Offer("", {}, {"zone": "a"}))
 
     selectors = ["a", "!b", "in(b, a)", "!in(b,c)", "b", "!a", "in(b)", "!in(a,b)"]
     assert list(filter(fits, selectors)) == selectors[:4]

@@ -16,6 +16,7 @@ from typing import Any
 HOOK = "RAY_RUNTIME_ENV_HOOK"  # names a function that may change what ray.init was given
 OUR_HOOK = "sshcluster_site.keep_variables"
 USERS_HOOK = "SSHCLUSTER_USERS_HOOK"
+TERMINAL_SECONDS = 20
 
 
 def keep_variables(runtime_env: Any) -> Any:
@@ -80,6 +81,27 @@ def watch_train(module: Any) -> None:
     module.DataParallelTrainer.fit = fit
 
 
+def debug() -> None:
+    """What `breakpoint()` calls. A terminal that follows the job answers our line with a pipe."""
+    import pdb
+    import socket
+    import time
+
+    folder = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    pipe = os.path.join(folder, ".sshcluster-input-" + socket.gethostname())
+    host = os.environ.get("SSHCLUSTER_HOST") or socket.gethostname()
+    deadline = time.monotonic() + TERMINAL_SECONDS
+    if not os.path.exists(pipe):
+        os.write(2, ("sshcluster: a breakpoint on " + host + " waits for a terminal\n").encode())
+    while not os.path.exists(pipe):
+        if time.monotonic() > deadline:
+            raise RuntimeError("breakpoint() was reached, and no terminal follows the job")
+        time.sleep(0.1)
+    reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    os.set_blocking(reading, True)
+    pdb.Pdb(stdin=os.fdopen(reading), stdout=sys.stdout).set_trace(sys._getframe(1))
+
+
 class AfterImport:
     """Calls a function with each of these modules, if and when the script imports it."""
 
@@ -122,4 +144,6 @@ if os.environ.get("SSHCLUSTER_JOB"):
         "ray.train.v2.api.data_parallel_trainer": watch_train,
     }
     sys.meta_path.insert(0, AfterImport(watchers))
+    if not (os.environ.get("PYTHONBREAKPOINT") or os.isatty(0)):
+        sys.breakpointhook = debug
 run_hidden_sitecustomize()

@@ -1,0 +1,73 @@
+"""Whether any of the nodes could ever give what a job needs."""
+
+import contextlib
+import json
+from dataclasses import asdict, replace
+
+from sshcluster.base import quoting
+from sshcluster.base.errors import HostError
+from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each
+from sshcluster.cluster.facts.host import is_loopback
+from sshcluster.cluster.notes import taken_down
+from sshcluster.cluster.observe import ownership
+from sshcluster.cluster.observe.judge import Observation
+from sshcluster.cluster.run import Run
+from sshcluster.features.gpus.cards import chosen_by_us, read_cards
+from sshcluster.features.jobs.dispatcher.order import Needs, Offer
+
+_FIX = "Ask for less. A host's `gpus`, `resources` and `labels` are set in the cluster file."
+_WAITS = "`sshcluster jobs --stop last` takes it out of the queue."
+
+
+def with_addresses(run: Run, needs: Needs) -> Needs:
+    """Ray knows a host by one of its addresses."""
+    named = [node for node in run.source.listed if node.name in needs.hosts]
+    addresses = on_each(named, "submit", lambda node: node.connect().addresses, ONCE, named)
+    if named and len(addresses) < needs.count:
+        message = f"too few of {', '.join(needs.hosts)} can be reached"
+        raise HostError("resources", message, "Name other hosts, or try again once they are on.")
+    found = (each for its in addresses.values() for each in its if not is_loopback(each))
+    return replace(needs, addresses=sorted(found))
+
+
+def require_possible(run: Run, head: Observation, needs: Needs) -> None:
+    """Asking Ray takes seconds. So its answer is kept, and is enough for a job that fits it."""
+    if not needs or run.spec.pool:  # a queue's workers come and go
+        return
+    shell = run.head.ray_shell()
+    kept = quoting.quote(f"{min(ownership.sessions(head.raylets))}/sshcluster-offers")
+    with contextlib.suppress(ValueError, TypeError):
+        if needs.can_be_met_by(
+            [Offer(**each) for each in json.loads(shell.ask(f"cat {kept}").output)]
+        ):
+            return
+    nodes = [each for each in run.observer.prover().nodes() if each.alive]
+    offers = [Offer(each.address, each.resources, each.labels) for each in nodes]
+    shell.ask(f"printf %s {quoting.quote(json.dumps(list(map(asdict, offers))))} >{kept}")
+    if needs.can_be_met_by(offers):
+        return
+    if needs.can_be_met_by(_with_taken_cards(run, offers)):
+        run.head.warn("resources", f"others are using the cards, so it waits for {needs}", _WAITS)
+    elif away := taken_down.read(run.head).until:
+        message = f"no node has {needs} now, so it waits for {', '.join(sorted(away))} to return"
+        run.head.warn("resources", message, _WAITS)
+    else:
+        raise HostError("resources", f"no node has what the job asks for ({needs})", _FIX)
+
+
+def _with_taken_cards(run: Run, offers: list[Offer]) -> list[Offer]:
+    def count(node: Node) -> dict[str | None, int]:
+        seen = run.observer.processes(node)
+        is_following = chosen_by_us(seen.variables) is not None
+        return {seen.address: len(read_cards(node.host))} if is_following else {}
+
+    listed = run.source.listed
+    answers = on_each(listed, "submit", count, ONCE, optional=listed)
+    cards = {address: number for each in answers.values() for address, number in each.items()}
+    return [
+        replace(each, resources={**each.resources, "GPU": cards[each.address]})
+        if each.address in cards
+        else each
+        for each in offers
+    ]
