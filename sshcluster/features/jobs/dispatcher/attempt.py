@@ -116,7 +116,7 @@ class Attempt:
             self.is_reserved = True
             on_change()
             actors_env = ray.actors_runtime_env(runtime_env, self._folder.path)
-            asks = ray.start_ranks(self._group, needs, actors_env, arguments, self._check)
+            asks = ray.start_ranks(self._group, actors_env, arguments, self._check)
         ranks = [_Rank(ask, address, **ask("describe")) for address, ask in asks]
         before = {each["address"]: number for number, each in enumerate(self._record.ranks)}
         return sorted(ranks, key=lambda rank: (before.get(rank.address, math.inf), rank.host))

@@ -103,7 +103,6 @@ class RayAccess:
     def start_ranks(
         self,
         group: Any,
-        needs: Needs,
         runtime_env: Mapping[str, Any],
         arguments: tuple[str, str],
         check: Callable[[], object],
@@ -111,14 +110,15 @@ class RayAccess:
         """For each node, its address and its JobRank."""
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        others = dict(needs.resources)
-        amounts = {"num_cpus": others.pop("CPU", 0), "num_gpus": others.pop("GPU", 0)}
-        if "memory" in others:
-            amounts["memory"] = others.pop("memory")
         nodes = {node["NodeID"]: node["NodeManagerAddress"] for node in self._ray.nodes()}
         places = self._ray.util.placement_group_table(group)["bundles_to_node_id"]
         ranks: list[tuple[str, Ask]] = []
-        for number in range(needs.count):
+        # Each takes all of its bundle. An old Ray puts an actor that needs nothing on any node.
+        for number, bundle in enumerate(group.bundle_specs):
+            others = dict(bundle)
+            amounts = {"num_cpus": others.pop("CPU", 0), "num_gpus": others.pop("GPU", 0)}
+            if "memory" in others:
+                amounts["memory"] = others.pop("memory")
             actor = self._rank_actor.options(
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, number),
                 runtime_env=dict(runtime_env),

@@ -194,7 +194,7 @@ assert last.wait() == 0
 assert cluster.job("lr-2").rerun().wait() == 0
 assert [each.hosts for each in cluster.jobs()] == [["w1"]] * 4
 folder = jobs[0].fetch(include="where")
-print(sorted(path.name for path in folder.glob("*")), (folder / "work/where").exists())
+print(sorted(path.name for path in folder.glob("[!.]*")), (folder / "work/where").exists())
 """
 
 

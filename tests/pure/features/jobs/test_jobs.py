@@ -137,6 +137,7 @@ def test_the_queue_is_shown_in_its_order_and_jobs_are_named_in_several_ways(head
     ids = [head.submit("--gpus=1", f"--name=lr-{rate}")["job"]["id"] for rate in ("1e-3", "1e-4")]
     ids += [head.submit("--after=lr-1e-3", "--name=eval")["job"]["id"] for _ in range(2)]
     head.run("jobs", "--front", ids[1][:9])
+    head.ray_error = not_running()
     listed = head.run("jobs")["submitted"]
     assert [(job["id"], job["status"], job["place"], job["waits_for"]) for job in listed] == [
         (ids[1], "QUEUED", 1, "1 GPU"),
