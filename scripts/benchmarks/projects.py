@@ -27,7 +27,7 @@ from sshcluster.features.environment.builder import EnvironmentBuilder
 from sshcluster.features.environment.lock import Platform, minor_of
 from tests.lab.fixtures import ROOT
 from tests.lab.hosts import CACHE
-from tests.lab.indexes import answers, bare_cluster, on_every_node
+from tests.lab.indexes import answers, bare_cluster, on_every_node, write_wheel
 from tests.lab.way_out import way_out
 
 KEPT = CACHE / "projects"
@@ -78,7 +78,7 @@ def lay_out(project, folder):
         (folder / project.repository.partition("/")[2].lower()).mkdir()
     if project.tool == "poetry":  # so that both follow one lock
         if not (lock := KEPT / project.repository / project.commit / "poetry.lock").exists():
-            poetry(project, folder, "lock")
+            poetry(project.python, folder, "lock")
             shutil.copy(folder / "poetry.lock", lock)
         shutil.copy(lock, folder)
 
@@ -105,9 +105,9 @@ def python_of(minor):
     return conda_program("python", f"python={minor}")
 
 
-def poetry(project, folder, *arguments):
-    python = python_of(project.python)
-    tool = ["tool", "run", f"--python={python}", "--with=poetry-plugin-export", "poetry"]
+def poetry(minor, folder, *arguments):
+    python = python_of(minor)
+    tool = ["tool", "run", f"--python={python}", "poetry"]
     variables = {**os.environ, "PATH": f"{python.parent}:{os.environ['PATH']}"}
     return run(*UV, *tool, *arguments, cwd=folder, env=variables, timeout=1200)
 
@@ -140,7 +140,10 @@ def build_sources(versions, folder, python):
 
 
 def by_poetry(project, folder, python, more="", builds=False):
-    (folder / "exported.txt").write_text(poetry(project, folder, "export", "--without-hashes"))
+    said = poetry(python, folder, "install", "--dry-run", "--only=main", "--no-root")
+    installed = re.findall(r"Installing (\S+) \((\S+)\)$", said, re.M)
+    assert installed
+    (folder / "exported.txt").write_text("\n".join(map("==".join, installed)))
     exported = Project(project.repository, "uv", "exported.txt", "")
     return by_uv(exported, folder, python, more, builds)
 
@@ -244,5 +247,12 @@ def test_it_is_shipped_to_bare_hosts(lab, project):
 
 
 def test_compiled_packages_that_need_swig_or_an_mpi_are_shipped(lab):
-    packages = ["box2d-py==2.3.5", "mpi4py==3.1.6"]
+    packages = ["box2d-py==2.3.5", "mpi4py", "--no-binary mpi4py"]
     ship(lab, {"packages": packages, "python": "3.11"}, "Box2D mpi4py.MPI")
+
+
+def test_deepspeed_is_built_on_the_head(lab):
+    """Its build tries the compiler. An empty torch stands in for the gigabytes of the real one."""
+    lab.laptop.write("ada", "project/README.md", "")
+    write_wheel(lab.laptop.home("ada") / "project/wheels", "torch", {}, version="99")
+    ship(lab, {"packages": ["-f wheels", "deepspeed==0.16.4"]}, "ray")

@@ -7,7 +7,7 @@ import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-_ALLOWED = {"pypi.org", "files.pythonhosted.org", "conda.anaconda.org", "github.com"}
+_ALLOWED = {"pypi.org", "files.pythonhosted.org", "conda.anaconda.org"}
 _CLONE_NEWNET = 0x40000000
 
 

@@ -7,7 +7,7 @@ from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.node_facts import NodeFacts
 
 RAYLET_FLAGS = ("--node-manager-port", "--object-manager-port")
-# Ray cannot start without these; without the others it only loses its dashboard, jobs or metrics.
+# Ray cannot start without these; without the others it only loses its dashboard or metrics.
 _VITAL = ("--port", *RAYLET_FLAGS, "--runtime-env-agent-port")
 _EVERY_NODE = (
     *RAYLET_FLAGS,

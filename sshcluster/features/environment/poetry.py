@@ -1,7 +1,7 @@
 """What a Poetry project asks for, read by Poetry's own library and put in uv's terms."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from sshcluster.features.environment.files import bad_file, read_toml
 
@@ -59,7 +60,8 @@ def read_poetry(file: Path, extras: Sequence[str]) -> PoetryNeeds:
     primary = [
         name for name, each in sources.items() if each.get("priority", "primary") in _PRIMARY
     ]
-    locked = _locked_packages(file.with_name("poetry.lock"))
+    versions = _locked_packages(file.with_name("poetry.lock"))
+    locked = {name: each[0] for name, each in versions.items() if len(each) == 1}
     locked_urls = {
         name: each["source"]["url"] for name, each in locked.items() if _kind(each) == "legacy"
     }
@@ -83,9 +85,9 @@ def read_poetry(file: Path, extras: Sequence[str]) -> PoetryNeeds:
     searched = [sources[name]["url"] for name in primary if name != _PUBLIC]
     searched += (url for name, url in locked_urls.items() if name not in bound)
     strategy = "first-index"
-    if _PUBLIC in primary and not locked:
+    if _PUBLIC in primary and not versions:
         strategy = "unsafe-best-match"  # as Poetry treats its primary sources
-    elif locked:
+    elif versions:
         strategy = "unsafe-first-match"  # the versions are pinned, and the hashes checked
     python = poetry.package.python_constraint
     return PoetryNeeds(
@@ -94,9 +96,9 @@ def read_poetry(file: Path, extras: Sequence[str]) -> PoetryNeeds:
         dict(bound),
         list(dict.fromkeys(searched)),
         strategy,
-        [f"{name}=={each['version']}" for name, each in locked.items()],
+        [pin for name, each in versions.items() for pin in _pins(name, each)],
         commits,
-        {name: _hashes(each) for name, each in locked.items()},
+        {name: set().union(*map(_hashes, each)) for name, each in versions.items()},
     )
 
 
@@ -124,13 +126,47 @@ def _wanted(file: Path, poetry: "Poetry", extras: Sequence[str]) -> list["Depend
     ]
 
 
-def _locked_packages(lock: Path) -> dict[str, dict[str, Any]]:
-    """A package that is there twice has a version for each platform, and uv chooses again."""
+def _locked_packages(lock: Path) -> dict[str, list[dict[str, Any]]]:
+    """A package may have a version for each Python or platform."""
     packages = read_toml(lock).get("package", []) if lock.is_file() else []
     if not all(isinstance(each, dict) and {"name", "version"} <= each.keys() for each in packages):
         raise bad_file(lock, "has a package without a name or a version", "Run `poetry lock`.")
-    counts = Counter(each["name"] for each in packages)
-    return {canonicalize_name(each["name"]): each for each in packages if counts[each["name"]] == 1}
+    versions = defaultdict(list)
+    for each in packages:
+        versions[str(canonicalize_name(each["name"]))].append(each)
+    return dict(versions)
+
+
+def _pins(name: str, versions: Sequence[Mapping[str, Any]]) -> list[str]:
+    if len(versions) == 1:
+        return [f"{name}=={versions[0]['version']}"]
+    newest_first = sorted(versions, key=lambda each: Version(each["version"]), reverse=True)
+    markers = _written_markers(newest_first) or _markers_by_python(newest_first)
+    pairs = zip(newest_first, markers, strict=False)
+    return [f"{name}=={each['version']} ; {marker}" for each, marker in pairs if marker]
+
+
+def _written_markers(versions: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Poetry 2 notes where each version holds. Those that an extra chooses are left to uv."""
+    found = (each.get("markers", "") for each in versions)
+    markers = [each.get("main", "") if isinstance(each, dict) else each for each in found]
+    return ["" if "extra" in each else each for each in markers] if any(markers) else []
+
+
+def _markers_by_python(newest_first: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Poetry 1 takes the newest that a Python can have. Empty if that does not tell them apart."""
+    from poetry.core.constraints.version import parse_constraint
+    from poetry.core.packages.utils.utils import create_nested_marker
+
+    markers = []
+    left = parse_constraint("*")
+    for each in newest_first:
+        pythons = left.intersect(parse_constraint(each.get("python-versions", "*")))
+        if pythons.is_empty():
+            return []
+        markers.append(create_nested_marker("python_version", pythons))
+        left = left.difference(pythons)
+    return markers
 
 
 def _kind(package: Mapping[str, Any]) -> str:

@@ -193,6 +193,7 @@ def _check_against_poetrys_lock(
     packages: Sequence[Package], pins: Collection[str], locked: Mapping[str, Collection[str]]
 ) -> None:
     """One file in common is enough, since an index may gain wheels for a version."""
+    pins = {pin.partition(" ;")[0] for pin in pins}
     for package in packages:
         version = package.get("version", "")
         if {f"{package['name']}=={v}" for v in (version, version.split("+")[0])}.isdisjoint(pins):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from sshcluster.base.errors import HostError
@@ -108,6 +108,8 @@ class PipResolver:
         constraints += self._steering.constraints
         backend = [f"--torch-backend={self._steering.backend}"] if self._steering.backend else []
         given = [f"--find-links {(self._scratch / 'given').as_uri()}"] if self._in_conda else []
+        # The wheels that stand for conda's packages are empty, and no build can use them.
+        for_builds = list(map("!=".join, self._in_conda.items()))
         tools.uv(
             *("pip", "compile", "--no-header", f"--output-file={self.pylock}"),
             f"--python={tools.local_python(self._python)}",
@@ -116,6 +118,7 @@ class PipResolver:
             *backend,
             write_list(self._scratch / "added.in", [*given, *added]),
             f"--constraints={write_list(self._scratch / 'constraints.txt', constraints)}",
+            *([f"-b={write_list(self._scratch / 'builds.txt', for_builds)}"] if for_builds else []),
             *(f"--no-emit-package={name}" for name in kept),
             *(f"--only-binary={name}" for name in self._only_binary),
         )
@@ -224,9 +227,12 @@ def _differences(
     return ", ".join(
         f"{name} {after[name]} in place of {version}"
         for name, version in before.items()
-        if name in after
-        and (even_if_equal or after[name].partition("+")[0] != version.partition("+")[0])
+        if name in after and (even_if_equal or _release(after[name]) != _release(version))
     )
+
+
+def _release(version: str) -> str:
+    return canonicalize_version(version.partition("+")[0])
 
 
 def _blaming_us(error: HostError, added: Sequence[str]) -> NoSolutionError:

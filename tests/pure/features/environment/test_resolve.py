@@ -300,3 +300,39 @@ def test_what_no_tool_installs_is_named_with_its_line_before_any_download(
     assert f"`{line}` ({laptop.folder}/list, line 3)" in refusal.value.message
     assert advice in refusal.value.fix
     assert not list(laptop.folder.parent.glob(".cache/sshcluster/conda/packages/zstd*"))
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        (
+            "markers = \"python_version < '3.11'\"",
+            "markers = {main = \"python_version >= '3.11'\"}",
+        ),
+        ('python-versions = ">=3.8"', 'python-versions = ">=3.11"'),
+    ],
+    ids=["poetry 2", "poetry 1"],
+)
+@pytest.mark.parametrize(("python", "version"), [("3.10", "1"), ("3.12", "2")])
+def test_poetrys_lock_may_have_a_version_for_each_python(laptop, where, python, version):
+    for each in "123":
+        laptop.public.wheel("numpy", each)
+    entries = (
+        f'[[package]]\nname = "numpy"\nversion = "{n}"\n{w}\n' for n, w in enumerate(where, 1)
+    )
+    files = {
+        "pyproject.toml": '[tool.poetry]\npackage-mode = false\ndependencies = {numpy = "*"}',
+        "poetry.lock": "".join(entries),
+    }
+    assert chosen(laptop.lock(files, project=".", python=python))["numpy"][0] == version
+
+
+def test_a_build_gets_the_real_package_where_conda_has_one_too(laptop):
+    laptop.channel.add_python_package("helper", "1")
+    laptop.public.wheel("helper", "1")
+    unknown = source_package("plain", "1", requires=["helper"])["pyproject.toml"].replace(
+        'project = {name = "plain", version = "1"}', ""
+    )
+    laptop.write(source_package("plain", "1") | {"pyproject.toml": unknown}, "plain")
+    files = {"e.yml": "dependencies: [helper, {pip: [./plain]}]"}
+    assert "plain" in chosen(laptop.lock(files, conda="e.yml"))
