@@ -26,7 +26,7 @@ from sshcluster.commands.down import DownOptions, down
 from sshcluster.commands.execute import Gathered, Placement, execute
 from sshcluster.commands.features import FEATURES
 from sshcluster.commands.follow import follow
-from sshcluster.commands.job_access import JobPorts
+from sshcluster.commands.job_access import JobPorts, open_shell
 from sshcluster.commands.status import status
 from sshcluster.commands.up import UpOptions, up
 from sshcluster.commands.verify import verify
@@ -328,6 +328,12 @@ class Job:
             return self._conclude(run, follow(run, self.id, write, run.head.say, tunnels.lead_to))
 
         return self._work(work)
+
+    def shell(self) -> int:
+        """Open a shell in its folder and environment, on this terminal. Returns its exit code."""
+        spec = self._cluster._spec
+        spec = replace(spec, ssh=replace(spec.ssh, for_terminal=True))
+        return Cluster(spec, self._cluster._operator)._work(lambda run: open_shell(run, self.id))
 
     def stop(self) -> None:
         self._work(lambda run: jobs.stop(run, self.id))

@@ -109,6 +109,8 @@ def poetry(minor, folder, *arguments):
     python = python_of(minor)
     tool = ["tool", "run", f"--python={python}", "poetry"]
     variables = {**os.environ, "PATH": f"{python.parent}:{os.environ['PATH']}"}
+    # As Poetry does for the older locks that these projects have.
+    variables["POETRY_INSTALLER_RE_RESOLVE"] = "true"
     return run(*UV, *tool, *arguments, cwd=folder, env=variables, timeout=1200)
 
 

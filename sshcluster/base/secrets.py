@@ -15,13 +15,15 @@ _IN_LOGS = [
     rf"""(--[\w-]{{0,40}}{SECRET_NAME}(?: +|["'], *))\S+""",
 ]
 # Code and commands are full of tokenizers and `max_tokens=512`. There, the name has to end with the
-# word, and the value to be long and have both letters and digits, unless it is a password.
+# word, and the value to be long and have both letters and digits. A password may be shorter.
 _KEY = r"(?:token|secret|credential|apikey|[_-]key)"
 _BETWEEN = r"""["']?[ \t]*[=: ][ \t]*["']?"""
 _IN_CODE = [
     rf"({_KEY}{_BETWEEN})(?=[\w/+-]*\d)(?=[\w/+-]*[a-z])[\w/+-]{{16,}}",
     r"""(passw(?:or)?d["']?[ \t]*[=:][ \t]*["'])[^"'\n]+""",
     r"(--[\w-]{0,40}passw(?:or)?d[= ])\S+",
+    r"(passw(?:or)?d[ \t]*[=:][ \t]*)(?=[^\s(\[]*[\d!@#%^&])[^\s(\[]+(?!\S)",
+    r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*?)(?=-----END|\Z)",
 ]
 
 

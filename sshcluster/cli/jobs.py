@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -144,8 +143,7 @@ def _open_shell(call: Invocation, name: str) -> int:
         raise click.UsageError("--shell needs a terminal.")
 
     def work(run: Run) -> int:
-        command = partial(job_access.shell_command, run, resolve(run, jobs.job_book, name))
-        return subprocess.call(on_one(run.head, "jobs", command, ONCE))
+        return job_access.open_shell(run, resolve(run, jobs.job_book, name))
 
     return call.run_work(work, replace(call.spec, ssh=replace(call.spec.ssh, for_terminal=True)))
 

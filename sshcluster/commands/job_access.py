@@ -1,6 +1,7 @@
 """Ways into a job on its own node: forwarded ports, a shell, and the input of a debugger."""
 
 import re
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from sshcluster.base import quoting, threads
 from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
 from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.run import Run
 from sshcluster.commands.execute import stage_terminal
 from sshcluster.commands.jobs import job_book
@@ -57,8 +59,11 @@ def send_input(run: Run, job: str, host: str, typed: Iterable[bytes]) -> None:
         )
 
 
-def shell_command(run: Run, job: str) -> list[str]:
-    """What to run on the operator's terminal."""
+def open_shell(run: Run, job: str) -> int:
+    return subprocess.call(on_one(run.head, "jobs", lambda: _shell_command(run, job), ONCE))
+
+
+def _shell_command(run: Run, job: str) -> list[str]:
     ranks = [rank for record in job_book(run).records(job) for rank in record.ranks]
     if not ranks:
         message = f"{job} has not begun, or is from an earlier release"

@@ -95,7 +95,7 @@ def recorded(run: Run) -> list[JobState]:
         return []
     book = job_book(run)
     records = sorted(book.records(), key=lambda each: (each.started, abs(each.order)))
-    states = list(map(book.state_of, records))
+    states = [book.state_of(record, records) for record in records]
     waiting = {each.id for each in states if not each.is_over}
     places = places_among([each for each in records if each.id in waiting])
     return [replace(each, place=places.get(each.id)) for each in states]

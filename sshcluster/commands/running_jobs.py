@@ -46,8 +46,13 @@ class JobGuard:
         if observer.askable_raylet() is None:
             return []  # with no working head, no job is getting anywhere
         try:
-            return with_submitted(self._run, observer.prover().jobs())
+            return with_submitted(self._run, observer.prover().jobs()) + self._in_container()
         except TransientError as error:
             if error.check != "ray":
                 raise
             return [_UNKNOWN]
+
+    def _in_container(self) -> list[Driver]:
+        """The queue is lost with the head's container."""
+        records = job_book(self._run).records() if self._run.spec.head.container else []
+        return [Driver(each.id, f"waiting job {each.id}") for each in records if each.is_waiting]

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from posixpath import dirname
 
@@ -62,10 +63,11 @@ class Chores:
         self._jobs = JobRetrier(book, self._tell_of_job, folder.log)
         self._cards = follow.CardFollower(settings.policy)
         self._restart_cause = ""
+        remove_old_jobs = partial(remove_fetched, ray.shell, book, folder.log, settings.is_head)
         self._chores = [
             _Chore(self._start_services, every=0),
             _Chore(self._trim_logs, every=TEND_SECONDS, is_slow=True),
-            _Chore(lambda: remove_fetched(ray.shell, book, folder.log), every=60, is_slow=True),
+            _Chore(remove_old_jobs, every=60, is_slow=True),
         ]
         if settings.is_head:
             self._chores += [

@@ -154,7 +154,9 @@ class Transfer:
             raise OSError("the one on this machine does not take our options")
         server = f"{quoting.join(request.decode().split()[:-1])} {quoting.quote_path(remote_path)}"
         heartbeat = f"while sleep {HEARTBEAT_SECONDS} 2>&- && printf '\\1' >&2; do :; done"
-        script = f"{heartbeat} >/dev/null &\n{server} || echo {_FAILED} >&2\nkill $!"
+        # In a process group of its own, so that its `sleep` ends with it.
+        script = f"set -m; {heartbeat} >/dev/null </dev/null &\nset +m\n"
+        script += f"{server} || echo {_FAILED} >&2\nkill -- -$!"
         source, sink = (socket.socket(fileno=descriptor) for descriptor in descriptors)
 
         def forward() -> None:

@@ -160,8 +160,9 @@ class JobBook:
         found = read_records(self._shell, self._keeper, job)
         return [record for record in found if job or record.cluster == self._cluster]
 
-    def state_of(self, record: JobRecord) -> JobState:
-        if record.is_waiting and (obstacle := self.obstacle_among(record.after)):
+    def state_of(self, record: JobRecord, others: Sequence[JobRecord] = ()) -> JobState:
+        """`others` are all the records, if they are at hand."""
+        if record.is_waiting and (obstacle := self.obstacle_among(record.after, others)):
             self.note(record.id, "refused", json.dumps(obstacle))
             record = replace(record, queued=None, refusal=obstacle)
         has_ended = record.was_stopped or record.refusal or record.exit_code is not None
@@ -192,15 +193,18 @@ class JobBook:
             self.note(record.id, "trials", json.dumps(asdict(trials)))
         return replace(record, trials=trials)
 
-    def obstacle_among(self, after: Sequence[str]) -> str:
+    def obstacle_among(self, after: Sequence[str], others: Sequence[JobRecord] = ()) -> str:
         """Why a job that is to follow these can never begin, if that is so."""
-        for job in after:
-            if not (records := self.records(job)):
+        records = {each.id: each for each in others or (self.records() if after else ())}
+        ahead = list(after)
+        for job in ahead:
+            if job not in records:
                 return f"it was to follow {job}, and there is no such job"
-            # One that is still waiting is not followed further, which keeps a long chain cheap.
-            earlier = judge_job(self._with_trials(records[0]), None)
+            earlier = judge_job(self._with_trials(records[job]), None)
             if earlier.is_over and earlier.status not in ("SUCCEEDED", "TRIALS_FAILED"):
                 return f"it was to follow {job}, which {earlier.summary}"
+            if records[job].is_waiting:
+                ahead += (each for each in records[job].after if each not in ahead)
         return ""
 
     def enqueue(self, record: JobRecord) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from dataclasses import asdict, replace
 
 from sshcluster.base import quoting
@@ -47,27 +48,29 @@ def require_possible(run: Run, head: Observation, needs: Needs) -> None:
     shell.ask(f"printf %s {quoting.quote(json.dumps(list(map(asdict, offers))))} >{kept}")
     if needs.can_be_met_by(offers):
         return
-    if needs.can_be_met_by(_with_taken_cards(run, offers)):
-        run.head.warn("resources", f"others are using the cards, so it waits for {needs}", _WAITS)
-    elif away := taken_down.read(run.head).until:
-        message = f"no node has {needs} now, so it waits for {', '.join(sorted(away))} to return"
-        run.head.warn("resources", message, _WAITS)
-    else:
+    if not needs.can_be_met_by(_once_all_is_back(run, offers)):
         raise HostError("resources", f"no node has what the job asks for ({needs})", _FIX)
+    run.head.warn("resources", f"it waits for {needs}, which others are using", _WAITS)
 
 
-def _with_taken_cards(run: Run, offers: list[Offer]) -> list[Offer]:
-    def count(node: Node) -> dict[str | None, int]:
+def _once_all_is_back(run: Run, offers: list[Offer]) -> list[Offer]:
+    """With the cards that others compute on, and the workers that were given back for a time."""
+    away = taken_down.read(run.head).until
+    by_address = {each.address: each for each in offers}
+
+    def whole_offer(node: Node) -> Offer | None:
         seen = run.observer.processes(node)
-        is_following = chosen_by_us(seen.variables) is not None
-        return {seen.address: len(read_cards(node.host))} if is_following else {}
+        offer = by_address.get(seen.address or "")
+        if node.name in away:
+            # Only its Ray would know how many CPUs and how much memory it may give.
+            amounts = {"CPU": math.inf, "memory": math.inf, "GPU": len(read_cards(node.host))}
+            address = next((a for a in node.facts.addresses if not is_loopback(a)), "")
+            return Offer(address, {**amounts, **node.spec.resources}, node.spec.labels)
+        if offer and chosen_by_us(seen.variables) is not None:
+            return replace(offer, resources={**offer.resources, "GPU": len(read_cards(node.host))})
+        return None
 
     listed = run.source.listed
-    answers = on_each(listed, "submit", count, ONCE, optional=listed)
-    cards = {address: number for each in answers.values() for address, number in each.items()}
-    return [
-        replace(each, resources={**each.resources, "GPU": cards[each.address]})
-        if each.address in cards
-        else each
-        for each in offers
-    ]
+    answers = on_each(listed, "submit", whole_offer, ONCE, optional=listed)
+    whole = {each.address: each for each in answers.values() if each}
+    return [*(each for each in offers if each.address not in whole), *whole.values()]

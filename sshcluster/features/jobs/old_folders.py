@@ -16,15 +16,18 @@ _KEPT_SECONDS = 7 * 24 * 3600
 _REMOVING_SECONDS = 3600
 
 
-def remove_fetched(shell: Shell, book: JobBook, log: Callable[[str], object]) -> None:
+def remove_fetched(
+    shell: Shell, book: JobBook, log: Callable[[str], object], is_head: bool = True
+) -> None:
     """Removes jobs a week after their fetch, or at once, earliest first, if room is short."""
     marks = (Path.home() / JOBS_FOLDER).glob(f"*/{FETCHED}")
     fetches = sorted((mark.stat().st_mtime, mark.parent) for mark in marks)
     is_short = bool(fetches) and _is_short(shell)
     due = [each for each in fetches if is_short or time.time() - each[0] > _KEPT_SECONDS]
     # Another cluster may share this home, and `on_event` has to hear of a job before it goes.
-    records = book.records() if due else []
+    records = book.records() if due and is_head else []
     ours = {record.id for record in records if record.was_told or not record.is_retried_by_keeper}
+    ours -= {job for record in records if record.is_waiting for job in record.after}
     for fetched, job in due:
         is_ranks = not (job / HISTORY).exists()  # a worker's part of a job
         if not (is_ranks or job.name in ours) or _has_changed(job, fetched):

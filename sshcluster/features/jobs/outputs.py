@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
@@ -45,6 +45,8 @@ def collect_outputs(
         _OUTPUTS, excludes=[*_OUTPUTS.excludes, *only.excludes], includes=only.includes
     )
     first = Path("nodes", state.hosts[0]) if is_placed and state and state.hosts else None
+    hosts = state.hosts if state and first else ()
+    gave: set[str] = set()  # the hosts whose work folders were there
     spans: dict[str, Span] = {}  # of the jobs, by the head's clock
     claimed: set[PurePosixPath] = set()  # on the head
 
@@ -68,7 +70,7 @@ def collect_outputs(
             here = read_spans(found)
             spans.update(here)
             claimed.update(claims)
-        _fetch_folders(node, found, wanted, target, first, state.hosts if state else ())
+        gave.update(_fetch_folders(node, found, wanted, target, first, hosts))
         for top, files in tops.items():
             _fetch_results(node, top, attribute(job, here, files, claims), wanted, target)
 
@@ -90,7 +92,12 @@ def collect_outputs(
         message = "what tasks wrote on the queue's workers is not fetched"
         fix = "Have them write to the shared home."
         run.reporter.note(Finding("job", "warning", (), message, fix))
-    return list(passed) == run.source.workers
+    failed = {node.name for node in run.source.workers if node not in passed}
+    if missing := tuple(host for host in hosts if host not in gave | failed):
+        message = f"the job ran here, but its {folder_of(job)} cannot be found"
+        fix = "If the host has left the cluster file, list it again, or copy that folder by hand."
+        run.reporter.note(Finding("job", "error", missing, message, fix))
+    return not (failed or missing)
 
 
 def _fetch_folders(
@@ -100,24 +107,30 @@ def _fetch_folders(
     target: Path,
     first: Path | None,
     hosts: Sequence[str],
-) -> None:
-    def fetch(folder: str, to: Path, *left_out: str) -> None:
+) -> Iterator[str]:
+    """Yields those of the job's hosts whose work folders it has fetched."""
+
+    def fetch(folder: str, to: Path, *left_out: str) -> bool:
         only = replace(wanted, excludes=[*wanted.excludes, *left_out])
         transfer = Transfer(node.ray_shell(), only, node.timeouts.setup, node.log)
-        transfer.fetch(folder, str(to), keeps_newer=True)
+        is_there = transfer.fetch(folder, str(to), keeps_newer=True)
         with contextlib.suppress(OSError):  # unless something was written there
             to.rmdir()
+        return is_there
 
     own = target / "nodes" / node.name
     for kind, folder in found:
         if kind == "job" and first:
             fetch(folder, target, "/work/")
             # If the head had no rank, this folder is shared with the hosts that had.
-            fetch(f"{folder}/work", own if node.name in hosts else target / first)
+            if fetch(f"{folder}/work", own if node.name in hosts else target / first):
+                yield from [node.name] if node.name in hosts else hosts
         elif kind == "job":
             fetch(folder, target)
         elif kind in ("rank", "tasks"):
             fetch(folder, own)
+        if kind in ("rank", "shared"):
+            yield node.name
 
 
 def _write_record(target: Path, state: JobState) -> None:

@@ -32,15 +32,17 @@ class JobRetrier:
         self._folder_time = None
         self._running_pids = []
         is_any_waiting = False
-        for record in self._book.records():
-            if record.was_told or not record.is_retried_by_keeper:
+        records = self._book.records()
+        for record in records:
+            is_held = record.is_waiting and record.after  # it fails with the job that it follows
+            if record.was_told or not (record.is_retried_by_keeper or is_held):
                 continue
             if record.pid:
                 self._running_pids.append(record.pid)
-            elif (job := self._book.state_of(record)).is_over:
+            elif (job := self._book.state_of(record, records)).is_over:
                 self._book.note(job.id, "told")
                 self._on_end(job)
-            else:
+            elif not is_held:
                 is_any_waiting = True
                 if job.awaits_retry:
                     self._log(f"submitting {job.id} again: {job.message}")

@@ -147,7 +147,7 @@ class Attempt:
         output = RanksOutput(folder.path / "output.log", len(ranks))
         # Others know a running job by this process, which ends with us or when we close its input.
         with subprocess.Popen(
-            ["bash", "-c", "read", f"{folder.path}/"], stdin=subprocess.PIPE
+            ["bash", "-c", "unset TMOUT; read", f"{folder.path}/"], stdin=subprocess.PIPE
         ) as sign:
             self._note_begin(sign.pid, ranks)
             if self._record.attempts:
@@ -203,16 +203,16 @@ class Attempt:
             ask("start", request, self._variables(ranks, number), log)
             self.settled.set()
             while code is None and not (self.is_unwanted or any(end != 0 for _, end in ends)):
-                data, code = ask("read", 0.2)
+                data, code = ask("read", output.length(number), 0.2)
                 output.add(number, data)
             if code is not None:
                 ends.append((number, code))
             ask("end", _GRACE_SECONDS)
-            while data := ask("read", 0)[0]:
+            while data := ask("read", output.length(number), 0)[0]:
                 output.add(number, data)
             if code:  # a host that shuts down ends the command a moment before it ends Ray
                 time.sleep(0.3)
-                ask("read", 0)
+                ask("read", output.length(number), 0)
         except LostError:
             if code != 0:
                 ends.append((number, None))
@@ -233,9 +233,10 @@ class Attempt:
         }
         if cpus := int(resources.get("CPU", 0)):
             told["OMP_NUM_THREADS"] = max(1, cpus // processes)
-        if not self.needs:  # Ray hides the cards from an actor that asks for none
-            told["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
-        else:
+        if "GPU" not in resources:  # Ray's releases differ in what such an actor sees
+            heads = os.environ.get("CUDA_VISIBLE_DEVICES")
+            told["CUDA_VISIBLE_DEVICES"] = "" if self.needs else heads
+        if self.needs:
             meeting = {"MASTER_ADDR": ranks[0].address, "MASTER_PORT": ranks[0].port}
             options = {**meeting, "NNODES": len(ranks), "NODE_RANK": number}
             told.update(meeting, NODE_RANK=number, PET_NPROC_PER_NODE=processes)

@@ -63,12 +63,16 @@ class Histories:
         self._looked = time.monotonic()
         sizes = {}
         records = {}
-        for history in self._top.glob(f"*/{HISTORY}"):
-            job = history.parent.name
-            with contextlib.suppress(OSError):  # it is being removed
+        for job in os.listdir(self._top):
+            history = self._top / job / HISTORY
+            try:
                 size = history.stat().st_size
                 is_known = self._sizes.get(job) == size
                 records[job] = self.records[job] if is_known else JobFolder(history.parent).record()
                 sizes[job] = size
+            except FileNotFoundError:  # it is being removed
+                continue
+            except OSError:  # a network disk's trouble is no reason to end a job
+                records.update({job: self.records[job]} if job in self.records else {})
         self._sizes = sizes
         self.records = records

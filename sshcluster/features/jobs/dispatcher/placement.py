@@ -17,6 +17,7 @@ from sshcluster.features.jobs.dispatcher import rank
 from sshcluster.features.jobs.dispatcher.order import Needs, Offer
 
 _POLL_SECONDS = 0.1
+_SAFE_TO_REPEAT = ("start", "read", "end")
 _PINNED_SECONDS = 3  # after which the nodes are chosen anew
 
 
@@ -141,7 +142,12 @@ class RayAccess:
             except errors.RuntimeEnvSetupError:
                 raise
             except errors.RayError as error:
-                raise LostError(str(error)) from error
+                # Ray says so of a broken connection, and goes on to find out whether it has died.
+                may_be_alive = type(error).__name__ == "ActorUnavailableError"
+                if not (may_be_alive and method in _SAFE_TO_REPEAT):
+                    raise LostError(str(error)) from error
+                time.sleep(1)
+                answer = getattr(actor, method).remote(*arguments)
 
     def actors_runtime_env(self, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         """The part of a job's runtime environment that JobRank cannot give it by itself."""

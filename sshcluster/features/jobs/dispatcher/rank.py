@@ -29,8 +29,8 @@ _CHUNK_BYTES = 4_000_000
 _RAYS_OWN = ("RAY_JOB_ID", "RAY_RAYLET_PID", "RAY_worker_niceness", "PYTHONBREAKPOINT")
 # It reads the command's process group, and later the seconds of grace. If we die it gives none.
 # The mark, a variable, finds the processes that have left that group, as torchrun's do. It is an
-# orphan, since Ray kills the children of an actor that ends.
-_WATCHDOG = r"""(
+# orphan, since Ray kills the children of an actor that ends. A site's TMOUT would end its wait.
+_WATCHDOG = r"""unset TMOUT; (
 marked() { grep -lzsxF "$1" /proc/[0-9]*/environ | cut -d/ -f3; }
 read -r group || exit
 if read -r grace; then
@@ -50,6 +50,7 @@ class JobRank:
         self._work = self._folder / "work"
         self._archive: IO[bytes] | None = None
         self._output: IO[bytes] | None = None
+        self._is_started = False
 
     def describe(self) -> dict[str, Any]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -121,9 +122,14 @@ class JobRank:
 
     def start(self, request: Mapping[str, Any], told: Mapping[str, str | None], log: str) -> None:
         """`told` are our variables. With no `log`, the output is kept for `read`."""
+        if self._is_started:  # the answer was lost, and the call is repeated
+            return
+        self._is_started = True
         env = self._environment(request, told)
         prefix = ["bash", ".sshcluster-command", sys.executable, *request["places"]]
-        self._write_shell(env, prefix)
+        # The ranks may share this folder, and then the shell is the first one's.
+        if told.get("NODE_RANK", "0") == "0":
+            self._write_shell(env, prefix)
         env["SSHCLUSTER_RUN"] = os.urandom(8).hex()
         self._watchdog = subprocess.Popen(
             ["bash", "-c", _WATCHDOG, "sshcluster", f"SSHCLUSTER_RUN={env['SSHCLUSTER_RUN']}"],
@@ -149,12 +155,12 @@ class JobRank:
             self._output = path.open("rb")
             path.unlink()
 
-    def read(self, seconds: float) -> tuple[bytes, int | None]:
-        """New output. Once there is none and the command has ended, its exit code too."""
+    def read(self, offset: int, seconds: float) -> tuple[bytes, int | None]:
+        """The output from there on. With none, and the command at its end, its exit code too."""
         deadline = time.monotonic() + seconds
         while True:
             code = self._process.poll()
-            data = self._output.read(_CHUNK_BYTES) if self._output else b""
+            data = os.pread(self._output.fileno(), _CHUNK_BYTES, offset) if self._output else b""
             if data or code is not None or time.monotonic() > deadline:
                 return data, None if data or code is None else code if code >= 0 else 128 - code
             time.sleep(0.02)

@@ -20,10 +20,12 @@ class RanksOutput:
         self._writing = threading.Lock()
         self._held = [b""] * count  # a line whose end has yet to come
         self._last = [b""] * count
+        self._lengths = [0] * count
         self._open_line: int | None = None  # whose is at the log's end
 
     def add(self, rank: int, data: bytes) -> None:
         """No data means a pause. An unfinished line, such as a prompt, is then shown."""
+        self._lengths[rank] += len(data)
         self._last[rank] = (self._last[rank] + data)[-_KEPT_BYTES:]
         lines = _LINE.findall(self._held[rank] + data)
         is_unfinished = data and self._count > 1 and not data.endswith((b"\r", b"\n"))
@@ -37,6 +39,10 @@ class RanksOutput:
             start = b"" if self._open_line is None else b"\n"
             self._open_line = None
             self._write(start + f"sshcluster: {text}\n".encode())
+
+    def length(self, rank: int) -> int:
+        """Of what has come from it."""
+        return self._lengths[rank]
 
     def last_lines(self, rank: int) -> list[str]:
         return self._last[rank].decode(errors="replace").splitlines()[-20:]

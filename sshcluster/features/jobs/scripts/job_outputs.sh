@@ -24,7 +24,9 @@ read_span() {
     fi
 }
 
-if [[ -z $folder && -d $JOBS_FOLDER/$1/work && ! -e $JOBS_FOLDER/$1/.sshcluster-request ]]; then
+if [[ -z $folder && -e $JOBS_FOLDER/$1/.sshcluster-request ]]; then
+    printf '\0shared:\0' # it is the head's own folder
+elif [[ -z $folder && -d $JOBS_FOLDER/$1/work ]]; then
     mark_unchanged "$JOBS_FOLDER/$1/work" && printf '\0rank:%s\0' "$JOBS_FOLDER/$1/work"
 elif [[ -n $folder && -d $folder ]]; then
     mark_unchanged "$folder/work"

@@ -10,10 +10,14 @@ say boot "$(boot)"
 say now "$(date +%s)"
 if [[ $2 ]]; then folders=("$JOBS_FOLDER"/"$2"); else folders=("$JOBS_FOLDER"/*); fi
 for folder in "${folders[@]}"; do
-    IFS= read -r -d '' history <"$folder/.sshcluster-history"
     [[ -e $folder/.sshcluster-history ]] || continue
-    read -r pid <"$folder/.sshcluster-begun" && grep -qF "/${folder##*/}/" "/proc/$pid/cmdline" || pid=
-    # It may have ended between those two looks.
-    [[ $pid ]] || IFS= read -r -d '' history <"$folder/.sshcluster-history"
+    IFS= read -r -d '' history <"$folder/.sshcluster-history"
+    # An attempt may begin or end between two looks. So "it has no process" has to hold across one.
+    while :; do
+        read -r pid <"$folder/.sshcluster-begun" && grep -qF "/${folder##*/}/" "/proc/$pid/cmdline" && break
+        pid='' before=$history
+        IFS= read -r -d '' history <"$folder/.sshcluster-history"
+        [[ $history != "$before" ]] || break
+    done
     say job "${folder##*/} $pid"$'\n'"$history"
 done

@@ -203,3 +203,34 @@ def test_a_sweep_from_python(lab):
     cluster.run("up")
     assert python_with(lab, NEW_RAY, SWEEP).endswith("['nodes', 'run.json', 'work'] True\n")
     assert turns(lab["w1"]) == ["1", "2", "report", "2"]
+
+
+def test_a_job_outlives_reset_connections_and_sees_no_card_that_it_did_not_ask_for(lab):
+    cluster = with_gpus(lab)
+    worker = lab["w1"]
+    cluster.run("up")
+    worker.write("lab", "hold", "")
+    count = 'echo "[${CUDA_VISIBLE_DEVICES-all}]"; n=0;'
+    count += "while [ -e ~/hold ]; do echo $((n++)); sleep 0.05; done"
+    job = cluster.start("submit", "--hosts=w1", "--working-dir=project", "--", "bash", "-c", count)
+    poll(lambda: "\n9\n" in job.stdout, "the job")
+    [pid] = (pid for pid, args in worker.processes().items() if args.startswith("ray::JobRank"))
+    port = re.search(rf":(\d+) .*pid={pid},", worker.sh("ss -Hltnp"))[1]
+    worker.firewall(f"tcp dport {port} reject with tcp reset")
+    poll(lambda: not cluster.head.sh(f"ss -Htn state established dport = :{port}"), "the reset")
+    worker.firewall()
+    shown = len(job.stdout)
+    poll(lambda: len(job.stdout) > shown + 100, "more output")
+    worker.sh("rm hold")
+    cards, *numbers = job.finish(0).stdout.split()
+    assert (cards, numbers) == ("[]", list(map(str, range(len(numbers)))))
+
+
+def test_a_job_may_wait_for_a_machine_that_was_given_back(lab):
+    cluster = with_gpus(lab)
+    cluster.run("up")
+    cluster.run("down", "--hosts=w1", "--for=1h")
+    cluster.run("submit", "-d", "--gpus=2", "project/turn.py", code=1)
+    job = queue(cluster, "patient", "--gpus=1")
+    cluster.run("restart", "w1")
+    cluster.run("jobs", "--follow", job)

@@ -48,6 +48,11 @@ def test_a_failure_under_a_dead_raylet_is_not_the_jobs_own(tmp_path, monkeypatch
     assert (record.attempts, record.is_waiting, record.exit_code) == (1, False, code)
 
 
+def test_a_sites_limit_on_idle_shells_ends_no_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMOUT", "0.05")
+    assert JobFolder(run(tmp_path, monkeypatch, "sleep 0.4")).record().exit_code == 0
+
+
 def test_a_process_that_has_left_the_group_ends_with_the_job(tmp_path, monkeypatch):
     command = "setsid sleep 1000 & echo $! >pid; until grep -q sleep /proc/$!/comm; do :; done"
     pid = (run(tmp_path, monkeypatch, command) / "work/pid").read_text().strip()

@@ -13,6 +13,7 @@ import pytest
 import sshcluster
 from sshcluster.base.errors import HostError, UnreachableError, not_running
 from sshcluster.base.events import ignore
+from sshcluster.base.secrets import without_secrets
 from sshcluster.cli import main
 from sshcluster.cluster.facts.processes import Process
 from sshcluster.cluster.observe.judge import Observation
@@ -152,6 +153,38 @@ def test_the_queue_is_shown_in_its_order_and_jobs_are_named_in_several_ways(head
     assert "which stopped" in head.run("jobs", "--show", "eval")["job"]["message"]
     head.submit("--after=lr-1e-3", code=1)
     head.submit("--after=absent", code=1)
+
+
+def test_a_failure_reaches_the_end_of_a_chain(head):
+    head.submit("--name=a")
+    head.submit("--name=b", "--after=a")
+    head.submit("--name=c", "--after=b")
+    head.run("jobs", "--stop", "a")
+    assert head.run("jobs", "--follow", "c", code=1)["job"]["status"] == "FAILED"
+
+
+def test_a_fetch_fails_if_the_jobs_node_has_left_the_file(head):
+    folder = head.folders / head.submit("--gpus=1")["job"]["id"]
+    placed = {"ranks": [{"host": "pc9", "address": "", "cards": ["0"]}], "environment": None}
+    with (folder / ".sshcluster-history").open("a") as history:
+        history.write(f"submitted 1\nplaced 1 {json.dumps(placed)}\nbegun 1 boot\nended 2 0\n")
+    run = head.run("jobs", "--fetch", "true", "--rm", "true", code=1)
+    assert (run["findings"][0]["hosts"], folder.exists()) == (["pc9"], True)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_secret"),
+    [
+        ("+password: hush2", True),
+        ("+export DB_PASSWORD=hush!", True),
+        ("train.py db.password=hush2 lr=1", True),
+        ("------BEGIN RSA PRIVATE KEY-----\n-hush\n-hush\n------END RSA PRIVATE KEY-----", True),
+        ("+    password = hush(args[0])", False),
+        ("+pad_token = tokenizer.hush_token", False),
+    ],
+)
+def test_secrets_are_blanked_in_code(line, is_secret):
+    assert ("hush" not in without_secrets(line, [], in_code=True)) is is_secret
 
 
 def test_the_record_has_the_commit_and_the_changes_but_no_secret(head):
