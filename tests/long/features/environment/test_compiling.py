@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab.cluster import SMALL
+from tests.lab.gpus import HostCards
 from tests.lab.indexes import (
     Indexes,
     answers,
@@ -89,14 +90,12 @@ def test_a_head_without_the_kernels_headers_gets_condas(lab):
     assert said.json["results"][0]["stdout"] == "30\n"
 
 
-@pytest.mark.parametrize("answer", ["echo 535.183.01", "echo Failed to initialize NVML; exit 18"])
-def test_a_conda_lock_notes_the_drivers_cuda_or_says_that_it_could_not(lab, answer):
+@pytest.mark.parametrize("works", [True, False])
+def test_a_conda_lock_notes_the_drivers_cuda_or_says_that_it_could_not(lab, works):
     Indexes(lab)
     cluster = bare_cluster(lab, 1, conda="environment.yml")
     lab.laptop.write("ada", "environment.yml", "dependencies: [python=3.12]")
-    lab["w1"].write("root", "nvidia-smi", f"#!/bin/sh\n{answer}\n", 0o755)
-    lab["w1"].sh("mkdir -p /usr/local/bin && cp nvidia-smi /usr/local/bin", "root")
+    HostCards(lab["w1"]).set("" if works else "exit 18", driver="535.183.01")
     run = cluster.run("verify")
     lock = (lab.laptop.home("ada") / "pylock.cluster.toml").read_text()
-    works = "exit" not in answer
     assert ('cuda = "12.2"' in lock, "gpus" in run.findings("warning")) == (works, not works)

@@ -215,9 +215,15 @@ def test_a_job_outlives_reset_connections_and_sees_no_card_that_it_did_not_ask_f
     job = cluster.start("submit", "--hosts=w1", "--working-dir=project", "--", "bash", "-c", count)
     poll(lambda: "\n9\n" in job.stdout, "the job")
     [pid] = (pid for pid, args in worker.processes().items() if args.startswith("ray::JobRank"))
-    port = re.search(rf":(\d+) .*pid={pid},", worker.sh("ss -Hltnp"))[1]
-    worker.firewall(f"tcp dport {port} reject with tcp reset")
-    poll(lambda: not cluster.head.sh(f"ss -Htn state established dport = :{port}"), "the reset")
+    ports = re.findall(rf":(\d+) .*pid={pid},", worker.sh("ss -Hltnp"))
+
+    def connections():
+        rows = map(str.split, cluster.head.sh("ss -Htn state established").splitlines())
+        return {row[2] for row in rows if row[3].rpartition(":")[2] in ports}
+
+    before = connections()
+    worker.firewall(*(f"tcp dport {port} reject with tcp reset" for port in ports))
+    poll(lambda: before - connections(), "a reset")
     worker.firewall()
     shown = len(job.stdout)
     poll(lambda: len(job.stdout) > shown + 100, "more output")
