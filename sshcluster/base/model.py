@@ -287,8 +287,6 @@ class NodeReport:
     gpus: float | None = None
     memory: int | None = None
     usage: Usage | None = None
-    cards: tuple[CardReport, ...] = ()
-    away_until: float | None = None  # by this machine's clock, after `down --for`
     death_reason: str | None = None
     job: str | None = None  # the scheduler's id
     waiting_for: str | None = None
@@ -299,6 +297,8 @@ class NodeReport:
     bytes_to_send: int = 0  # of the environment, compressed
     bytes_sent: int = 0
     restarts: tuple[Restart, ...] = ()  # by its keeper, since `up`
+    cards: tuple[CardReport, ...] = ()
+    away_until: float | None = None  # by this machine's clock, after `down --for`
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.lab.cluster import Cluster, leftovers
 from tests.lab.hosts import poll
 
@@ -13,6 +15,7 @@ exec /usr/bin/find "$@"
 """
 
 
+@pytest.mark.long
 def test_a_healthy_cluster_outlasts_failed_looks_and_edits(lab):
     cluster = Cluster(lab, workers=2)
     head, first, second = cluster.hosts
