@@ -15,7 +15,7 @@ import click
 
 from sshcluster.base.errors import ConfigError
 from sshcluster.base.model import Finding, Outcome, Report
-from sshcluster.cli import cluster_commands, work_commands
+from sshcluster.cli import cluster_commands, job_commands, work_commands
 from sshcluster.cli.output import StreamError, guard_output
 
 _EXIT_CODES = """\b
@@ -30,7 +30,11 @@ exec, submit and run exit with their command's code.
 
 
 @click.group(
-    commands={**cluster_commands.commands.commands, **work_commands.commands.commands},
+    commands={
+        **cluster_commands.commands.commands,
+        **work_commands.commands.commands,
+        **job_commands.commands.commands,
+    },
     epilog=_EXIT_CODES,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

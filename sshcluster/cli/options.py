@@ -146,3 +146,42 @@ ray_screen = _ignored(
     "--extra-screen-args",
     callback=partial(_warn, "a job runs in no screen; `sshcluster jobs --follow` shows its output"),
 )
+
+# Of the commands that run or copy something.
+starting = flag("--start", help="Start what is not running first.")
+start_stop = combined(
+    starting,
+    flag("--stop", help="Take the cluster down afterwards."),
+    flag("-y", "--yes", help="Let --start and --stop end other jobs without asking."),
+    ray_starting,
+)
+forwarding = port(
+    "-p",
+    "--port-forward",
+    "ports",
+    multiple=True,
+    help="Forward this port meanwhile; may be repeated.",
+)
+variables = combined(
+    click.option(
+        "-e",
+        "--env",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set this variable; with no VALUE, to the one that it has here. May be repeated.",
+    ),
+    click.option(
+        "--env-file", multiple=True, metavar="FILE", help="Set the NAME=VALUE lines of this file."
+    ),
+)
+
+
+_pattern = partial(click.option, metavar="PATTERN", multiple=True)
+filtering = combined(
+    _pattern("--include", help="Copy only what matches, such as '*.csv'; may be repeated."),
+    _pattern("--exclude", help="Do not copy what matches; may be repeated."),
+)
+
+
+def words(metavar: str) -> Decorator:
+    return combined(click.argument("words", metavar=metavar, nargs=-1), naming, reporting)

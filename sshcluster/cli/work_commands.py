@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import shutil
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from sshcluster.base import quoting
-from sshcluster.base.amounts import bytes_of
 from sshcluster.base.errors import ConfigError
 from sshcluster.base.model import Mount
 from sshcluster.cli import options
@@ -27,20 +23,6 @@ Words = tuple[str, ...]
 commands = click.Group()
 commands.command_class = options.WithInvocation
 
-_start = flag("--start", help="Start what is not running first.")
-_start_stop = options.combined(
-    _start,
-    flag("--stop", help="Take the cluster down afterwards."),
-    flag("-y", "--yes", help="Let --start and --stop end other jobs without asking."),
-    options.ray_starting,
-)
-_forwarding = options.port(
-    "-p",
-    "--port-forward",
-    "ports",
-    multiple=True,
-    help="Forward this port meanwhile; may be repeated.",
-)
 _placing = options.combined(
     flag("--tmux", help="In a tmux session."),
     flag("--screen", help="In a screen session."),
@@ -50,77 +32,12 @@ _placing = options.combined(
         default="auto",
         help="`host` is a plain login shell: no container, and nothing activated.",
     ),
-    _forwarding,
+    options.forwarding,
 )
 _choosing = options.combined(
     flag("-A", "--all-nodes", help="On every host in the file."),
     options.hosts(help="On these: names or ranges, with commas."),
 )
-_variables = options.combined(
-    click.option(
-        "-e",
-        "--env",
-        multiple=True,
-        metavar="NAME[=VALUE]",
-        help="Set this variable; with no VALUE, to the one that it has here. May be repeated.",
-    ),
-    click.option(
-        "--env-file", multiple=True, metavar="FILE", help="Set the NAME=VALUE lines of this file."
-    ),
-)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(text), dict):
-            return found
-    raise ValueError("""it is not a JSON object, such as '{"name": 1}'.""")
-
-
-def _bytes(text: str) -> int:
-    """A bare number is bytes, as for Ray's flag. One too small for any job has lost its unit."""
-    count = int(text) if text.isdecimal() else bytes_of(text)
-    if count is None or 0 < count < 100_000:
-        raise ValueError("it is not a size, such as 16G or 4000000000.")
-    return count
-
-
-_amount = partial(click.option, type=click.FloatRange(0), metavar="N")
-_json = partial(click.option, type=_json_object, metavar="JSON")
-_needing = options.combined(
-    _amount("--gpus", "--entrypoint-num-gpus", "gpus", help="Wait for this many GPUs on a node."),
-    _amount("--cpus", "--entrypoint-num-cpus", "cpus", help="The same for CPUs."),
-    click.option(
-        "--memory",
-        "--entrypoint-memory",
-        "memory",
-        type=_bytes,
-        metavar="SIZE",
-        help="The same for memory, such as 16G.",
-    ),
-    _json("--entrypoint-resources", "resources", help="The same for other resources, by name."),
-    _json("--entrypoint-label-selector", "labels", help="Run it on a node with these labels."),
-    options.hosts(help="Run it on one of these: names or ranges, with commas."),
-    options.number("--nodes", help="Run it once on each of this many nodes, all at the same time."),
-)
-_ray_job = options.combined(
-    click.option("--runtime-env", metavar="FILE", help="Ray's runtime environment, as YAML."),
-    _json("--runtime-env-json", help="The same, as JSON."),
-)
-_pattern = partial(click.option, metavar="PATTERN", multiple=True)
-_filtering = options.combined(
-    _pattern("--include", help="Copy only what matches, such as '*.csv'; may be repeated."),
-    _pattern("--exclude", help="Do not copy what matches; may be repeated."),
-)
-_job = partial(click.option, metavar="JOB", multiple=True)
-_fetch_to = click.option(
-    "--to", default="sshcluster-jobs", show_default=True, metavar="DIR", help="Fetch into DIR/JOB."
-)
-
-
-def _words(metavar: str) -> options.Decorator:
-    words = click.argument("words", metavar=metavar, nargs=-1)
-    return options.combined(words, options.naming, options.reporting)
 
 
 def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words:
@@ -136,16 +53,16 @@ def _after_file(call: Invocation, words: Words, count: int, usage: str) -> Words
 @commands.command(
     "exec", cls=WithArguments, epilog="Example: sshcluster exec lab.yaml --all-nodes 'df -h /tmp'"
 )
-@_words("[FILE] CMD")
+@options.words("[FILE] CMD")
 @_choosing
 @click.option(
     "--fold/--stream",
     default=None,
     help="Gather identical output, or show each line at once. More than 8 hosts are folded.",
 )
-@_variables
+@options.variables
 @_placing
-@_start_stop
+@options.start_stop
 def exec_(call: Invocation, words: Words, arguments: Words, **rest: Any) -> int:
     """Run a command in Ray's environment, on the head or on other nodes.
 
@@ -165,7 +82,7 @@ def exec_(call: Invocation, words: Words, arguments: Words, **rest: Any) -> int:
 @click.option("--host", "--node-ip", metavar="HOST", help="This node, in place of the head.")
 @_placing
 @flag("-N", "--new", help="A new tmux or screen session, even if there is one.")
-@_start
+@options.starting
 @options.ray_logging
 @options.ray_caching
 def attach(call: Invocation, host: str | None, **rest: Any) -> int:
@@ -174,57 +91,6 @@ def attach(call: Invocation, host: str | None, **rest: Any) -> int:
 
     call.hosts = (host,) if host else ()
     return open_terminal(call, **rest)
-
-
-@commands.command(
-    cls=WithArguments, epilog="Example: sshcluster submit lab.yaml sweep.py --fetch -- --epochs 3"
-)
-@_words("[FILE] SCRIPT [-- ARGS] | [FILE] -- COMMAND...")
-@click.option(
-    "--working-dir",
-    metavar="DIR",
-    type=click.Path(exists=True, file_okay=False),
-    help="Ship this folder, in place of the project.",
-)
-@flag(
-    "-d", "--detach", "--no-wait", "--tmux", "--screen", help="Print the job's id, and do not wait."
-)
-@click.option("--name", help="Call the job this, in place of its script's name.")
-@_needing
-@_job("--after", help="Hold it until this job has succeeded; may be repeated.")
-@flag("--fetch", help="Fetch its outputs when it ends.")
-@_fetch_to
-@_filtering
-@options.number(
-    "--retries", default=0, help="Run it again this often, if the cluster is lost under it."
-)
-@flag("--retry-failed", help="With --retries, do so when the script itself fails, too.")
-@_variables
-@_ray_job
-@_forwarding
-@_start_stop
-@click.option("--args", hidden=True, help="Ray's older way to give ARGS, as one string.")
-@options.ray_screen
-def submit(call: Invocation, words: Words, arguments: Words, args: str | None, **rest: Any) -> int:
-    """Ship a project, run a script or a command in it as a job, and exit with its code."""
-    from sshcluster.cli.submit import is_cluster_file, submit_job
-
-    if len(words) > 1 and not os.path.exists(words[0]) and shutil.which(words[0]):
-        raise click.UsageError(f"A command goes after `--`: submit -- {quoting.join(words)}")
-    if words and is_cluster_file(words[0], is_alone=len(words) == 1):
-        call.file = words[0]
-        words = words[1:]
-    if not (words or arguments):
-        raise click.UsageError("Name the SCRIPT to run, or put a COMMAND after `--`.")
-    script = next(iter(words), None)
-    more = list(words[1:])
-    if args and (more or arguments):
-        raise click.UsageError("Give the script's arguments after `--` or in --args, not both.")
-    try:
-        more += quoting.split(args or "")
-    except ValueError as error:
-        raise click.UsageError(f"--args: {error}.") from error
-    return submit_job(call, script, [*more, *arguments], **rest)
 
 
 @commands.command(cls=WithArguments, epilog="Example: sshcluster run -- python sweep.py --epochs 3")
@@ -244,32 +110,6 @@ def run(call: Invocation, arguments: Words, start_flags: str) -> int:
     if not arguments:
         raise click.UsageError("Put the COMMAND after `--`.")
     return run_in_allocation(call, arguments, start_flags)
-
-
-@commands.command(epilog="Example: sshcluster jobs lab.yaml --follow last")
-@cluster_file
-@_job("--stop", "stopped", help="Stop this job, or take it out of the queue.")
-@_job("--front", "hurried", help="Move it to the front of the queue.")
-@_job("--rerun", "repeated", help="Run the same code again, as a new job.")
-@_job("--show", "shown", help="Show its record, with its uncommitted changes.")
-@_job("--follow", "followed", help="Show its output, and exit with its code.")
-@_job("--fetch", "fetched", help="Fetch its outputs; Ray need not be running.")
-@_job("--rm", "removed", help="Remove its folders from the nodes.")
-@click.option(
-    "--shell", "entered", metavar="JOB", help="Open a shell in its folder and environment."
-)
-@_fetch_to
-@_filtering
-@_forwarding
-def jobs(**arguments: Any) -> int:
-    """List the submitted jobs, or follow, stop, fetch or remove some.
-
-    JOB is an id, the start of one, a name, or `last` for this project's newest. The flags that take
-    a JOB may be repeated, but for --shell.
-    """
-    from sshcluster.cli.jobs import manage_jobs
-
-    return manage_jobs(**arguments)
 
 
 @commands.command(epilog="Example: sshcluster dashboard lab.yaml -p 9000")
@@ -382,9 +222,9 @@ def _copy(call: Invocation, words: Words, include: Words, exclude: Words, is_upl
 
 
 @commands.command("rsync-up", epilog="Example: sshcluster rsync-up lab.yaml data/ '~/data' -A")
-@_words("[FILE] [SOURCE TARGET]")
+@options.words("[FILE] [SOURCE TARGET]")
 @_choosing
-@_filtering
+@options.filtering
 @options.ray_logging
 def rsync_up(**arguments: Any) -> int:
     """Copy files to the head or other nodes; with no paths, the file_mounts."""
@@ -392,9 +232,9 @@ def rsync_up(**arguments: Any) -> int:
 
 
 @commands.command("rsync-down", epilog="Example: sshcluster rsync-down lab.yaml '~/ray_results' .")
-@_words("[FILE] [SOURCE TARGET]")
+@options.words("[FILE] [SOURCE TARGET]")
 @_choosing
-@_filtering
+@options.filtering
 @options.ray_logging
 def rsync_down(**arguments: Any) -> int:
     """Copy files from the head, or from several nodes into TARGET/HOST.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.hosts.features.keep_alive.test_keep_alive import restarts, traces
 from tests.lab.boot_services import with_cron
-from tests.lab.cluster import SMALL, WORKER_START, Cluster
+from tests.lab.cluster import NEW_RAY, SMALL, WITH_DASHBOARD, WORKER_START, Cluster
 from tests.lab.hosts import poll
 from tests.lab.indexes import Indexes
 from tests.release.compare import assert_same_answer
@@ -64,3 +64,29 @@ def test_its_running_keepers_are_seen_and_removed(lab, install_release):
     assert cluster.run("status").json["findings"] == []
     cluster.run("down", "-y")
     assert traces(cluster.head) == []
+
+
+@pytest.mark.long
+def test_its_job_history_is_listed_and_fetched_whole(lab, install_release):
+    cluster = Cluster(lab, ray=NEW_RAY, head_start_ray_commands=WITH_DASHBOARD)
+    cluster.settings["hosts"] = {"w1": {"resources": {"camera": 1}}}
+    old = {"program": install_release("5160425") / "bin/sshcluster"}
+    lab.laptop.write("ada", "project/job.py", "print('said'); open('result', 'w').write('42')")
+    cluster.run("up", **old)
+    flags = [], ["--entrypoint-resources", '{"camera": 1}']
+    ids = [cluster.run("submit", "project/job.py", *f, **old).json["job"]["id"] for f in flags]
+    listed = cluster.run("jobs", **old).json
+    for job in ids:
+        cluster.run("jobs", "--fetch", job, "--to", "then", **old)
+
+    cluster.run("up", "-y")
+    assert_same_answer(listed, cluster.run("jobs").json)
+    assert [(job["id"], job["status"]) for job in cluster.run("jobs").json["submitted"]] == [
+        (job, "SUCCEEDED") for job in ids
+    ]
+    for job in ids:
+        cluster.run("jobs", "--fetch", job, "--to", "now")
+    assert lab.laptop.sh("cat then/*/work/result then/*/nodes/w1/result", "ada") == "4242"
+    lab.laptop.sh("diff -r -x run.json -x '.sshcluster-*' then now", "ada")
+    new = cluster.run("submit", "project/job.py", "--after", ids[0])
+    assert new.json["job"]["status"] == "SUCCEEDED"
