@@ -45,7 +45,7 @@ class Service:
         if not self.is_running(seen):
             if frozen := self.processes(seen):
                 send_signal(shell, "KILL", frozen, 5)
-            self.start(shell, seen.raylets[0])
+            self._start(shell, seen.raylets[0])
         deadline = Deadline(timeout)
         appearing = Deadline(_APPEARING_SECONDS)
         while not deadline.passed and (self.is_running(seen) or not appearing.passed):
@@ -59,7 +59,7 @@ class Service:
         said = shell.ask(f"tail -n 6 {quoting.quote_path(self.log)}").lines
         raise TransientError(self.name, f"{self.title} does not start", f"Read {self.log}.", said)
 
-    def start(self, shell: Shell, raylet: Process) -> None:
+    def _start(self, shell: Shell, raylet: Process) -> None:
         python = quoting.quote(python_of(raylet))
         server = as_python(self.source, python, f"sshcluster-{self.name} {self.arguments}")
         log = quoting.quote_path(self.log)

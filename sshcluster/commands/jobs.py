@@ -44,11 +44,12 @@ def has_running_keeper(run: Run, head: Observation, knows_queue: bool = False) -
 
 
 def ensure_dispatcher(run: Run) -> bool:
-    """False if Ray is not running. The dispatcher is not waited for."""
+    """False if Ray is not running."""
     if not (seen := run.observer.processes(run.head)).raylets:
         return False
     if not (service := dispatcher(seen, run.spec.identity, keeper_of(run))).processes(seen):
-        service.start(run.head.ray_shell(), seen.raylets[0])
+        look = partial(run.observer.processes, run.head)
+        service.ensure(run.head.ray_shell(), seen, look, run.spec.timeouts.start)
     return True
 
 

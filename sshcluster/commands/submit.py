@@ -131,7 +131,7 @@ def _logins(run: Run, seen: Observation) -> list[str]:
 
 
 def _enqueue(run: Run, record: JobRecord, project: Path) -> None:
+    ensure_dispatcher(run)
     job_book(run).enqueue(record)
     with run.head.tolerating():
         note_last(run, record.id, project)
-    ensure_dispatcher(run)

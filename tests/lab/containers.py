@@ -11,7 +11,8 @@ from tests.lab.hosts import PATH, UIDS, poll
 REGISTRY = "gate:5000"
 IMAGE = f"{REGISTRY}/lab/base:1"
 _PROGRAMS = """bash sh env cat grep find date sleep readlink rm ln mkdir mktemp mv base64 timeout
-sha256sum sed tee head tail cut tr touch uname hostname id ls df rsync python3 python3.11""".split()  # noqa: SIM905
+sha256sum sed tee head tail cut tr touch uname hostname id ls df rsync python3 python3.11
+setsid chmod sync""".split()  # noqa: SIM905
 
 
 def build_root(folder):

@@ -50,6 +50,9 @@ def test_up_work_a_change_and_down(lab, image_archive):
     terminal.answer("#", "cat /made-on-head; exit 3")
     assert "built" in terminal.finish(3)
     lab.laptop.write("ada", "job.py", JOB)
+    inside(head, "docker", "mv /usr/bin/setsid /")
+    assert "setsid: command not found" in cluster.run("submit", "-d", "job.py", code=1).stdout
+    inside(head, "docker", "mv /setsid /usr/bin")
     job = cluster.run("submit", "job.py", "--fetch").json["fetched"]
     assert lab.laptop.sh(["cat", f"{job}/work/seen"], "ada") == "built\n"
 
