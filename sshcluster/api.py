@@ -161,7 +161,8 @@ class Cluster:
         )
         folder = _path(working_dir) if working_dir else None
         args = [args] if isinstance(args, str) else args
-        request = make_request(script, [*map(str, words), *map(str, args)], folder, settings)
+        words = [*map(str, words), *map(str, args)]
+        request = make_request(script, words, folder, settings, self._spec.data.entries)
         job = submit.new_id(request.name)
         self._work(
             lambda run: submit.start(run, job, submit.prepare(run, job, request, run.head.say))

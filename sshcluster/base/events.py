@@ -25,6 +25,10 @@ class Warned(Progress):
     """A warning, told as it is found. The report has it again, with its fix."""
 
 
+class Measured(Progress):
+    """How far a long transfer has come. Even a command that is otherwise quiet shows it."""
+
+
 class Output(Event):
     """A line for that host's log: a command, or something it printed."""
 

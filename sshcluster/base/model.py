@@ -132,6 +132,31 @@ class EnvironmentSpec:
 
 
 @dataclass(frozen=True)
+class DataEntry:
+    source: str  # as it is written
+    kind: Literal["local", "host", "model", "dataset"]
+    location: str  # a full path, or a repository on the hub
+    host: str = ""  # that it lies on
+    revision: str = ""
+    name: str = ""  # the path that a job finds it at, if the user has chosen one
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # those that need it; empty for all
+
+    @property
+    def is_on_hub(self) -> bool:
+        return self.kind in ("model", "dataset")
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    entries: tuple[DataEntry, ...] = ()
+    path: str = paths.DATA  # on the nodes
+    owner: str = ""  # this cluster's name in that folder
+    lock: str = ""  # on the operator's machine
+
+
+@dataclass(frozen=True)
 class RetryPolicy:
     attempts: int = 4
     backoff: float = 1
@@ -199,6 +224,7 @@ class ClusterSpec:
     watch: WatchPolicy
     log_budget: int  # bytes on each node
     warnings: tuple[Finding, ...]
+    data: DataSpec = DataSpec()
 
     @property
     def nodes(self) -> tuple[NodeSpec, ...]:
@@ -207,6 +233,11 @@ class ClusterSpec:
     @property
     def wanted_workers(self) -> int:
         return self.max_workers + (self.pool.workers if self.pool else 0)
+
+    @property
+    def transfer_ports(self) -> list[int]:
+        """Ten near the end of the pinned range, whose very last may be reserved."""
+        return list((self.ports or range(0))[-2:-12:-1])
 
     def with_each_node(self, change: Callable[[NodeSpec], NodeSpec]) -> "ClusterSpec":
         """A copy with every node changed, the template for a queue's workers included."""
@@ -267,6 +298,16 @@ class CardReport:
 
 
 @dataclass(frozen=True)
+class DataReport:
+    """One entry of `data`, on one node."""
+
+    source: str
+    bytes_sent: int = 0
+    bytes_to_send: int = 0  # at most; from `verify` and a dry run
+    is_lacking: bool = False  # from `status`
+
+
+@dataclass(frozen=True)
 class Restart:
     time: float
     cause: str
@@ -299,6 +340,7 @@ class NodeReport:
     restarts: tuple[Restart, ...] = ()  # by its keeper, since `up`
     cards: tuple[CardReport, ...] = ()
     away_until: float | None = None  # by this machine's clock, after `down --for`
+    data: tuple[DataReport, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ Later releases have to find what is there, so a path can be added but not change
 
 STATE = "~/.local/state/sshcluster"
 ENVIRONMENTS = "~/.local/share/sshcluster/environments"
+DATA = "~/.local/share/sshcluster/data"
+HUB_LINKS = f"{STATE}/hub"
 JOBS = "~/sshcluster-jobs"
 STORAGE_CLIENT = f"{STATE}/storage-client"
 USER_UNITS = "~/.config/systemd/user"

@@ -8,7 +8,8 @@ import termios
 import threading
 from collections.abc import Iterator, Sequence
 
-from sshcluster.base.events import Event, Operator, Progress, Warned
+from sshcluster.base.events import Event, Measured, Operator, Progress, Warned
+from sshcluster.base.threads import Deadline
 from sshcluster.cli.tables import MANY_HOSTS
 
 
@@ -16,6 +17,7 @@ class Display:
     def __init__(self, hosts: Sequence[str], verbose: bool, quiet: bool) -> None:
         self._quiet = quiet
         self._told: set[str] = set()
+        self._next_measure = Deadline(0)
         self._verbose = verbose
         self._doing = dict.fromkeys(hosts, "waiting")
         self._width = max(map(len, hosts))
@@ -57,7 +59,11 @@ class Display:
             is_news = event.text not in self._told
             is_progress = len(self._doing) <= MANY_HOSTS or self._verbose or is_news
             self._told.add(event.text)
-        if not self._live and ((is_progress and not self._quiet) or self._verbose):
+        is_shown = is_progress and not self._quiet
+        if isinstance(event, Measured):  # all hosts advance together, so one speaks for them
+            is_shown = self._next_measure.passed
+            self._next_measure = Deadline(1.5) if is_shown else self._next_measure
+        if not self._live and (is_shown or self._verbose):
             mark = "" if is_progress else "| "
             with self._printing:
                 for line in event.text.splitlines():

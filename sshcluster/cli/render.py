@@ -10,7 +10,7 @@ import click
 
 from sshcluster.base import quoting
 from sshcluster.base.amounts import counted, size
-from sshcluster.base.model import ClusterSpec, Finding, Outcome, Report, State
+from sshcluster.base.model import ClusterSpec, Finding, NodeReport, Outcome, Report, State
 from sshcluster.cli.tables import card_table, group_hosts, node_table
 from sshcluster.config.hosts import host_list
 
@@ -78,6 +78,8 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
     lacking = ((n.name, size(n.bytes_to_send)) for n in nodes if n.bytes_to_send)
     for hosts, amount in group_hosts(lacking):
         yield f"To send to {host_list(hosts)}: {amount} for the environment {report.environment}"
+    for hosts, (verb, what) in group_hosts((n.name, x) for n in nodes for x in _data_amounts(n)):
+        yield f"{verb} {host_list(hosts)}: {printable(what)}"
     for node in nodes:
         yield from (f"{node.name}: {printable(line)}" for line in node.plan)
         if earlier := len(node.restarts[:-_SHOWN_RESTARTS]):
@@ -96,6 +98,14 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
         yield f"\nThe job script, and how it is submitted:\n{report.job_script}"
     if summary := _summary(command, spec, report):
         yield f"\n{summary}"
+
+
+def _data_amounts(node: NodeReport) -> Iterator[tuple[str, str]]:
+    for each in node.data:
+        if each.bytes_sent:
+            yield "Sent to", f"{size(each.bytes_sent)} of {each.source}"
+        if each.bytes_to_send:
+            yield "To send to", f"{size(each.bytes_to_send)} of {each.source}"
 
 
 def _summary(command: str, spec: ClusterSpec, report: Report) -> str | None:

@@ -54,7 +54,9 @@ def submit_job(
         raise click.UsageError("-p lasts only as long as this command. Give it to `jobs --follow`.")
     container = call.spec.head.container
     only = fetch_filter(fetch, include, exclude)
-    asked = make_request(script, words, working_dir, _settings(call, **settings))
+    asked = make_request(
+        script, words, working_dir, _settings(call, **settings), call.spec.data.entries
+    )
 
     def work(run: Run) -> int:
         job = submit.new_id(asked.name)

@@ -1,11 +1,11 @@
 """What every step that changes the cluster is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.feature import Feature, InstallRequest
-from sshcluster.cluster.launch import Installation
+from sshcluster.cluster.launch import Installation, Launch
 from sshcluster.cluster.notes.lock import ClusterLock
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.observe.observer import Observer
@@ -17,6 +17,7 @@ class Control:
     observer: Observer
     lock: ClusterLock
     features: Sequence[Feature]
+    listed: Sequence[Node] = ()  # all that the file has
 
     @property
     def head(self) -> Node:
@@ -28,6 +29,17 @@ class Control:
         for feature in self.features:
             installed = feature.install(installed, request)
         return installed
+
+    def before_mounts(self, nodes: Sequence[Node], installed: Installation) -> None:
+        for feature in self.features:
+            feature.before_mounts(nodes, installed)
+
+    def send_files(
+        self, launches: Mapping[Node, Launch], request: InstallRequest
+    ) -> dict[Node, Launch]:
+        for feature in self.features:
+            launches = feature.send_files(launches, self.listed, request)
+        return dict(launches)
 
     def services(self, seen: Observation) -> list[Service]:
         return [service for feature in self.features for service in feature.services(seen)]

@@ -21,6 +21,7 @@ class InstallRequest:
     dry_run: bool = False  # nothing is sent
     pins: bool = True  # a lock file may be written
     upgrade: bool = False
+    is_rejoin: bool = False  # the command is only about some workers
     find_required_hosts: Callable[[], Sequence[Node]] = lambda: ()  # besides the nodes
     require_enough: Callable[[Collection[Node]], object] = ignore  # aborts if too few are left
 
@@ -75,6 +76,9 @@ class Feature:
         """Puts on the nodes what the setup commands and Ray need."""
         return so_far
 
+    def before_mounts(self, nodes: Sequence[Node], installed: Installation) -> None:
+        """The initialization commands have run, and the file mounts are about to be copied."""
+
     def check(
         self, node: Node, found: Environment | None, installed: Installation
     ) -> Iterable[Finding]:
@@ -85,6 +89,12 @@ class Feature:
         self, launches: Mapping[Node, Launch], running: RunningHead | None, token: str | None
     ) -> Mapping[Node, Launch]:
         """Adds flags and variables to the nodes' starts. A node that it drops is not started."""
+        return launches
+
+    def send_files(
+        self, launches: Mapping[Node, Launch], listed: Sequence[Node], request: InstallRequest
+    ) -> Mapping[Node, Launch]:
+        """Puts on the nodes what their work needs. A dry run calls it too. It may drop a node."""
         return launches
 
     def prepare_home(self, host: Node, running: RunningHead, python: str) -> Mapping[str, str]:

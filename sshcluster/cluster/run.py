@@ -41,7 +41,8 @@ class Run:
         self.head = self.source.head
         self.observer = Observer(self.head)
         self.features = [feature(self.observer) for feature in features]
-        self.control = Control(self.observer, ClusterLock(self.head), self.features)
+        lock = ClusterLock(self.head)
+        self.control = Control(self.observer, lock, self.features, self.source.listed)
         self.cleanup = contextlib.ExitStack()
         self.cleanup.callback(self.source.close)
         self.cleanup.callback(self.observer.close_prover)

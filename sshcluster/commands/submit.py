@@ -14,6 +14,9 @@ from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
 from sshcluster.commands.jobs import ensure_dispatcher, has_running_keeper, job_book
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
+from sshcluster.features.data.for_jobs import JobSupply
+from sshcluster.features.data.links import JobData
+from sshcluster.features.data.versions import versions_in
 from sshcluster.features.environment.inputs import read_inputs
 from sshcluster.features.environment.ship import environment_drift
 from sshcluster.features.jobs.advice import advice
@@ -38,9 +41,15 @@ def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object])
     head = run.head
     project = request.project
     run.reporter.secrets.update(request.settings.secrets)
+    supply = JobSupply(run) if run.spec.data.entries else None
     after = [resolve(run, job_book, each) for each in request.settings.after]
     seen, needs = on_one(head, "submit", lambda: _check(run, request, after), ONCE)
     request = replace(request, settings=replace(request.settings, needs=needs, after=after))
+    if supply:
+        versions = supply.send_changes(tell)
+        request = replace(request, data=JobData(project.folder, run.spec.data.entries, versions))
+        for line in request.data.surprises:
+            tell(line)
     on_one(head, "ship", lambda: ship_job(head, seen, job, request, _logins(run, seen)), ONCE)
     files = counted(len(project.files), "file")
     tell(f"Shipped {files} ({size(project.size)}) from {project.folder}.")
@@ -74,6 +83,8 @@ def rerun(run: Run, earlier: str) -> str:
             raise HostError("job", message, "Submit it again from its project.")
         record = replace(records[0], id=new_id(records[0].details["name"]))
         require_possible(run, _running_head(run), Needs(**record.details["needs"]))
+        if versions := versions_in(record.details.get("data", ())):
+            JobSupply(run).send_earlier(versions)
         copy_job(run.head, earlier, record.id)
         details = {**record.details, "after": [], "rerun_of": earlier}
         _enqueue(run, replace(record, details=details), project_folder(Path.cwd()))

@@ -145,6 +145,8 @@ def _prepare(
         launches = prepare(run.control, setup, running, installed)
     _require_enough(run, launches)
     run.source.check(launches[run.head].environment, setup, installed)
+    launches = run.control.send_files(launches, request)
+    _require_enough(run, launches)
     return launches
 
 

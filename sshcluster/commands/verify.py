@@ -19,4 +19,5 @@ def verify(run: Run) -> Outcome:
     launches = preflight(run.control, installed.nodes, installed, setup_has_run=False)
     if run.head in launches:
         run.source.check(launches[run.head].environment, None, installed)
+        run.control.send_files(launches, request)
     return run.reporter.outcome

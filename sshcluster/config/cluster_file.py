@@ -15,6 +15,7 @@ from sshcluster.base.model import (
     fold,
 )
 from sshcluster.config import commands, hosts, shell_syntax
+from sshcluster.config.data import read_data
 from sshcluster.config.document import Document
 from sshcluster.config.environment import read_environment, with_environment
 from sshcluster.config.nodes import folder_on_node, local_path, read_login, read_nodes
@@ -58,8 +59,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
     ports = _pinned_ports(document)
     environment = read_environment(document)
     storage = folder_on_node(document, ("provider", "sshcluster", "storage"), document.settings)
-    if any(finding.severity == "error" for finding in document.findings):
-        raise ConfigError(fold(document.findings))
+    _refuse_errors(document)
 
     head, *workers = nodes
     head_name = head.login.host
@@ -103,7 +103,14 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         log_budget=own.get("log_budget_mb", DEFAULT_LOG_BUDGET_MB) * 1_000_000,
         warnings=fold(document.findings),
     )
+    spec = replace(spec, data=read_data(document, spec, in_job=bool(overrides.hosts)))
+    _refuse_errors(document)
     return with_environment(spec, environment, bool(overrides.hosts)) if environment else spec
+
+
+def _refuse_errors(document: Document) -> None:
+    if any(finding.severity == "error" for finding in document.findings):
+        raise ConfigError(fold(document.findings))
 
 
 def _mounts(document: Document) -> tuple[Mount, ...]:

@@ -93,6 +93,10 @@ class Document:
             return None
         if wanted == "object" and isinstance(node, yaml.MappingNode):
             return self._mapping(node, schema, key)
+        if "x-shorthand" in schema and isinstance(node, yaml.ScalarNode):
+            name = schema["x-shorthand"]
+            text = self._value(node, schema["properties"][name], key)
+            return {name: text} if text else None
         if wanted == "array" and not isinstance(node, yaml.MappingNode):
             return list(self._items(node, schema["items"], key))
         if isinstance(node, yaml.ScalarNode):

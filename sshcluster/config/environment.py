@@ -39,9 +39,13 @@ def read_environment(document: Document) -> EnvironmentSpec | None:
         problem = "cannot go with `docker`: Ray runs in the container, with the image's own Python"
         fix = "Put the packages in the image, and remove `environment`. Or remove `docker`."
         document.error(_KEY, problem, fix)
+    return EnvironmentSpec(lock_path(document), **section)
+
+
+def lock_path(document: Document) -> str:
+    file = Path(os.path.abspath(document.path))
     # PEP 751 allows no further dot in the name.
-    lock = file.with_name(f"pylock.{file.stem.replace('.', '-')}.toml")
-    return EnvironmentSpec(str(lock), **section)
+    return str(file.parent / f"pylock.{file.stem.replace('.', '-')}.toml")
 
 
 def with_environment(spec: ClusterSpec, environment: EnvironmentSpec, in_job: bool) -> ClusterSpec:

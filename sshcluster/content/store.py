@@ -3,15 +3,20 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from sshcluster.base import script_output
+from sshcluster.base import quoting, script_output
+from sshcluster.base.amounts import size
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError, UnknownError
 from sshcluster.base.scripts import Scripts
+from sshcluster.cluster.engine.node import Node
+from sshcluster.content.peer.places import STAMP
 from sshcluster.remote.shell import Result, Shell
 
 _SCRIPTS = Scripts(__file__)
-STAMP = 1_000_000_000  # the time on every whole blob. Another shows that it is cut off or edited.
+_DISK_BLOCK = 4096
+_SEARCHING_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,9 @@ class Destination:
     owner: str  # stands for this cluster, since others may use the same store
     title: str  # what messages call the tree
     path_setting: str  # the key in the cluster file that moves the store
+    path_check: str  # the check that fails if the store cannot be written
+    is_data: bool = False  # it is closed to other users, and its folders are read-only too
+    placeholder: str = ""  # what stands in templates for the tree's folder
 
     @property
     def how_to_move(self) -> str:
@@ -35,6 +43,9 @@ class Store:
 
     folder: str
     is_present: bool = False
+    is_damaged: bool = False  # it is there, but was written to, and so does not count as present
+    is_used: bool = False  # it is marked as this cluster's
+    has_blobs: bool = False  # of any tree
     is_ready: bool = False  # this host has adopted it, and it is this cluster's last
     whole: Collection[str] = ()  # blobs
     begun: Mapping[str, int] = field(default_factory=dict)  # with how much of each is there
@@ -45,29 +56,34 @@ class Store:
 
 
 @script_output.reading("its stored files")
-def read_store(shell: Shell, to: Destination, host: str) -> Store:
+def read_store(
+    shell: Shell, to: Destination, host: str, depth: Literal["blobs", "damage", "brief"]
+) -> Store:
     """`host` tells apart the hosts that share the folder."""
-    script = _SCRIPTS.bash("store_state.sh", to.path, to.name, to.owner, digest(host, length=8))
-    answer = dict(script_output.records(shell.ask(script).output))
+    words = (to.path, to.name, to.owner, digest(host, length=8), depth)
+    timeout = _SEARCHING_SECONDS if depth == "damage" else None
+    result = shell.ask(_SCRIPTS.bash("store_state.sh", *words), timeout)
+    answer = dict(script_output.records(result.output))
     if "present" in answer:
-        return Store(answer["folder"], True, "ready" in answer)
+        return Store(answer["folder"], True, is_used="used" in answer, is_ready="ready" in answer)
     if "quota" not in answer:
         raise UnknownError("ship", f"{to.path} could not be looked at", "Run this again.")
     whole = set()
     begun = {}
-    for key, wanted, size, time, links in re.findall(
-        r"(\w+-(\d+)-\d+) (\d+) (\d+) (\d+)", answer["blobs"]
-    ):
-        if size == wanted and int(time) == STAMP:
+    listed = re.findall(r"(\w+-(\d+)-\d+) (\d+) (\d+) (\d+)", answer.get("blobs", ""))
+    for key, wanted, length, time, links in listed:
+        if length == wanted and int(time) == STAMP:
             whole.add(key)
-        elif int(size) < int(wanted) and int(time) != STAMP and links == "1":
-            begun[key] = int(size)
+        elif int(length) < int(wanted) and int(time) != STAMP and links == "1":
+            begun[key] = int(length)
     device, *numbers = answer["disk"].rsplit(None, 3) or [""]
     free, files, free_files = (
         int(n) if n.isdecimal() else None for n in [*numbers, "", "", ""][:3]
     )
     return Store(
         answer["folder"],
+        is_damaged="damaged" in answer,
+        has_blobs="stocked" in answer,
         whole=whole,
         begun=begun,
         blocked=answer.get("blocked"),
@@ -84,6 +100,34 @@ def quota_left(table: str, device: str) -> int | None:
             used, soft, hard = map(int, fields[1:])
             return 1024 * max(0, (soft or hard) - used) if soft or hard else None
     return None
+
+
+def lack_of_room(store: Store, to: Destination, length: int, files: int) -> HostError | None:
+    needed = length + files * _DISK_BLOCK // 2
+    wants = f"{to.title} needs {size(needed)} in {store.folder}"
+    if store.blocked:
+        fix = f"Correct its permissions, or {to.how_to_move}."
+        return HostError(to.path_check, f"{store.blocked} cannot be written", fix)
+    if store.quota is not None and store.quota < needed:
+        message = f"{wants}, and this user's quota leaves {size(store.quota)}"
+    elif store.free is not None and store.free < needed:
+        message = f"{wants}, and the disk has {size(store.free)} free"
+    elif store.free_files is not None and store.free_files < files:
+        message = f"{to.title} has {files} files, and its disk takes {store.free_files} more"
+    else:
+        return None
+    fix = f"Make room, as `sshcluster clean` may, or {to.how_to_move}."
+    return HostError("disk-space", message, fix)
+
+
+def require_room(node: Node, store: Store, to: Destination, length: int, files: int) -> None:
+    if (error := lack_of_room(store, to, length, files)) and error.check not in node.waived:
+        raise error
+
+
+def mark_as_used(shell: Shell, to: Destination) -> None:
+    """So that another cluster's `clean` leaves it."""
+    shell.ask(f": >{quoting.quote_path(f'{to.path}/{to.name}/.sshcluster/users/{to.owner}')}")
 
 
 def adopt(shell: Shell, to: Destination, host: str, timeout: float, test: str = "true") -> Result:
@@ -107,8 +151,7 @@ def remove_unused(
     mode = "list" if dry_run else "remove"
     words = (to.path, to.name, to.owner, variable, mode, *kept)
     if (result := shell.run(_SCRIPTS.bash("store_clean.sh", *words), timeout)).status:
-        fix = f"Check the permissions of {to.path}."
+        fix = f"Let any transfer end, and check the permissions of {to.path}."
         raise HostError("clean", f"{to.title} could not be removed", fix, result.lines[-3:])
     answer = dict(script_output.records(result.output))
-    sizes = (key.partition("-")[2].partition("-")[0] for key in answer.get("orphans", "").split())
-    return answer.get("unused", "").split(), sum(map(int, filter(str.isdecimal, sizes)))
+    return answer.get("unused", "").split(), int(answer.get("freed", 0))

@@ -1,26 +1,43 @@
 """Which workers may join. The head's keeper says so in Ray's store, and a worker's asks there."""
 
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from sshcluster.base import quoting, script_output
 from sshcluster.base.errors import TransientError
+from sshcluster.features.data.catch_up import catch_up
 from sshcluster.features.keep_alive.folder import OUT_OF_DATE, KeeperSettings
+from sshcluster.keeper import folder
 from sshcluster.remote.shell import Shell
 
 _ASKING_SECONDS = 45
 
 
-def publish(settings: KeeperSettings, shell: Shell, dismissed: Sequence[str]) -> None:
-    _exchange(settings, shell, quoting.exports({"SSHCLUSTER_DISMISSED": " ".join(dismissed)}))
+def publish(
+    settings: KeeperSettings, shell: Shell, dismissed: Sequence[str], data: Mapping[str, Any]
+) -> None:
+    folder.write("data-offer", json.dumps(data))  # it may be too long for a variable
+    told = {
+        "SSHCLUSTER_DISMISSED": " ".join(dismissed),
+        "SSHCLUSTER_DATA_OFFER": os.path.abspath("data-offer"),
+    }
+    _exchange(settings, shell, quoting.exports(told))
 
 
 def refusal(settings: KeeperSettings, shell: Shell) -> str | None:
-    """Why this worker must not join, if it must not."""
+    """Why this worker must not join, if it must not. Otherwise it now has its data."""
     answer = _exchange(settings, shell)
-    if settings.recipe.host in answer["dismissed"]:
+    host = settings.recipe.host
+    if host in answer["dismissed"]:
         return "it has left the file, or was taken out"
-    return None if answer["generation"] == settings.generation else OUT_OF_DATE
+    if answer["generation"] != settings.generation:
+        return OUT_OF_DATE
+    trust = (settings.head_address, settings.credential, settings.data_owner)
+    catch_up(answer["data"], host, *trust, partial(folder.write, "state"))
+    return None
 
 
 def _exchange(settings: KeeperSettings, shell: Shell, prelude: str = "") -> dict[str, Any]:

@@ -15,6 +15,7 @@ from sshcluster.cluster.event_hook import EventHook
 from sshcluster.cluster.observe import ownership
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.plan.repairs import TEND_SECONDS, RestartBudget
+from sshcluster.features.data.catch_up import DataOffer
 from sshcluster.features.gpus import follow
 from sshcluster.features.jobs.book import JobBook, JobState
 from sshcluster.features.jobs.dashboard import Dashboard, dashboard_in
@@ -56,7 +57,10 @@ class Chores:
         identity = settings.recipe.identity
         self._seen = Observation()
         self._service_budget = RestartBudget()
-        self._published: list[str] | None = None
+        self._published: object = None
+        self._data = DataOffer(
+            ray.shell, identity, Path.cwd().name, settings.credential, settings.transfer_ports
+        )
         self._hook = EventHook(identity.rpartition("@")[0], self._log_hook_failure)
         self._nodes = NodeEvents(settings.names, settings.head_address)
         book = JobBook(ray.shell, self._dashboard, identity, Path.cwd().name)
@@ -71,7 +75,7 @@ class Chores:
         ]
         if settings.is_head:
             self._chores += [
-                _Chore(self._publish_admission, every=10),
+                _Chore(self._publish_admission, every=3),
                 _Chore(self._jobs.tend, every=5),
             ]
         else:
@@ -134,9 +138,9 @@ class Chores:
 
     def _publish_admission(self) -> None:
         dismissed = self._ray.shell.ask(self._settings.dismissed_script).lines
-        if dismissed != self._published:
-            admission.publish(self._settings, self._ray.shell, dismissed)
-            self._published = dismissed
+        if (dismissed, data := self._data.describe()) != self._published:
+            admission.publish(self._settings, self._ray.shell, dismissed, data)
+            self._published = dismissed, data
 
     def _dashboard(self) -> Dashboard:
         with contextlib.suppress(HostError):

@@ -31,6 +31,15 @@ class FileFilter:
         options += ["--include=*/", "--exclude=*"] if self.includes else []
         return [*options, "--prune-empty-dirs"] if self.prunes or self.includes else options
 
+    @property
+    def expressions(self) -> tuple[str, str]:
+        """Regular ones for the excludes and the includes. A folder's path ends in a slash."""
+
+        def either(patterns: Sequence[str]) -> str:
+            return "|".join(_compile(pattern, "").pattern for pattern in patterns)
+
+        return either(self.excludes), either(self.includes)
+
     def excludes_path(self, path: str) -> bool:
         """Whether an exclude matches it, as a file or a folder, or a folder that it is in."""
         return _matches(self.excludes, f"{path}/")

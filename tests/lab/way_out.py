@@ -1,4 +1,4 @@
-"""Lets the laptop, and no other host, reach the public package indexes."""
+"""Lets the laptop, and no other host, reach the public package indexes and the model hub."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,7 @@ import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-_ALLOWED = {"pypi.org", "files.pythonhosted.org", "conda.anaconda.org"}
+_ALLOWED = {"pypi.org", "files.pythonhosted.org", "conda.anaconda.org", "huggingface.co"}
 _CLONE_NEWNET = 0x40000000
 
 

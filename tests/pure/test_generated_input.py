@@ -181,7 +181,9 @@ PROBES = {
         b"\0session:/t/s\0owner:c\0file:12.5 8 raylet.out\0open:/t/s/logs/raylet.out\0now:20\0",
     ),
     "store": (
-        lambda shell: read_store(shell, Destination("/e", "n", "me", "it", "key"), "h"),
+        lambda shell: read_store(
+            shell, Destination("/e", "n", "me", "it", "key", "c"), "h", "blobs"
+        ),
         b"\0folder:/e\0blobs:ab-5-444 5 1000000000 2\0disk:/dev/a 9 8 7\0quota:/dev/a 1* 5 6\0",
     ),
     "jobs": (

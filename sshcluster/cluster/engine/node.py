@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sshcluster.base.errors import HostError, as_host_error
-from sshcluster.base.events import Output, Progress, Warned
+from sshcluster.base.events import Measured, Output, Progress, Warned
 from sshcluster.base.model import ClusterSpec, Finding, NodeSpec, State
 from sshcluster.base.script_output import ANSWER
 from sshcluster.cluster.engine.reporter import Reporter
@@ -72,6 +72,9 @@ class Node:
 
     def say(self, text: str) -> None:
         self.reporter.emit(Progress(self.name, text))
+
+    def show_progress(self, text: str) -> None:
+        self.reporter.emit(Measured(self.name, text))
 
     def log(self, text: str) -> None:
         self.reporter.emit(Output(self.name, text))

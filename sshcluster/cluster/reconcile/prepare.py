@@ -32,7 +32,7 @@ def prepare(
     head = control.head
     nodes = installed.nodes
     address = running.address if running else likely_address(head)
-    ready = provision(head, nodes, how, address, installed) if how else nodes
+    ready = provision(head, nodes, how, address, installed, control.before_mounts) if how else nodes
     if head in nodes and head not in ready:
         return {}
     launches = preflight(control, ready, installed, running)

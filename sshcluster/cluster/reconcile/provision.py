@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from sshcluster.base import quoting
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import AbortError, HostError, LinkLostError
+from sshcluster.base.events import ignore
 from sshcluster.base.model import ClusterSpec, Finding, Mount
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import on_each, on_one
@@ -38,7 +39,12 @@ def missing_sources(spec: ClusterSpec) -> list[Finding]:
 
 
 def provision(
-    head: Node, nodes: Sequence[Node], how: Provisioning, head_address: str, installed: Installation
+    head: Node,
+    nodes: Sequence[Node],
+    how: Provisioning,
+    head_address: str,
+    installed: Installation,
+    before_mounts: Callable[[Sequence[Node], Installation], object] = ignore,
 ) -> list[Node]:
     """Returns the nodes that are set up, or none at all if the head's setup fails."""
     spec = head.cluster
@@ -84,6 +90,7 @@ def provision(
     if not how.skip_setup:
         name = "initialization"
         step(name, lambda node: run_once(node, node.host, name, node.spec.initialization))
+    before_mounts(passed, installed)
     # The head goes first: on a shared home, the workers then find nothing left to write.
     workers = [node for node in nodes if node is not head]
     step("files", send_mounts, [head])

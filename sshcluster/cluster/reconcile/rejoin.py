@@ -48,11 +48,13 @@ def rejoin(
     launches = {}
     if needy := make_plan(seen, places, policy, quota).nodes(Action.START, Action.RESTART):
         running = running_head(head, heads_proof)
-        installed = control.install(needy if setup else [], InstallRequest(running))
+        request = InstallRequest(running, is_rejoin=True)
+        installed = control.install(needy if setup else [], request)
         if not setup:  # they have been given all that they need
             installed = replace(installed, nodes=needy)
         launches = prepare(control, setup, running, installed)
         launches.pop(head, None)  # it was measured only for comparison
+        launches = control.send_files(launches, request) if setup else launches
         places |= {node: Place.UNFIT for node in needy if node not in launches}
     plan = make_plan(seen, places, policy, quota)
     if not (proofs := carry_out(control, plan, launches, Stopping(head_stays=True, drain=drain))):

@@ -6,4 +6,5 @@ mark=$2/.sshcluster/users/$3.$4
 if [[ ! -e $mark ]]; then
     (cd -- "$2" && eval "$5") && : >"$mark" || exit
 fi
+rm -rf .seed-*
 ln -s "$2" ".draft-$3.$4.$$" && mv -T ".draft-$3.$4.$$" "last-$3"

@@ -7,6 +7,11 @@ pattern=$2 owner=$3 variable=$4 mode=$5
 shift 5
 shopt -s nullglob
 export LC_ALL=C
+# A transfer holds this lock. Where the disk has none, flock fails with another status.
+if [[ $mode == remove && -e .lock ]] && exec 9>>.lock; then
+    flock -n -E 75 9 2>/dev/null
+    (($? != 75)) || { echo "another command is sending files here" && exit 1; }
+fi
 running=$(grep -zhs "^$variable=" /proc/[0-9]*/environ | tr '\0/' '  ')
 kept=() unused=()
 for marks in */.sshcluster/users; do
@@ -19,11 +24,13 @@ for marks in */.sshcluster/users; do
     for mark in "$marks"/*; do [[ ${mark##*/} == "$owner"* ]] || is_used=yes; done
     if [[ $is_used ]]; then kept+=("$name"); else unused+=("$name"); fi
 done
-orphans=$(comm -23 <(ls .blobs 2>/dev/null) <(sort -u /dev/null "${kept[@]/%//.sshcluster/blobs}"))
-printf '\0unused:%s\0orphans:%s\0' "${unused[*]}" "$orphans"
+orphans() { comm -23 <(ls .blobs 2>/dev/null) <(sort -u /dev/null "${kept[@]/%//.sshcluster/blobs}"); }
+freed=0
+while IFS=- read -r _ size _; do ((freed += size)); done < <(orphans | grep -xE '[0-9a-f]+-[0-9]+-[0-9]+')
+printf '\0unused:%s\0freed:%s\0' "${unused[*]}" "$freed"
 [[ $mode == list ]] && exit
 # A tree goes as it came, all at once.
 for name in "${unused[@]}"; do mv -T "$name" ".draft-$name-$RANDOM" 2>/dev/null; done
-rm -rf .draft-* .first-*
-# shellcheck disable=SC2086 # a key has no blank
-[[ -z $orphans ]] || printf '.blobs/%s\0' $orphans | xargs -0 rm -f
+for draft in .draft-*; do find "$draft" -type d ! -writable -exec chmod u+w {} +; done
+rm -rf .draft-* .first-* .seed-*
+[[ ! -d .blobs ]] || orphans | (cd .blobs && xargs -r -d '\n' rm -f --)

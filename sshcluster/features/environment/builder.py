@@ -8,7 +8,7 @@ from pathlib import Path
 from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
 from sshcluster.base.model import EnvironmentSpec
-from sshcluster.content.tree import Tree
+from sshcluster.content.pack import Pack
 from sshcluster.features.environment import bundles
 from sshcluster.features.environment.compile import toolchain_for
 from sshcluster.features.environment.cuda_builds import newest_cuda_for
@@ -22,7 +22,7 @@ from sshcluster.features.environment.sources import Source, examine_sources
 from sshcluster.features.environment.tools import Tools
 
 # Given a source, and the name and the files of its toolchain.
-Compile = Callable[[Source, str, Tree], object]
+Compile = Callable[[Source, str, Pack], object]
 AskGpus = Callable[[], tuple[Gpu, ...] | None]
 
 
@@ -95,7 +95,7 @@ class EnvironmentBuilder:
             lock.save(self._path)
             self._say(f"wrote {self._path.name}")
 
-    def bundle(self, name: str, find_lock: Callable[[], Lock], compile_: Compile) -> Tree:
+    def bundle(self, name: str, find_lock: Callable[[], Lock], compile_: Compile) -> Pack:
         """A package that `compile_` leaves without a wheel is left out, as in a dry run."""
         if bundle := bundles.cached_bundle(name):
             return bundle
@@ -112,7 +112,7 @@ class EnvironmentBuilder:
         kind = bundles.ENVIRONMENTS if all(each.wheel for each in sources) else bundles.INCOMPLETE
         return bundles.make_bundle(tools, lock, sources, kind)
 
-    def _toolchain(self, tools: Tools, lock: Lock, source: Source) -> tuple[str, Tree]:
+    def _toolchain(self, tools: Tools, lock: Lock, source: Source) -> tuple[str, Pack]:
         toolchain = toolchain_for(tools, lock, source)
         needed = examine_sources(tools, toolchain.conda, toolchain.packages)
         if lacking := [each.name for each in needed if not each.wheel]:

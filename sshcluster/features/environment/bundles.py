@@ -1,14 +1,14 @@
 """Environments that have been built, packed, and kept in this machine's cache."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
-from sshcluster.content.pack import PackedTree, open_pack, write_pack
-from sshcluster.content.send import Unpacker
-from sshcluster.content.tree import Tree
+from sshcluster.content.pack import Pack, open_pack, write_pack
+from sshcluster.content.seeds import Seeds
 from sshcluster.features.environment import cache
 from sshcluster.features.environment.build import build
 from sshcluster.features.environment.lock import Lock
@@ -19,32 +19,36 @@ ENVIRONMENTS = "bundles"
 TOOLCHAINS = "toolchains"
 INCOMPLETE = "incomplete"  # environments without the packages that are yet to be compiled
 _ZSTD = re.compile(r"bin/zstd|lib/lib(zstd|z|lz4|lzma)\.so\.\d+")
+_EXTENSIONS = (
+    "_bisect|_blake2|_hashlib|_json|_posixsubprocess|_random|_sha2|_sha512|_socket|_ssl|_struct"
+    "|_contextvars|array|binascii|fcntl|math|select|zlib"
+)
 _PYTHON = re.compile(
-    r"bin/python|lib/libcrypto\.so\.[\d.]+|lib/python3\.\d+/(lib-dynload/_hashlib\..*\.so"
-    r"|(encodings/(__init__|aliases|utf_8)"
-    r"|os|io|abc|_collections_abc|codecs|stat|posixpath|genericpath)\.py)"
+    r"bin/python|lib/lib(crypto|ssl)\.so\.[\d.]+"
+    rf"|lib/python3\.\d+/(os\.py|lib-dynload/({_EXTENSIONS})\..*\.so)"
+)
+_PACKAGES = "collections|compression|importlib|json|re|string"
+_MODULE = re.compile(
+    rf"lib/python3\.\d+/(\w+|({_PACKAGES})/[\w/]+|encodings/(__init__|aliases|ascii|utf_8))\.py"
 )
 
 
-def unpacker_in(bundle: Tree) -> Unpacker:
-    """A host may have neither zstd nor Python, so a few of the environment's own files go first."""
-    names = [entry.path for entry in bundle.entries]
-    return Unpacker(
-        python="bin/python",
-        zstd="bin/zstd",
-        plain_seeds=list(filter(_ZSTD.fullmatch, names)),
-        seeds=list(filter(_PYTHON.fullmatch, names)),
-        placeholder=PREFIX,
-    )
+def seeds_in(bundle: Pack) -> Seeds:
+    """The files that run our program for transfers on a host with no Python."""
+    names = [os.fsdecode(entry.path) for entry in bundle.entries]
+    for_python = list(filter(_PYTHON.fullmatch, names))
+    [library] = (os.path.dirname(name) for name in for_python if name.endswith("/os.py"))
+    modules = list(filter(_MODULE.fullmatch, names))
+    return Seeds(bundle, list(filter(_ZSTD.fullmatch, names)), for_python, library, modules)
 
 
-def cached_bundle(name: str, kind: str = ENVIRONMENTS) -> PackedTree | None:
+def cached_bundle(name: str, kind: str = ENVIRONMENTS) -> Pack | None:
     folder = cache.cache_folder() / kind / name
     cache.mark_as_used(folder)
     return open_pack(folder)
 
 
-def make_bundle(tools: Tools, lock: Lock, sources: Sequence[Source], kind: str) -> PackedTree:
+def make_bundle(tools: Tools, lock: Lock, sources: Sequence[Source], kind: str) -> Pack:
     if bundle := cached_bundle(lock.name, kind):
         return bundle
     folder = cache.cache_folder() / kind / lock.name

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 
-from sshcluster.base.amounts import size
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import Finding
 from sshcluster.cluster.facts.host import HostFacts
 from sshcluster.cluster.facts.ray_environment import Environment
-from sshcluster.content.store import Store
 
 CPUS = ("x86_64", "aarch64")  # that Ray has wheels for
 OLDEST_GLIBC = (2, 17)
-_MOVE = "set provider.sshcluster.environment.path to a folder on another disk"
 
 
 def require_platform(facts: HostFacts, heads_cpu: str) -> None:
@@ -29,25 +26,6 @@ def require_platform(facts: HostFacts, heads_cpu: str) -> None:
     else:
         return
     raise HostError("platform", message, fix)
-
-
-def check_room(host: str, store: Store, title: str, needed: int, files: int) -> Iterator[Finding]:
-    check = "disk-space"
-    fix = f"Make room, as `sshcluster clean` may, or {_MOVE}."
-    wants = f"{title} needs {size(needed)} in {store.folder}"
-    if store.blocked:
-        check = "environment-path"
-        message = f"{store.blocked} cannot be written"
-        fix = f"Correct its permissions, or {_MOVE}."
-    elif store.quota is not None and store.quota < needed:
-        message = f"{wants}, and this user's quota leaves {size(store.quota)}"
-    elif store.free is not None and store.free < needed:
-        message = f"{wants}, and the disk has {size(store.free)} free"
-    elif store.free_files is not None and store.free_files < files:
-        message = f"{title} has {files} files, and its disk takes {store.free_files} more"
-    else:
-        return
-    yield Finding(check, "error", (host,), message, fix)
 
 
 def check_use(host: str, found: Environment, name: str) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The lock beside the cluster file: a standard pylock.toml, with a table of our own at its end."""
+"""The lock beside the cluster file: a standard pylock.toml, with tables of our own at its end."""
 
 import json
 import os
@@ -24,6 +24,8 @@ from sshcluster.features.environment.local_packages import local_digest
 FORMAT = 2
 _HIGHEST_LEVEL = 4  # a lock of format 1 holds nothing that depends on it
 _HEADER = "# Written by sshcluster. Keep it with the cluster file; `up --upgrade` renews it.\n"
+_NO_PACKAGES = f'{_HEADER}lock-version = "1.0"\ncreated-by = "sshcluster"\npackages = []\n'
+_REVISIONS = "[tool.sshcluster-data]"  # the last table, which outlasts each renewal of the rest
 _PATH = re.compile(r'(?<=\bpath = )"(?:[^"\\]|\\.)*"')
 
 Package = Mapping[str, Any]  # as a pylock.toml has it, or one of conda's records
@@ -133,15 +135,44 @@ class Lock:
         return self._own["inputs"] == inputs.fingerprint and self.has_same_sources
 
     def save(self, path: Path) -> None:
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(self.text, encoding="utf-8")
-            draft.replace(path)
-        except OSError as error:
-            message = f"the lock {path} cannot be written: {error.strerror}"
-            raise HostError(
-                "packages", message, "Move the cluster file to a folder of yours."
-            ) from error
+        _write(path, self.text, _read_parts(path)[1])
+
+
+def read_revisions(path: Path) -> dict[str, str]:
+    """The commit of each repository of `data`."""
+    try:
+        revisions = tomli.loads(_read_parts(path)[1])
+        if not all(re.fullmatch("[0-9a-f]{40}", each) for each in revisions.values()):
+            raise ValueError("a revision is not a commit's hash")
+    except (ValueError, TypeError) as error:
+        fix = f"Restore it, or remove the lines from {_REVISIONS} on."
+        raise HostError("data", f"{path} is damaged", fix, [str(error)]) from error
+    return revisions
+
+
+def save_revisions(path: Path, revisions: Mapping[str, str]) -> None:
+    _write(
+        path, _read_parts(path)[0] or _NO_PACKAGES, tomli_w.dumps(dict(sorted(revisions.items())))
+    )
+
+
+def _read_parts(path: Path) -> tuple[str, str]:
+    """The environment's, and the lines of the table of revisions."""
+    text = read_text(path) + "\n" if os.path.lexists(path) else ""
+    environment, _, revisions = text.partition(f"\n{_REVISIONS}")
+    return environment, revisions.lstrip()
+
+
+def _write(path: Path, environment: str, revisions: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        ending = f"\n{_REVISIONS}\n{revisions}" if revisions else ""
+        draft.write_text(environment + ending, encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        message = f"the lock {path} cannot be written: {error.strerror}"
+        fix = "Move the cluster file to a folder of yours."
+        raise HostError("packages", message, fix) from error
 
 
 def python_in(conda: Sequence[Package]) -> str:
@@ -186,7 +217,8 @@ def make_lock(
 
 
 def read_lock(path: Path) -> Lock | None:
-    return parse_lock(read_text(path) + "\n", path) if os.path.lexists(path) else None
+    text = _read_parts(path)[0]
+    return None if text.split() == _NO_PACKAGES.split() or not text else parse_lock(text, path)
 
 
 def pinned_name(spec: EnvironmentSpec) -> str | None:

@@ -1,6 +1,6 @@
 """Puts the file's environment on nodes. Nothing that runs is disturbed by it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,16 @@ from sshcluster.cluster.engine.parallel import on_each, on_one
 from sshcluster.cluster.feature import InstallRequest
 from sshcluster.cluster.observe.rehearse import likely_address
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
-from sshcluster.content.deliver import deliver
-from sshcluster.content.send import Delivery, Unpacker
-from sshcluster.content.store import Destination, Store, adopt, read_store
-from sshcluster.content.tree import FolderTree, Tree
+from sshcluster.content.deliver import Delivery, Origin, Site
+from sshcluster.content.folder import read_folder
+from sshcluster.content.pack import Pack
+from sshcluster.content.peer import scan
+from sshcluster.content.store import Destination, Store, adopt, read_store, require_room
 from sshcluster.features.environment import checks as shipping
 from sshcluster.features.environment.build import LOCK_COPY
 from sshcluster.features.environment.builder import EnvironmentBuilder
-from sshcluster.features.environment.bundles import unpacker_in
+from sshcluster.features.environment.bundles import seeds_in
+from sshcluster.features.environment.cache import scratch_folder
 from sshcluster.features.environment.compile import compile_on
 from sshcluster.features.environment.lock import Lock, parse_lock
 from sshcluster.features.environment.node_platform import ask_gpus, platform_of
@@ -38,7 +40,15 @@ _IMPORTS_RAY = """source "$PWD/.sshcluster/activate" &&
 
 def destination(spec: EnvironmentSpec, name: str) -> Destination:
     setting = "provider.sshcluster.environment.path"
-    return Destination(spec.path, name, spec.owner, "the environment", setting)
+    return Destination(
+        spec.path,
+        name,
+        spec.owner,
+        "the environment",
+        setting,
+        "environment-path",
+        placeholder=PREFIX,
+    )
 
 
 def ship(
@@ -63,28 +73,34 @@ def ship(
     to = destination(spec, name)
     lacking = [node for node, store in stores.items() if not store.is_present]
 
-    def check_room(node: Node) -> Iterator[Finding]:
+    def check_room(node: Node) -> None:
         if bundle and node in lacking:
-            delivery = Delivery(bundle, unpacker_in(bundle), to, stores[node])
-            node.record(bytes_to_send=delivery.length)
-            length, files = delivery.room
-            needed = length + _BYTECODE_BYTES
-            yield from shipping.check_room(
-                node.name, stores[node], to.title, needed, files + _BYTECODE_FILES
-            )
+            store = stores[node]
+            to_send, length, files = bundle.lacking(store.whole, store.begun)
+            node.record(bytes_to_send=to_send or 1)
+            require_room(node, store, to, length + _BYTECODE_BYTES, files + _BYTECODE_FILES)
 
-    passed = enough(fit := [node for node in stores if not node.check(check_room(node))])
+    passed = enough(fit := list(on_each(stores, STEP, check_room)))
     if request.dry_run:
         return name, passed, lacking
     if bundle:
-        fit = deliver(bundle, unpacker_in(bundle), to, {node: stores[node] for node in fit}, STEP)
+        lengths = _deliver(bundle, to, {node: stores[node] for node in fit})
+        for node in (fit := list(lengths)):
+            node.record(bytes_sent=lengths[node], bytes_to_send=0)
     adopted = on_each(fit, STEP, lambda node: _adopt(head, node, to, stores[node]))
     return name, enough([node for node in adopted if adopted[node]]), []
 
 
+def _deliver(bundle: Pack, to: Destination, stores: Mapping[Node, Store]) -> dict[Node, int]:
+    seeds = seeds_in(bundle)
+    sites = {node: Site(node.host, store, seeds.prelude(to)) for node, store in stores.items()}
+    origin = Origin(f"the cached copy of {to.title}", bundle.answer)
+    return Delivery(bundle.tree, origin, to, sites, seeds=seeds).run(list(stores), STEP)
+
+
 def _choose(
     head: Node, spec: EnvironmentSpec, nodes: Sequence[Node], request: InstallRequest
-) -> tuple[str, dict[Node, Store], Tree | None]:
+) -> tuple[str, dict[Node, Store], Pack | None]:
     """The environment's name, what each node has of it, and its files if a node needs them."""
     builder = EnvironmentBuilder(
         spec, head.timeouts.setup, head.say, partial(head.warn, "packages")
@@ -123,35 +139,35 @@ def environment_drift(head: Node, running: str | None) -> Iterator[Finding]:
     yield Finding("environment-changed", "warning", (head.name,), message, fix)
 
 
-def _put_off(head: Node, source: Source, _name: str, _toolchain: Tree) -> None:
+def _put_off(head: Node, source: Source, _name: str, _toolchain: Pack) -> None:
     message = f"{source.name} has no wheel, and is yet to be compiled"
     head.warn("packages", message, "`sshcluster up` does that on the head, once.")
 
 
-def _compile(head: Node, spec: EnvironmentSpec, source: Source, name: str, toolchain: Tree) -> None:
+def _compile(head: Node, spec: EnvironmentSpec, source: Source, name: str, toolchain: Pack) -> None:
     """The toolchain stays for the next package. To `clean`, it is one more old environment."""
 
-    def send(tree: Tree, unpacker: Unpacker, to: Destination) -> str:
-        store = read_store(head.host, to, head.facts.place)
-        if not store.is_present:
-            delivery = Delivery(tree, unpacker, to, store)
-            if head.check(shipping.check_room(head.name, store, to.title, *delivery.room)):
-                raise AbortError
-            delivery.send(head)
-        return f"{store.folder}/{to.name}"
+    def look(to: Destination) -> Store:
+        return on_one(head, STEP, lambda: read_store(head.host, to, head.facts.place, "brief"))
 
-    def work() -> None:
-        to = replace(destination(spec, name), title="the toolchain")
-        tools = send(toolchain, unpacker_in(toolchain), to)
-        to = replace(to, name=f"{name}-{source.folder.name}", title=f"the source of {source.name}")
-        unpacker = Unpacker(f"{tools}/bin/python", f"{tools}/bin/zstd")
-        compile_on(head, source, tools, send(FolderTree(source.tree), unpacker, to))
-
-    on_one(head, STEP, work, replace(head.cluster.retry, deadline=head.timeouts.setup))
+    to = replace(destination(spec, name), title="the toolchain")
+    if not _deliver(toolchain, to, {head: (store := look(to))}):
+        raise AbortError
+    tools = f"{store.folder}/{name}"
+    to = replace(to, name=f"{name}-{source.folder.name}", title=f"the source of {source.name}")
+    site = Site(head.host, look(to), f"python={quoting.quote(tools)}/bin/python")
+    with scratch_folder() as index:
+        top = bytes(source.tree)
+        walk = partial(scan.walk, top, follows_links=False)
+        tree, origin = read_folder(head, to.title, top, walk, index)
+        if not Delivery(tree, origin, to, {head: site}).run([head], STEP):
+            raise AbortError
+    retry = replace(head.cluster.retry, deadline=head.timeouts.setup)
+    on_one(head, STEP, lambda: compile_on(head, source, tools, f"{store.folder}/{to.name}"), retry)
 
 
 def _look(node: Node, spec: EnvironmentSpec, name: str) -> Store:
-    store = read_store(node.host, destination(spec, name), node.facts.place)
+    store = read_store(node.host, destination(spec, name), node.facts.place, "blobs")
     if len(f"{store.folder}/{name}".encode()) > len(PREFIX):
         message = f"the path {store.folder} is too long for the programs that have to hold it"
         fix = f"Keep provider.sshcluster.environment.path under {len(PREFIX) - 30} bytes."

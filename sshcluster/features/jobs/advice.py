@@ -1,10 +1,13 @@
 """What is likely to go wrong with a job, in a line each. None of it keeps the job from running."""
 
+import itertools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sshcluster.base import quoting, threads
@@ -13,7 +16,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.facts.raylet import list_packages
 from sshcluster.cluster.run import Run
 from sshcluster.config.hosts import host_list
-from sshcluster.features.jobs.project.files import MAX_BYTES, Project
+from sshcluster.features.jobs.project.files import LARGE_BYTES, MAX_BYTES, Project
 from sshcluster.features.jobs.project.package import lacking
 from sshcluster.features.jobs.project.request import Request
 from sshcluster.features.jobs.records import folder_of
@@ -21,6 +24,7 @@ from sshcluster.features.jobs.records import folder_of
 T = TypeVar("T")
 
 _ASKED_NODES = 32
+_MOST_IGNORED = 10  # that are searched for in the project's code
 _PATIENCE_SECONDS = 5
 _TUNE_OR_TRAIN = re.compile(rb"\bray\.(tune|train|rllib)\b|from ray import[ (\w,]*\b(tune|train)\b")
 _PIP_RUNTIME_ENV = re.compile(rb"""(?:runtime_env|RuntimeEnv)(?s:.){0,200}?\bpip(["']\s*:|\s*=)""")
@@ -33,7 +37,7 @@ def advice(run: Run, job: str, request: Request) -> Iterator[str]:
             f"That includes secrets: {', '.join(project.secrets[:5])}. On the "
             "nodes, only your user can read them. To keep them here, list them in .rayignore."
         )
-    yield from left_behind(project)
+    yield from left_behind(project, request.words)
     yield from _packages(run, request)
     if request.package.lacks_version:
         yield (
@@ -50,16 +54,22 @@ def advice(run: Run, job: str, request: Request) -> Iterator[str]:
             )
 
 
-def left_behind(project: Project) -> Iterator[str]:
-    for path, length in project.large_ignored()[:3]:
+def left_behind(project: Project, words: Sequence[str] = ()) -> Iterator[str]:
+    """What is large, or what the job seems to use."""
+
+    def is_named(path: Path) -> bool:
+        name = re.escape(os.fsencode(path.name))
+        pattern = re.compile(rb"""(["'=/]|: |^)%s(["'/]|\s*$)""" % name, re.M)
+        in_words = any(pattern.search(os.fsencode(word)) for word in words)
+        return in_words or project.mentions(pattern, (".py", ".sh", ".yaml", ".yml"))
+
+    sizes = project.ignored_sizes()[:_MOST_IGNORED]
+    notable = ((path, n) for path, n in sizes if n >= LARGE_BYTES or is_named(path))
+    for path, length in itertools.islice(notable, 3):
         slash = "/" if (project.folder / path).is_dir() else ""
-        amount = size(length)
-        how = f"The line `!/{path}{slash}` in .rayignore ships it"
-        if project.size + length > MAX_BYTES:
-            words = quoting.join([project.folder / path, "~/"])
-            amount = f"over {size(MAX_BYTES)}" if length > MAX_BYTES else amount
-            how = f"`sshcluster rsync-up --all-nodes {words}` puts it in each node's home"
-        yield f"{path}{slash} ({amount}) is ignored, so it stays here. {how}."
+        amount = f"over {size(MAX_BYTES)}" if length > MAX_BYTES else size(length)
+        how = f"If the job reads it, list `./{path}` under provider.sshcluster.data."
+        yield f"{path}{slash} ({amount}) is ignored, so it stays here. {how}"
 
 
 def _packages(run: Run, request: Request) -> Iterator[str]:

@@ -46,6 +46,7 @@ class JobState:
     cards: Sequence[Sequence[str]] = ()  # by rank
     begun: float | None = None
     ended: float | None = None
+    data: Mapping[str, str] = field(default_factory=dict)  # each source, with its version's digest
 
     @property
     def is_over(self) -> bool:
@@ -105,6 +106,7 @@ def judge_job(record: JobRecord, in_ray: JobState | None) -> JobState:
         cards=[rank["cards"] for rank in record.ranks],
         begun=record.begun,
         ended=record.ended,
+        data={each["source"]: each["root"][:20] for each in details.get("data", ())},
     )
     if status == "SUCCEEDED" and record.trials and record.trials.errored:
         return _with_errors(job, record.trials)

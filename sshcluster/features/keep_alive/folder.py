@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sshcluster.base import paths, quoting, script_output
 from sshcluster.base.digest import digest
@@ -37,6 +37,9 @@ class KeeperSettings:
     dismissed_script: str  # shell that names the workers that must not rejoin; on the head only
     log_budget: int
     on_event: str | None
+    credential: Sequence[str] = field(repr=False)  # with which the keepers pass data on
+    transfer_ports: Sequence[int]
+    data_owner: str
     retires_after: float = RETIRES_AFTER
 
     @staticmethod

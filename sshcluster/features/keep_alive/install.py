@@ -15,10 +15,12 @@ from sshcluster.cluster.facts.raylet import python_of
 from sshcluster.cluster.feature import Joined
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes import workers as noted_workers
+from sshcluster.cluster.notes.token import running_token
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.services import detached
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.config.hosts import join_address
+from sshcluster.content.credential import credential_from
 from sshcluster.content.unpack import unpack
 from sshcluster.features.jobs.service import DISPATCHER
 from sshcluster.features.keep_alive.folder import (
@@ -90,7 +92,8 @@ def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> Kee
     if node.is_head:
         variables["SSHCLUSTER_GENERATION"] = generation
         dismissed = f"{noted_workers.removed_script(node)}\n{taken_down.workers_script(node)}"
-    python = quoting.quote(python_of(joined.proof.raylets[0]))
+    raylet = joined.proof.raylets[0]
+    python = quoting.quote(python_of(raylet))
     addresses = {other.name: launch.ray_address for other, launch in joined.launches.items()}
     return KeeperSettings(
         recipe=joined.recipe,
@@ -108,6 +111,10 @@ def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> Kee
         dismissed_script=dismissed,
         log_budget=node.cluster.log_budget,
         on_event=node.cluster.on_event,
+        # A worker that was off during an `up` comes back with the one that it had.
+        credential=credential_from(f"{running_token(node, raylet)} {node.cluster.identity}"),
+        transfer_ports=node.cluster.transfer_ports,
+        data_owner=node.cluster.data.owner,
     )
 
 

@@ -93,6 +93,10 @@ class JobRank:
             self._archive = None
 
     def make_work_folder(self, may_run_again: bool) -> None:
+        if (
+            self._work / ".sshcluster-only-links"
+        ).exists():  # to its data, for a task that ran here
+            shutil.rmtree(self._work)
         if not self._work.exists():
             draft = self._folder / ".sshcluster-draft"
             shutil.rmtree(draft, ignore_errors=True)

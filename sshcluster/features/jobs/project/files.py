@@ -14,7 +14,9 @@ from pathlib import Path
 
 from sshcluster.base.amounts import size
 from sshcluster.base.errors import ConfigError, HostError, bad_input
+from sshcluster.base.model import DataEntry
 from sshcluster.base.quoting import without_passwords
+from sshcluster.config.data import job_path, path_in
 from sshcluster.features.environment.files import read_text
 from sshcluster.features.jobs.project.ignores import IGNORE_FILES, Ignores, ignores_above
 from sshcluster.features.jobs.records import JOBS_FOLDER
@@ -48,14 +50,14 @@ class Project:
     def secrets(self) -> list[str]:
         return [str(file) for file in self.files if holds_secrets(file.name)]
 
-    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        """Whether any of the project's Python files matches the pattern."""
+    def mentions(self, pattern: re.Pattern[bytes], suffixes: Collection[str] = (".py",)) -> bool:
+        """Whether any of the project's files of these kinds matches the pattern."""
         with contextlib.suppress(OSError):
-            sources = (self.folder / file for file in self.files if file.suffix == ".py")
+            sources = (self.folder / file for file in self.files if file.suffix in suffixes)
             return any(pattern.search(file.read_bytes()) for file in sources)
         return False
 
-    def large_ignored(self) -> list[tuple[Path, int]]:
+    def ignored_sizes(self) -> list[tuple[Path, int]]:
         """The largest first. Ignored files count with their folder, and counting ends early."""
         sizes: Counter[Path] = Counter()
         for path in self.ignored:
@@ -68,7 +70,7 @@ class Project:
                     break
                 with contextlib.suppress(OSError):
                     sizes[key] += file.stat().st_size if file.is_file() else 0
-        return [(path, length) for path, length in sizes.most_common() if length >= LARGE_BYTES]
+        return [(path, length) for path, length in sizes.most_common() if length]
 
     def copy_to(self, target: Path, manifest: str, logins: Collection[str] = ()) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent.
@@ -129,6 +131,7 @@ def find_project(
     working_dir: str | None,
     words: Sequence[str] = (),
     excludes: Sequence[str] = (),
+    data: Sequence[DataEntry] = (),
 ) -> Project:
     """The project that the script is in. For a command, the one of the current folder."""
     here = Path(os.path.realpath(os.path.dirname(script or "") or "."))
@@ -143,6 +146,7 @@ def find_project(
     if path and not path.is_relative_to(folder):
         raise _refusal(f"{script} is not inside {folder}", "Correct --working-dir.")
     start = Path() if path or working_dir else here.relative_to(folder)
+    data_paths = _data_paths(folder, data, path or folder / start)
     sizes = {path: path.stat().st_size} if path else {}
     total = sum(sizes.values())
     folders = [start]
@@ -155,8 +159,8 @@ def find_project(
             in_it = (each for each in named if each.parent == folder and os.path.isfile(each))
             found = itertools.chain(folder.glob("*.py"), in_it)
         else:
-            found = _walk(folder, ignores_above(folder, excludes), (), ignored)
-        for file in found:
+            found = _walk(folder, ignores_above(folder, excludes), (), ignored, data_paths)
+        for file in (each for each in found if each not in data_paths):
             if file.is_dir():
                 folders.append(file.relative_to(folder))
             elif file not in sizes and file.is_file():
@@ -171,6 +175,18 @@ def find_project(
         raise _refusal(message, "Make it readable, or list it in .rayignore.") from error
     names, left = (tuple(p.relative_to(folder) for p in paths) for paths in (sizes, ignored))
     return Project(folder, names[0] if path else None, start, names, total, tuple(folders), left)
+
+
+def _data_paths(folder: Path, data: Sequence[DataEntry], script: Path) -> set[Path]:
+    """Where the data lies here, and where a job will find it. Neither is shipped."""
+    found = set()
+    for entry in data:
+        for path in filter(None, [path_in(folder, entry), job_path(entry, folder)]):
+            if script.is_relative_to(folder / path):
+                message = f"{script} lies in {path}, which is listed as data"
+                raise _refusal(message, "Keep code and data in separate folders.")
+            found.add(folder / path)
+    return found
 
 
 def copy_module(source: Path, target: Path) -> None:
@@ -199,7 +215,11 @@ def read_users_file(path: Path, check: str) -> str:
 
 
 def _walk(
-    folder: Path, ignores: Ignores, above: tuple[Path, ...], ignored: list[Path]
+    folder: Path,
+    ignores: Ignores,
+    above: tuple[Path, ...],
+    ignored: list[Path],
+    data_paths: Collection[Path] = (),
 ) -> Iterator[Path]:
     """Links are followed, since their targets are not on the nodes."""
     if folder.resolve() in above or (above and _is_environment(folder)):
@@ -210,11 +230,11 @@ def _walk(
         paths = sorted(folder.iterdir())
     except FileNotFoundError:
         return
-    for path in (path for path in paths if path.name not in _NEVER):
+    for path in (path for path in paths if path.name not in _NEVER and path not in data_paths):
         if ignores.has(path):
             ignored.append(path)
         elif path.is_dir():
-            yield from _walk(path, ignores, (*above, folder.resolve()), ignored)
+            yield from _walk(path, ignores, (*above, folder.resolve()), ignored, data_paths)
         else:
             yield path
 
@@ -236,7 +256,7 @@ def _too_large(folder: Path, sizes: dict[Path, int]) -> ConfigError:
     limit = f"{MAX_FILES} files" if by_count else size(MAX_BYTES)
     return _refusal(
         f"{folder} has more than {limit} to ship, most of it in {shares.most_common(1)[0][0]}",
-        "List that in .rayignore, or pass --working-dir. Send data with `sshcluster rsync-up`.",
+        "List that under provider.sshcluster.data or in .rayignore, or pass --working-dir.",
     )
 
 

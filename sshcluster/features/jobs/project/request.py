@@ -14,8 +14,10 @@ from typing import Any
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import HostError, bad_input
+from sshcluster.base.model import DataEntry
 from sshcluster.base.scripts import Scripts
 from sshcluster.base.secrets import without_secrets
+from sshcluster.features.data.links import JobData
 from sshcluster.features.jobs.dispatcher.order import Needs
 from sshcluster.features.jobs.dispatcher.rank import REQUEST, SENT, VARIABLES
 from sshcluster.features.jobs.project import variables
@@ -92,6 +94,7 @@ class Request:
     project: Project
     words: Sequence[str]  # the script's arguments; with no script, the command
     settings: Settings
+    data: JobData = field(default_factory=JobData)
 
     @cached_property
     def package(self) -> Package:
@@ -116,6 +119,7 @@ class Request:
             "has_changes": bool(self.provenance.diff),
             "needs": asdict(self.settings.needs),
             "after": self.settings.after,
+            "data": list(map(asdict, self.data.versions)),
         }
 
     @property
@@ -136,8 +140,13 @@ class Request:
         files = {f"{SENT}/{name}": text for name, text in self.package.files.items()}
         files[f"{SENT}/.sshcluster-command"] = _SCRIPTS.text("job_command.sh")
         files[f"{SENT}/.sshcluster-site/sitecustomize.py"] = _SCRIPTS.text("job_site.py")
-        if settings.variables:
+        if self._has_module:
             module = variables.module_files(settings.variables)
+            if self.data.versions:
+                module |= self.data.module_files
+                files[f"{SENT}/.gitignore"] = files[f"{SENT}/.sshcluster-links"] = (
+                    self.data.patterns
+                )
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
         if self.provenance.diff:
             files[CHANGES] = self.provenance.diff
@@ -157,6 +166,11 @@ class Request:
         except OSError as error:
             fix = "Check that its py_modules can be read, and that this machine's /tmp has room."
             raise HostError("project", f"the job could not be packed: {error}", fix) from error
+
+    @property
+    def _has_module(self) -> bool:
+        """Whether something of ours has to run at the start of each of its tasks."""
+        return bool(self.settings.variables or self.data.versions)
 
     @property
     def _imports(self) -> list[str]:
@@ -180,26 +194,30 @@ class Request:
 
     def _runtime_env(self) -> dict[str, Any]:
         fields = dict(self.settings.runtime_env.fields)
-        env = {
-            k: v for k, v in fields.get("env_vars", {}).items() if k not in self.settings.variables
-        }
+        env = {**self.data.variables, **fields.get("env_vars", {})}
+        env = {name: value for name, value in env.items() if name not in self.settings.variables}
         # Python makes these absolute as each worker starts, in its own copy of the folder.
         if paths := [*self._imports, *filter(None, [env.get("PYTHONPATH")])]:
             env["PYTHONPATH"] = ":".join(paths)
-        if self.settings.variables:
+        if self._has_module:
             env["SSHCLUSTER_HAS_VARIABLES"] = "1"  # job_site.py takes the last module for them
             fields["py_modules"] = [*fields.get("py_modules", ()), VARIABLES]
         return fields | {"env_vars": env}
 
 
 def make_request(
-    script: str | None, words: Sequence[str], working_dir: str | None, settings: Settings
+    script: str | None,
+    words: Sequence[str],
+    working_dir: str | None,
+    settings: Settings,
+    data: Sequence[DataEntry] = (),
 ) -> Request:
     _check_command(script, words)
     _check_settings(settings)
     runtime_env = settings.runtime_env
     folder = working_dir or runtime_env.working_dir
-    return Request(find_project(script, folder, words, runtime_env.excludes), words, settings)
+    project = find_project(script, folder, words, runtime_env.excludes, data)
+    return Request(project, words, settings)
 
 
 def _check_command(script: str | None, words: Sequence[str]) -> None:

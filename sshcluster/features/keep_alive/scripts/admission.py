@@ -1,7 +1,7 @@
 """admission.py: the head's keeper puts into Ray's store who may join, and a worker's reads it.
 
 A worker that was off during a change learns of it this way: either the generation differs from its
-own, or it is among the dismissed.
+own, or it is among the dismissed. It also learns which data it has to have.
 """
 
 import json
@@ -14,6 +14,7 @@ from ray._raylet import GcsClient
 NAMESPACE = b"sshcluster"
 GENERATION = b"sshcluster-generation"  # keepers of earlier releases read this too
 DISMISSED = b"sshcluster-dismissed"
+DATA = b"sshcluster-data"
 
 
 def exchange() -> "dict[str, object]":
@@ -22,6 +23,8 @@ def exchange() -> "dict[str, object]":
         store.internal_kv_put(
             DISMISSED, os.environ["SSHCLUSTER_DISMISSED"].encode(), True, NAMESPACE
         )
+        with open(os.environ["SSHCLUSTER_DATA_OFFER"], "rb") as offer:
+            store.internal_kv_put(DATA, offer.read(), True, NAMESPACE)
         store.internal_kv_put(GENERATION, own.encode(), True, NAMESPACE)
     deadline = time.monotonic() + 30  # the head's keeper may be about to put it
     while (
@@ -29,7 +32,11 @@ def exchange() -> "dict[str, object]":
     ):
         time.sleep(0.2)
     dismissed = store.internal_kv_get(DISMISSED, NAMESPACE) or b""
-    return {"generation": (found or b"").decode(), "dismissed": dismissed.decode().split()}
+    return {
+        "generation": (found or b"").decode(),
+        "dismissed": dismissed.decode().split(),
+        "data": json.loads(store.internal_kv_get(DATA, NAMESPACE) or b"{}"),
+    }
 
 
 try:

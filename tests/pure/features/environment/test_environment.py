@@ -1,6 +1,5 @@
 """What decides an environment, short of asking an index."""
 
-import ast
 import os
 import re
 from urllib.parse import unquote
@@ -9,13 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sshcluster import content
 from sshcluster.base.errors import HostError
 from sshcluster.base.model import EnvironmentSpec
 from sshcluster.base.quoting import without_passwords
-from sshcluster.base.scripts import Scripts
-from sshcluster.content.store import Store, quota_left
-from sshcluster.features.environment import checks as shipping
+from sshcluster.content.peer.places import filled_in
+from sshcluster.content.store import Destination, Store, lack_of_room, quota_left
 from sshcluster.features.environment import indexes
 from sshcluster.features.environment.cuda_builds import cuda_of
 from sshcluster.features.environment.inputs import read_inputs
@@ -223,14 +220,8 @@ def test_no_password_outlasts_the_blanking(password, rest):
 
 @given(st.lists(st.lists(st.sampled_from([b"/OLD/PREFIX", b"/lib", b":", b"\n"])).map(b"".join)))
 def test_a_program_keeps_its_length_when_it_is_moved(strings):
-    [function] = (
-        n
-        for n in ast.parse(Scripts(content.__file__).text("receive.py")).body
-        if "def filled_in" in ast.unparse(n)
-    )
-    exec(ast.unparse(function), names := {})
     program = b"".join(string + b"\0" for string in strings)
-    moved, start = names["filled_in"](program, b"/OLD/PREFIX", b"/new"), 0
+    moved, start = filled_in(program, b"/OLD/PREFIX", b"/new"), 0
     assert len(moved) == len(program)
     for string in strings:
         assert moved[start:].partition(b"\0")[0] == string.replace(b"/OLD/PREFIX", b"/new")
@@ -245,8 +236,7 @@ nas:/export/home  900000 1000000 1200000       0    5120       0       0       0
       /dev/sdc1      10       0       0       0       3       0       0       0"""
     left = [quota_left(table, each) for each in ("nas:/export/home", "/dev/sdb1", "/dev/sdc1", "x")]
     assert left == [102_400_000, 0, None, None]
-    [error] = shipping.check_room(
-        "w1", Store("/e", free=10**12, quota=left[0]), "it", 500_000_000, 9
-    )
+    to = Destination("/e", "name", "me", "it", "key", "check")
+    error = lack_of_room(Store("/e", free=10**12, quota=left[0]), to, 500_000_000, 9)
     assert "needs 500 MB in /e, and this user's quota leaves 102 MB" in error.message
-    assert not list(shipping.check_room("w1", Store("/e", free=10**12), "it", 500_000_000, 9))
+    assert not lack_of_room(Store("/e", free=10**12), to, 500_000_000, 9)

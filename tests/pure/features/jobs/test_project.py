@@ -134,8 +134,7 @@ def test_large_things_that_are_ignored_are_named_with_a_way_to_send_them(project
         os.truncate(name, int(length))
     large, small = left_behind(find_project(None, None))
     assert large.startswith("data/ (over 100 MB) is ignored")
-    assert f"rsync-up --all-nodes {project}/data '~/'`" in large
-    assert small.endswith("`!/sets/` in .rayignore ships it.")
+    assert small.endswith("list `./sets` under provider.sshcluster.data.")
     make(project, {".rayignore": "!/sets/"})
     assert "sets/2.npy" in map(str, find_project(None, None).files)
 

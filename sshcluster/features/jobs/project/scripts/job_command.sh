@@ -4,6 +4,8 @@
 SSHCLUSTER_PYTHON=$1
 [[ $(type -P "${SSHCLUSTER_PYTHON##*/}") == "$SSHCLUSTER_PYTHON" ]] || PATH=${SSHCLUSTER_PYTHON%/*}:$PATH
 chmod +x .sshcluster-package/bin/* 2>/dev/null && PATH=$PWD/.sshcluster-package/bin:$PATH
+linker=../.sshcluster-variables/sitecustomize/link_data.py
+[[ ! -e $linker ]] || "$SSHCLUSTER_PYTHON" -BIS "$linker" || exit
 IFS=: read -ra folders <<<"$2"
 imports=
 for folder in "${folders[@]}"; do imports+=$PWD/$folder:; done

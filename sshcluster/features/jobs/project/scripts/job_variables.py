@@ -5,6 +5,7 @@ Some variables are read only as a program loads. The new start also finds the re
 
 import json
 import os
+import runpy
 import sys
 
 
@@ -20,6 +21,8 @@ def main() -> None:
     others = [path for path in paths if os.path.realpath(path) != os.path.dirname(here)]
     if others == paths:
         return
+    if os.path.exists(linker := os.path.join(here, "link_data.py")):
+        runpy.run_path(linker)["link_for_task"]()
     with open(os.path.join(here, "values.json")) as file:
         values = json.load(file)
     env["PYTHONPATH"] = ":".join(filter(None, [values.pop("PYTHONPATH", ""), *others]))

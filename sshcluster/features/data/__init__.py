@@ -1,0 +1,1 @@
+"""`data`: folders, files and models that every job finds on its node."""
