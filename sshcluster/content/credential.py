@@ -7,6 +7,7 @@ from functools import cache
 
 from sshcluster.content.peer.network import Credential
 
+_OWN_SECRET = secrets.token_hex(32)
 # A host's clock may be anything, and it is the key that ends with the transfer.
 _FIRST_DAY = datetime.datetime(1970, 1, 1)
 _LAST_DAY = datetime.datetime(9999, 12, 31)
@@ -15,7 +16,7 @@ _LAST_DAY = datetime.datetime(9999, 12, 31)
 @cache
 def own_credential() -> Credential:
     """This command's. It is only ever in memory."""
-    return credential_from(secrets.token_hex(32))
+    return credential_from(_OWN_SECRET)
 
 
 def credential_from(secret: str) -> Credential:

@@ -37,7 +37,8 @@ class Origin:
 
     name: str  # for messages
     answer: Ask | None = None  # from this machine
-    start_peer: Callable[[], PeerSession] | None = None  # or from the host that it lies on
+    node: Node | None = None  # or from the host that it lies on
+    start_peer: Callable[[], PeerSession] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Delivery:
         starts: list[Callable[[], PeerSession]]
         starts = [partial(self._hold, node) for node in present[:_MOST_HOLDERS]]
         self._chain = Chain([*starts, *filter(None, [origin.start_peer])])
-        self._stocked: dict[Node, Future[None]] = {}
+        self._leaders: dict[Node, Future[None]] = {}
         self._seed_givers: list[PeerSession] = []
         self._first_seeding = threading.Lock()
         self._seeding = threading.Semaphore(_SEEDED_AT_ONCE)
@@ -88,7 +89,9 @@ class Delivery:
         lacking = [node for node in nodes if not self._sites[node].store.is_present]
         lengths = {node: 0 for node in nodes if node not in lacking}
         firsts = self._one_for_each_folder(lacking)
-        self._stocked = {node: Future() for node in firsts if self._sites[node].store.has_blobs}
+        leaders = [node for node in firsts if node is self._origin.node]
+        leaders = leaders or [node for node in firsts if self._sites[node].store.has_blobs]
+        self._leaders = {node: Future() for node in leaders}
         give = self._give_quietly if self._role == "mirror" else self._give
         try:
             # The others then find it there, or go on with it.
@@ -174,16 +177,16 @@ class Delivery:
         peer.call("open", folder=folder, root=self._tree.root, role=role, is_data=self._to.is_data)
         peer.serve(self._word)
         if role != "hold":
-            # The first in the chain takes from the origin, so it should be one that lacks little.
-            if node not in self._stocked:
-                wait(self._stocked.values(), _HEAD_START_SECONDS)
+            # The first in the chain takes from the origin, so it should be near it, or lack little.
+            if node not in self._leaders:
+                wait(self._leaders.values(), _HEAD_START_SECONDS)
             self._chain.join(peer)
             self._note_joined(node)
         return peer
 
     def _note_joined(self, node: Node) -> None:
-        if node in self._stocked and not self._stocked[node].done():
-            self._stocked[node].set_result(None)
+        if node in self._leaders and not self._leaders[node].done():
+            self._leaders[node].set_result(None)
 
     def _hold(self, node: Node) -> PeerSession:
         if node not in self._holders or self._holders[node].has_ended:

@@ -103,7 +103,7 @@ def from_host(
         first, tree = offer()
     except PeerError as error:
         raise source_error(entry.source, error) from error
-    origin = Origin(entry.source, start_peer=_serving(first, lambda: offer()[0]))
+    origin = Origin(entry.source, node=node, start_peer=_serving(first, lambda: offer()[0]))
     return Offered(tree, origin, _inside(entry))
 
 

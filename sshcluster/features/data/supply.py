@@ -105,7 +105,6 @@ class Supply:
             if entry.kind == "local":
                 offered = sources.from_here(head, entry, is_estimate, cleanup)
             elif entry.kind == "host":
-                node.connect()
                 how = (self._shell(node), self._prelude(node))
                 offered = sources.from_host(node, *how, entry, self._spec, is_estimate, cleanup)
             else:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.lab.boot_services import with_cron
 from tests.lab.cluster import OLD_RAY, Cluster
 from tests.lab.data import READ, STORE, assert_read, digests, fill, limit_rate, versions
 from tests.lab.hosts import poll
