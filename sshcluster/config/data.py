@@ -104,7 +104,8 @@ def _read_source(source: str, folder: str, spec: ClusterSpec) -> DataEntry:
             raise _EntryError(f"{source} names several hosts", "Name the one that it lies on.")
         path = match["path"] if match["path"][:1] in "/~" else f"~/{match['path']}"
         return DataEntry(source, "host", posixpath.normpath(path), hosts[0])
-    path = os.path.abspath(os.path.join(folder, os.path.expanduser(source)))
+    # Two slashes at the start would stay.
+    path = os.path.abspath(f"/./{os.path.join(folder, os.path.expanduser(source))}")
     return DataEntry(source, "local", path)
 
 

@@ -1,5 +1,7 @@
 """A worker that was off has missed some data. Its keeper fetches that from the head's."""
 
+import contextlib
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,7 +62,10 @@ class DataOffer:
         return {"port": self._port, "versions": list(map(asdict, self._versions))}
 
     def _answer(self, request: bytes) -> Iterator[bytes]:
-        """Its first line is a version's root."""
+        """Its first line is a version's root. The empty request is for the offer itself."""
+        if not request:
+            yield json.dumps(self.describe()).encode()
+            return
         root, _, rest = request.partition(b"\n")
         stores = {each.root.encode(): each.store for each in self._versions}
         store = _open_store(stores[root])
@@ -77,11 +82,16 @@ def catch_up(
     owner: str,
     tell: Callable[[str], object],
 ) -> None:
-    for version in versions_in(offer.get("versions", ())):
+    if not offer.get("versions"):
+        return
+    ask = network.from_host(
+        [head_address], offer["port"], network.Credential(*credential), _SILENCE_SECONDS
+    )
+    with contextlib.suppress(UpstreamError):  # Ray's store is some seconds behind
+        offer = json.loads(b"".join(ask(b"")))
+    for version in versions_in(offer["versions"]):
         if version.is_for(host) and not os.path.isdir(os.path.expanduser(version.folder)):
             tell(f"it is fetching {version.source} from the head")
-            trusted = network.Credential(*credential)
-            ask = network.from_host([head_address], offer["port"], trusted, _SILENCE_SECONDS)
             try:
                 _fetch(version, ask, owner)
             except (OSError, UpstreamError, ChangedError) as error:

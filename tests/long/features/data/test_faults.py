@@ -53,7 +53,7 @@ def test_ctrl_c_and_a_cut_link_resume_inside_a_file(lab):
         file.write(bytes(1000))
     run = part_way(lab["w1"], lambda: cluster.start("up", "--json"))
     laptop.firewall("drop")
-    run.wait_for("trying again")
+    poll(lambda: run.stderr.count("trying again") > 1, "the loss of both links")
     laptop.firewall()
     assert min(run.finish(0).by_host("attempts").values()) > 1
     assert sent(laptop) - began < 1.3 * LARGE
