@@ -204,7 +204,8 @@ def test_a_worker_that_was_off_gets_it_from_its_keeper_before_it_joins(lab):
     cluster.run("up")
     worker.power_off()
     wanted = fill(laptop, "ada", "project/data", {"large": 30_000_000})
-    run = read(cluster, "-d", "--name=waits", "--nodes=2", "--json")
+    words = ["-d", "--name=waits", "--nodes=2", "--working-dir=project", "--json", "--"]
+    run = cluster.start("submit", *words, "sha256sum", "data/large").finish(0)
     assert run.findings("warning")["data"] == ["w1"]
     laptop.firewall("drop")
     limit_rate([cluster.head], "80mbit")
@@ -212,7 +213,7 @@ def test_a_worker_that_was_off_gets_it_from_its_keeper_before_it_joins(lab):
     poll(lambda: worker.pids("raylet"), "its Ray", 120)
     assert wanted in versions(worker)
     laptop.firewall()
-    assert cluster.run("jobs", "--follow", "waits").json["job"]["status"] == "SUCCEEDED"
+    assert cluster.start("jobs", "--follow", "waits").finish(0).stdout.count(wanted["large"]) == 2
 
 
 def test_hosts_that_share_a_home_or_need_none_and_commands_at_once(lab):
