@@ -225,6 +225,7 @@ class ClusterSpec:
     log_budget: int  # bytes on each node
     warnings: tuple[Finding, ...]
     data: DataSpec = DataSpec()
+    tls: bool = False  # for Ray's own traffic
 
     @property
     def nodes(self) -> tuple[NodeSpec, ...]:
@@ -366,6 +367,7 @@ class Report:
     environment: str | None = None  # the name of the one that we ship
     storage: str | None = None  # what a script passes as its storage_path
     tls: Mapping[str, str] = field(default_factory=dict)  # the variables that a client needs
+    encrypted: Mapping[str, bool] = field(default_factory=dict)  # by kind of traffic
 
     @property
     def ok(self) -> bool:

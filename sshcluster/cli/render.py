@@ -14,6 +14,12 @@ from sshcluster.base.model import ClusterSpec, Finding, NodeReport, Outcome, Rep
 from sshcluster.cli.tables import card_table, group_hosts, node_table
 from sshcluster.config.hosts import host_list
 
+_TRAFFIC = {
+    "transfers": "transfers of environments and data",
+    "storage": "the storage",
+    "ray": "Ray's own traffic",
+    "collectives": "NCCL and Gloo",
+}
 _SHOWN_RESTARTS = 5
 _COLOURS = {"error": "red", "warning": "yellow"}
 
@@ -92,6 +98,10 @@ def _lines(command: str, spec: ClusterSpec, report: Report) -> Iterator[str]:
             yield f"{node.name}: away until {when}"
         if node.death_reason:
             yield f"{node.name}: dead, says Ray: {printable(node.death_reason)}"
+    for is_on, label in ((True, "Encrypted"), (False, "Not encrypted")):
+        names = [text for kind, text in _TRAFFIC.items() if report.encrypted.get(kind) is is_on]
+        if names and command == "status":
+            yield f"{label}: {'; '.join(names)}"
     if command == "status" or any(node.plan for node in nodes):
         yield from (f"running job: {printable(job)}" for job in report.jobs)
     if report.job_script and command == "up":

@@ -8,6 +8,7 @@ from sshcluster.features.keep_alive.feature import KeepAlive
 from sshcluster.features.logs.feature import LogBudget
 from sshcluster.features.mounts.feature import RelayedMounts
 from sshcluster.features.storage.feature import SharedStorage
+from sshcluster.features.tls.feature import Encryption
 
 FEATURES = (
     LogBudget,
@@ -15,6 +16,7 @@ FEATURES = (
     ShippedEnvironment,
     RelayedMounts,
     SharedStorage,
+    Encryption,
     FreeGpus,
     KeepAlive,
     Jobs,

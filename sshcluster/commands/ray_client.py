@@ -3,12 +3,15 @@
 import contextlib
 import os
 import platform
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata, util
+from pathlib import Path
 from typing import Any
 
+from sshcluster.base.certificates import issue
 from sshcluster.base.errors import AbortError, HostError, not_running
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.checks.installation import release
@@ -17,6 +20,8 @@ from sshcluster.cluster.notes.token import running_token
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
 from sshcluster.cluster.tunnels import open_tunnel
+from sshcluster.features.tls import variables as tls
+from sshcluster.features.tls.authority import cluster_secret, files_of
 from sshcluster.remote.tunnel import LOOPBACK
 
 _SERVER = "ray.util.client.server"
@@ -27,6 +32,7 @@ _ATTEMPTS = 4
 class Access:
     address: str
     token: str | None = field(repr=False)
+    variables: Mapping[str, str]  # for TLS
 
 
 def open_access(run: Run) -> Access:
@@ -38,7 +44,9 @@ def open_access(run: Run) -> Access:
     checks_tokens = prover.about()[1]
     run.observer.close_prover()
     check_versions(ray, python, _own_ray(), platform.python_version())
-    if seen.raylets[0].env.get("RAY_USE_TLS", "0") != "0" and "RAY_USE_TLS" not in os.environ:
+    variables = _own_certificate(run) if tls.FOR_RAY in seen.variables else {}
+    is_users = not variables and seen.raylets[0].env.get("RAY_USE_TLS", "0") != "0"
+    if is_users and "RAY_USE_TLS" not in os.environ:
         fix = "Set RAY_USE_TLS and the three RAY_TLS_* files here too, or use `submit`."
         raise HostError("tls", "its Ray uses TLS, and this Python does not", fix)
     tunnel = open_tunnel(run, None, 0, target := _server(run, seen))
@@ -47,7 +55,15 @@ def open_access(run: Run) -> Access:
     except OSError as error:
         raise tunnel.leads_nowhere() from error
     token = running_token(head, seen.raylets[0]) if checks_tokens else None
-    return Access(f"ray://{LOOPBACK}:{tunnel.port}", token)
+    return Access(f"ray://{LOOPBACK}:{tunnel.port}", token, variables)
+
+
+def _own_certificate(run: Run) -> dict[str, str]:
+    """Ray reads it from files, which last as long as the connection."""
+    folder = run.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sshcluster-"))
+    for name, text in files_of(issue(cluster_secret(run.head), "operator")).items():
+        Path(folder, name).write_text(text)
+    return tls.for_ray(folder)
 
 
 def check_versions(ray: str, python: str, own_ray: str | None, own_python: str) -> None:
@@ -65,7 +81,7 @@ def check_versions(ray: str, python: str, own_ray: str | None, own_python: str) 
 def connected(head: Node, access: Access, options: dict[str, Any]) -> Iterator[Any]:
     import ray
 
-    variables = {"RAY_AUTH_MODE": "token" if access.token else "disabled"}
+    variables = {"RAY_AUTH_MODE": "token" if access.token else "disabled", **access.variables}
     with _ray_variables(variables | ({"RAY_AUTH_TOKEN": access.token} if access.token else {})):
         context = _init(head, access.address, options)
         try:

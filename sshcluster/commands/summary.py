@@ -1,5 +1,7 @@
 """What `up` and `status` end with: how to connect, and the outcome."""
 
+import re
+
 from sshcluster.base.model import Finding, Outcome
 from sshcluster.cluster.checks import auth, host_settings
 from sshcluster.cluster.engine.parallel import on_each
@@ -46,5 +48,5 @@ def _describe(run: Run, proofs: Proofs) -> None:
         ray_port=split_address(address)[1],
         python=python_of(raylet),
         ray_version=version,
-        tls={name: value for name, value in raylet.env.items() if "_TLS" in name},
+        tls={name: value for name, value in raylet.env.items() if re.match("RAY_.*TLS", name)},
     )

@@ -84,6 +84,7 @@ def load(path: str | None, overrides: Overrides | None = None) -> ClusterSpec:
         pool=pool and replace(pool, workers=max(0, most - len(workers))),
         environment=None,
         storage=storage,
+        tls=own.get("tls", False),
         gpus=own.get("gpus", "free"),
         keep_alive=own.get("keep_alive", False) and not overrides.hosts,
         on_event=own.get("on_event"),

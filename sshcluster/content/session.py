@@ -2,22 +2,24 @@
 
 import json
 import queue
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sshcluster.base import quoting, threads
+from sshcluster.base.certificates import issue
 from sshcluster.base.errors import HostError, LinkLostError, TransientError
 from sshcluster.base.events import ignore
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
-from sshcluster.content.credential import own_credential
 from sshcluster.content.peer import wire
 from sshcluster.remote.shell import Shell, clean_lines
 
 _SCRIPTS = Scripts(__file__)
 _MODULES = ("manifest", "wire", "scan", "places", "receive", "network", "main")  # in import order
+_SECRET = secrets.token_hex(32)  # of this command's transfers; it is only ever in memory
 
 
 class PeerError(Exception):
@@ -78,7 +80,7 @@ class PeerSession:
     def serve(self, word: str = "") -> None:
         """`word` is what a host says to get the seeds."""
         ports = self.node.cluster.transfer_ports
-        self.port = self.call("listen", credential=own_credential(), ports=ports, word=word)["port"]
+        self.port = self.call("listen", credential=issue(_SECRET), ports=ports, word=word)["port"]
 
     def close(self) -> None:
         self.has_ended = True
@@ -121,5 +123,6 @@ class PeerSession:
 
 @cache
 def _code() -> str:
-    folder = Path(__file__).with_name("peer")
-    return json.dumps({name: (folder / f"{name}.py").read_text() for name in _MODULES})
+    top = Path(__file__).parents[1]
+    names = ["base/credential", *(f"content/peer/{name}" for name in _MODULES)]
+    return json.dumps({name: (top / f"{name}.py").read_text() for name in names})

@@ -1,4 +1,4 @@
-"""Shells inside a scheduler's job, through the agent that probes/scripts/agent.py is."""
+"""Shells inside a scheduler's job, through the agent that schedulers/scripts/agent.py is."""
 
 import base64
 import contextlib

@@ -1,5 +1,6 @@
 """A lab of hosts on one bridge. The operator has a host of its own, like a laptop."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -307,6 +308,20 @@ class Lab:
         (folder := self.folder / f"disk-{name}").mkdir()
         options = f"size={size},uid={UIDS['lab']},mode=755"
         subprocess.run(["mount", "-t", "tmpfs", "-o", options, "none", folder], check=True)
+
+    @contextlib.contextmanager
+    def capture(self):
+        """Gives the file that has every packet on the bridge, once the block has ended."""
+        file = self.folder / "capture"
+        dump = ["tcpdump", "-i", "switch", "-B", "300000", "-Z", "root", "-w", file]
+        argv = ["nsenter", "-t", str(self._hub_pid), "--net", *dump]
+        with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert "listening" in process.stderr.readline()
+                yield file
+            finally:
+                process.terminate()
+            assert "\n0 packets dropped by kernel" in process.stderr.read()
 
     def ip(self, command):
         subprocess.run(

@@ -57,7 +57,8 @@ def check_tls_files(node: NodeFacts) -> Iterator[Finding]:
         if problem:
             path = node.environment.variables.get(variable)
             message = f"RAY_USE_TLS is on, but {variable}{f' ({path})' if path else ''} {problem}"
-            yield node.error("tls", message, f"Point {variable} at a current, readable file.")
+            fix = f"Point {variable} at a current, readable file, or correct this host's clock."
+            yield node.error("tls", message, fix)
 
 
 def check_certificate(node: NodeFacts, address: str) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ from sshcluster.config.rehearsal import builds_own_environment, rehearsal
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result
 
-_PRELUDE = f"export SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{RAY_DEFAULTS}"
+_PRELUDE = f"export SSHCLUSTER_REHEARSAL=1 SSHCLUSTER_OPEN_FILES=$(ulimit -Sn)\n{RAY_DEFAULTS}"
 
 
 def likely_address(head: Node) -> str:

@@ -1,11 +1,15 @@
 """This cluster's jobs in a queue, and their folder in the home that the queue's nodes share."""
 
+import contextlib
 import re
+import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sshcluster.base import paths, quoting, script_output
+from sshcluster.base.certificates import issue
+from sshcluster.base.credential import Credential
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError, TransientError, UnreachableError
 from sshcluster.base.model import ClusterSpec
@@ -18,6 +22,7 @@ from sshcluster.remote.agent_link import AgentLink
 from sshcluster.remote.link import Link
 from sshcluster.remote.login_shell import in_login_shell
 from sshcluster.remote.shell import Result, Shell, clean_lines
+from sshcluster.remote.tls_pipe import TlsPipe
 
 _SCRIPTS = Scripts(__file__)
 _SOON_SECONDS = 600
@@ -84,7 +89,9 @@ class JobQueue:
 
     def install(self, job_script: str, start_script: str) -> None:
         agent = _SCRIPTS.text("agent.py")
-        self._write({"agent.py": agent, "job.sh": job_script, self._start_file: start_script})
+        authority, certificate, key = issue(secrets.token_hex(32))
+        files = {"agent.pem": certificate + key + authority, "agent.py": agent}
+        self._write({**files, "job.sh": job_script, self._start_file: start_script})
 
     def submit(self, walltimes: Sequence[int]) -> list[str]:
         """The empty output file is how a job that vanishes without a word is noticed."""
@@ -161,7 +168,7 @@ class JobQueue:
             job.host,
             job.reason,
             is_current=job.name == self._name,
-            agent=AgentAddress(fields[0], int(fields[1]), *fields[2:4]) if fields else None,
+            agent=_agent_in(files["door"]) if fields else None,
             seconds_left=max(0, int(fields[4]) - now) if fields else None,
             node_id=files.get("joined"),
             is_retiring="retiring" in files,
@@ -203,16 +210,31 @@ class JobQueue:
         return result
 
 
+def _agent_in(door: str) -> AgentAddress:
+    address, port, password, reply = door.split()[:4]
+    credential = None
+    if blocks := re.findall(r"-----BEGIN.*?-----END[^\n]*", door, re.S):
+        certificate, key, authority = (f"{block}\n" for block in blocks)
+        credential = Credential(authority, certificate, key)
+    return AgentAddress(address, int(port), password, reply, credential)
+
+
 def enter_job(head: Shell, agent: AgentAddress, timeout: float) -> Link:
     """By way of the head, which Ray needs to reach the job anyway."""
     fix = "Open the nodes' high ports to the head, whose sshd needs AllowTcpForwarding yes."
     try:
-        pipe = head.link().dial(agent.address, agent.port)
-        pipe.write(agent.password.encode())
+        with contextlib.ExitStack() as on_failure:
+            pipe = head.link().dial(agent.address, agent.port)
+            on_failure.callback(pipe.close)
+            if agent.credential:
+                pipe = TlsPipe(pipe, agent.credential, timeout)
+            else:
+                pipe.write(agent.password.encode())
+            on_failure.pop_all()
     except OSError as error:
         raise UnreachableError("connect", f"the head cannot reach it ({error})", fix) from error
     link = AgentLink(pipe)
-    if not link.is_ready(timeout) or link.reply != agent.reply:
+    if not link.is_ready(timeout) or not (agent.credential or link.reply == agent.reply):
         link.close()
         raise UnreachableError("connect", "its job does not answer the head", fix)
     return link

@@ -1,8 +1,9 @@
 """What a pool of queued workers needs next. Pure."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sshcluster.base.credential import Credential
 from sshcluster.base.model import PoolSpec
 from sshcluster.cluster.schedulers.base import QueueState
 
@@ -13,8 +14,9 @@ class AgentAddress:
 
     address: str
     port: int
-    password: str
-    reply: str
+    password: str = field(repr=False)  # this and the next are for an earlier release's agent
+    reply: str = field(repr=False)
+    credential: Credential | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

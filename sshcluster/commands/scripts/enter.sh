@@ -28,7 +28,7 @@ enter() {
     for file in "${raylets[@]}"; do
         while IFS= read -r -d '' word; do
             case $word in
-            RAY_AUTH_TOKEN_PATH=* | RAY_USE_TLS=* | RAY_TLS_*) export "${word?}" ;;
+            RAY_AUTH_TOKEN_PATH=* | RAY_USE_TLS=* | RAY_TLS_* | SSHCLUSTER_TLS=*) export "${word?}" ;;
             SSHCLUSTER_STORAGE=*) export "${word?}" RAY_STORAGE="${RAY_STORAGE:-${word#*=}}" ;;
             SSHCLUSTER_STORAGE_*=* | *_SOCKET_IFNAME=* | VLLM_HOST_IP=*) export "${word?}" ;;
             PYTHONPATH=*/sshcluster/storage-client*) export "${word?}" ;;

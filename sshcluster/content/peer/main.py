@@ -17,6 +17,7 @@ import time
 from functools import partial
 from typing import Any, Iterator, Sequence
 
+from sshcluster.base.credential import Credential
 from sshcluster.content.peer import network, scan, wire
 from sshcluster.content.peer.manifest import BLOCK, ChangedError
 from sshcluster.content.peer.places import BlobStore, Mirror
@@ -94,7 +95,7 @@ class Peer:
                 with open(self._seeds, "rb") as file:
                     caller.sendall(file.read())
 
-        self._credential = network.Credential(*credential)
+        self._credential = Credential(*credential)
         return {"port": network.BlobServer(ask, self._credential, ports, give_seeds).port}
 
     def plan(self, upstream: Sequence[Any] | None) -> dict[str, Any]:

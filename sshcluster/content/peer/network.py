@@ -1,14 +1,14 @@
-"""Blobs between hosts, over TLS. Each side has to show a certificate from the same credential."""
+"""Blobs between hosts, over TLS. Each side has to show a certificate from the same authority."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import socket
 import ssl
 import threading
-from typing import Callable, Iterator, NamedTuple, Protocol, Sequence
+from typing import Callable, Iterator, Protocol, Sequence
 
+from sshcluster.base.credential import Credential
 from sshcluster.content.peer import manifest, wire
 from sshcluster.content.peer.manifest import BLOCK, Entry
 from sshcluster.content.peer.wire import Ask, UpstreamError
@@ -21,35 +21,6 @@ _TLS_HANDSHAKE = b"\x16"  # the first byte of one
 
 class NoRouteError(UpstreamError):
     pass
-
-
-class Credential(NamedTuple):
-    """In PEM."""
-
-    authority: str
-    certificate: str
-    key: str
-
-    def context(self, protocol: ssl._SSLMethod) -> ssl.SSLContext:
-        context = ssl.SSLContext(protocol)
-        context.check_hostname = False  # all that hold it are equal
-        context.verify_mode = ssl.CERT_REQUIRED
-        context.load_verify_locations(cadata=self.authority)
-        with _in_pipe(self.certificate) as certificate, _in_pipe(self.key) as key:
-            context.load_cert_chain(certificate, key)
-        return context
-
-
-@contextlib.contextmanager
-def _in_pipe(text: str) -> Iterator[str]:
-    """ssl takes a key only by its path, and this one must not reach a disk."""
-    reading, writing = os.pipe()
-    os.write(writing, text.encode())
-    os.close(writing)
-    try:
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
 
 
 class Holder(Protocol):

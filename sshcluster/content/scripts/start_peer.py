@@ -8,11 +8,10 @@ import os
 import sys
 import types
 
-PACKAGE = "sshcluster.content.peer"
-
-package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
-for name, source in json.loads(os.environ.pop("SSHCLUSTER_CODE")).items():
-    module = sys.modules[f"{PACKAGE}.{name}"] = types.ModuleType(f"{PACKAGE}.{name}")
-    setattr(package, name, module)
-    exec(compile(source, f"{name}.py", "exec"), vars(module))
-package.main.main(*sys.argv[1:])
+for path, source in json.loads(os.environ.pop("SSHCLUSTER_CODE")).items():
+    name = "sshcluster." + path.replace("/", ".")
+    parent, _, last = name.rpartition(".")
+    module = sys.modules[name] = types.ModuleType(name)
+    setattr(sys.modules.setdefault(parent, types.ModuleType(parent)), last, module)
+    exec(compile(source, f"{path}.py", "exec"), vars(module))
+module.main(*sys.argv[1:])

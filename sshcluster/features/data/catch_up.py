@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sshcluster.base import paths
+from sshcluster.base.credential import Credential
 from sshcluster.base.errors import TransientError
 from sshcluster.base.events import ignore
 from sshcluster.content.peer import network
@@ -42,7 +43,7 @@ class DataOffer:
         self._shell = shell
         self._cluster = cluster
         self._keeper = keeper
-        self._credential = network.Credential(*credential)
+        self._credential = Credential(*credential)
         self._ports = ports
         self._port = 0
         self._times: list[int] = []
@@ -85,7 +86,7 @@ def catch_up(
     if not offer.get("versions"):
         return
     ask = network.from_host(
-        [head_address], offer["port"], network.Credential(*credential), _SILENCE_SECONDS
+        [head_address], offer["port"], Credential(*credential), _SILENCE_SECONDS
     )
     with contextlib.suppress(UpstreamError):  # Ray's store is some seconds behind
         offer = json.loads(b"".join(ask(b"")))

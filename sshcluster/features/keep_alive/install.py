@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from sshcluster.base import quoting
+from sshcluster.base.certificates import issue
 from sshcluster.base.digest import digest
 from sshcluster.base.errors import HostError
 from sshcluster.base.scripts import Scripts
@@ -15,12 +16,10 @@ from sshcluster.cluster.facts.raylet import python_of
 from sshcluster.cluster.feature import Joined
 from sshcluster.cluster.notes import taken_down
 from sshcluster.cluster.notes import workers as noted_workers
-from sshcluster.cluster.notes.token import running_token
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.services import detached
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.config.hosts import join_address
-from sshcluster.content.credential import credential_from
 from sshcluster.content.unpack import unpack
 from sshcluster.features.jobs.service import DISPATCHER
 from sshcluster.features.keep_alive.folder import (
@@ -30,6 +29,8 @@ from sshcluster.features.keep_alive.folder import (
     keeper_name,
 )
 from sshcluster.features.storage import variables as storage
+from sshcluster.features.tls import variables as tls
+from sshcluster.features.tls.authority import cluster_secret
 
 _SCRIPTS = Scripts(__file__)
 # What a client needs in order to be let in, and to load.
@@ -86,6 +87,7 @@ def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> Kee
         observer.prover().versions(),
         heads.variables.get(ENVIRONMENT_VARIABLE, ""),
         *sorted(storage.among(heads.variables).values()),
+        *tls.shared_by_all(heads.variables),
     )
     variables = client | {"SSHCLUSTER_GCS": join_address(address, port)}
     dismissed = ""
@@ -111,8 +113,7 @@ def _settings(observer: Observer, joined: Joined, client: dict[str, str]) -> Kee
         dismissed_script=dismissed,
         log_budget=node.cluster.log_budget,
         on_event=node.cluster.on_event,
-        # A worker that was off during an `up` comes back with the one that it had.
-        credential=credential_from(f"{running_token(node, raylet)} {node.cluster.identity}"),
+        credential=issue(cluster_secret(observer.head), node.facts.place),
         transfer_ports=node.cluster.transfer_ports,
         data_owner=node.cluster.data.owner,
     )

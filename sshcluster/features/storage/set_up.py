@@ -86,7 +86,7 @@ def _choose(head: Node, launches: Mapping[Node, Launch], token: str | None) -> d
     return {
         storage.PATH: SERVED,
         storage.FOLDER: folder,
-        storage.URL: f"http://{join_address(launch.address or '', port)}",
+        storage.URL: f"https://{join_address(launch.address or '', port)}",
         # A worker that was off during a restart comes back with the secret that it had.
         storage.SECRET: digest(token or secrets.token_hex(32), spec.identity, length=64),
     }

@@ -2,14 +2,16 @@
 
 import itertools
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from sshcluster.base.certificates import issue
+from sshcluster.base.errors import UnreachableError
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster import schedulers
-from sshcluster.cluster.schedulers.job_queue import JobQueue, enter_job
-from sshcluster.cluster.schedulers.pool_plan import AgentAddress
+from sshcluster.cluster.schedulers.job_queue import JobQueue, _agent_in, enter_job
 from sshcluster.config.cluster_file import load
 from sshcluster.remote.agent_link import AgentLink
 from sshcluster.remote.process import ProcessPipe
@@ -50,10 +52,15 @@ def test_a_pools_job_needs_no_more_than_rhel_8s_python(lab, tmp_path):
     poll(lambda: (folder / "7.door").exists() or job.poll() is not None, "the agent")
     assert (host.home() / "started").exists()
 
-    address, port, password, reply, *_ = (folder / "7.door").read_text().split()
-    relay = f"exec 3<>/dev/tcp/{address}/{port} 4<&0; cat <&4 >&3 & exec cat <&3"
+    agent = _agent_in((folder / "7.door").read_text())
+    relay = f"exec 3<>/dev/tcp/{agent.address}/{agent.port} 4<&0; cat <&4 >&3 & exec cat <&3"
     link = SimpleNamespace(dial=lambda *_: ProcessPipe(lab["head"].argv(relay)))
-    inside = enter_job(Shell(lambda: link, 30, 60), AgentAddress("", 0, password, reply), 30)
+    head = Shell(lambda: link, 30, 60)
+    foreign = issue("another cluster's")._replace(authority=agent.credential.authority)
+    for credential in (None, foreign):
+        with pytest.raises(UnreachableError):
+            enter_job(head, replace(agent, password="guess" * 9, credential=credential), 10)
+    inside = enter_job(head, agent, 30)
     assert Shell(lambda: inside, 30, 60).run("python3 -V", 30).lines[0].startswith("Python 3.6.")
     host.sh(f"kill {min(host.pids('python3'))}")
     assert job.wait(60) == 0

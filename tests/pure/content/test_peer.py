@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sshcluster.base.certificates import issue
 from sshcluster.base.events import ignore
-from sshcluster.content.credential import credential_from
 from sshcluster.content.meter import Meter
 from sshcluster.content.peer import manifest, network, scan, wire
 from sshcluster.content.peer.manifest import PIECE, ChangedError, Entry
@@ -190,10 +190,10 @@ def test_a_request_reaches_only_what_the_manifest_lists(source):
 
 
 def test_only_a_holder_of_the_credential_is_answered():
-    port = network.BlobServer(lambda request: iter([request]), credential_from("ours"), []).port
+    port = network.BlobServer(lambda request: iter([request]), issue("ours"), []).port
 
     def ask(secret):
-        return list(network.from_host(["127.0.0.1"], port, credential_from(secret), 5)(b"echo"))
+        return list(network.from_host(["127.0.0.1"], port, issue(secret), 5)(b"echo"))
 
     assert ask("ours") == [b"echo"]
     with pytest.raises(wire.UpstreamError):

@@ -109,10 +109,11 @@ def tls_problem(path: str | None) -> str | None:
     import ssl
 
     dates = certificate(path)
+    clock = time.strftime("and this host's clock says %b %d %H:%M:%S %Y GMT", time.gmtime())
     if dates and ssl.cert_time_to_seconds(dates["notAfter"]) < time.time():
-        return f"expired on {dates['notAfter']}"
+        return f"expired on {dates['notAfter']}, {clock}"
     if dates and ssl.cert_time_to_seconds(dates["notBefore"]) > time.time():
-        return f"is not valid until {dates['notBefore']}"
+        return f"is not valid until {dates['notBefore']}, {clock}"
     return None
 
 

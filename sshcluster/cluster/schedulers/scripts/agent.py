@@ -10,11 +10,9 @@ import base64
 import contextlib
 import ctypes
 import glob
-import hmac
 import json
 import os
 import re
-import secrets
 import select
 import shlex
 import shutil
@@ -179,9 +177,10 @@ def about() -> "dict[str, Any]":
 
 
 class Shells:
-    def __init__(self, source: int, sink: int) -> None:
+    def __init__(self, source: Any, sink: Any) -> None:
+        """`source` is a file with no buffer, which `select` could not see into."""
         self.source = source
-        self.sink = os.fdopen(sink, "wb", closefd=False)
+        self.sink = sink
         self.files: dict[tuple[str, str], Any] = {}  # by channel, and `in`, `out` or `err`
         self.unwritten: dict[str, list[bytes]] = {}  # an empty piece ends the input
         self.partial = b""
@@ -214,7 +213,7 @@ class Shells:
             reap()
 
     def obey(self) -> bool:
-        data = os.read(self.source, 1 << 16)
+        data = self.source.read(1 << 16)
         *lines, self.partial = (self.partial + data).split(b"\n")
         for channel, verb, payload in (line.decode().split(" ") for line in lines):
             if verb == "spawn":
@@ -270,29 +269,34 @@ class Shells:
             self.unwritten.pop(channel, None)
 
 
-def admit(caller: socket.socket, password: str, reply: str) -> None:
+def admit(caller: socket.socket, door: str) -> None:
+    """Only whoever can read the door's file has a certificate that is let in."""
+    import ssl
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(door)
+    context.load_cert_chain(door)
     caller.settimeout(10)
-    if hmac.compare_digest(caller.recv(len(password), socket.MSG_WAITALL), password.encode()):
-        caller.settimeout(None)
-        caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        shells = Shells(caller.fileno(), caller.fileno())
-        shells.send("0", "reply", reply.encode())
-        shells.serve(os.pipe()[0], SILENT_SECONDS)
+    caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    secure = context.wrap_socket(caller, server_side=True)
+    secure.settimeout(None)
+    Shells(secure.makefile("rb", 0), secure.makefile("wb")).serve(os.pipe()[0], SILENT_SECONDS)
 
 
-def publish_address(options: argparse.Namespace, began: float) -> "tuple[socket.socket, str, str]":
-    """Writes our address, and a password for each side, to a file that only this user reads."""
+def publish_address(options: argparse.Namespace, began: float) -> socket.socket:
+    """Writes our address and our credential to a file that only this user reads."""
     family = socket.AF_INET6 if ":" in options.head else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((options.head, 9))  # sends nothing
         server = listen(probe.getsockname()[0], family)
-    password = secrets.token_hex(16)
-    reply = secrets.token_hex(16)
-    fields = [*server.getsockname()[:2], password, reply, int(began + options.seconds), int(began)]
+    fields = [*server.getsockname()[:2], "-", "-", int(began + options.seconds), int(began)]
+    with open(os.path.join(os.path.dirname(options.address_file), "agent.pem")) as file:
+        credential = file.read()
     with open(os.open(options.address_file + "~", os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-        file.write(" ".join(map(str, fields)))
+        file.write(" ".join(map(str, fields)) + "\n" + credential)
     os.rename(options.address_file + "~", options.address_file)
-    return server, password, reply
+    return server
 
 
 def work_for_pool(options: argparse.Namespace, notices: int) -> int:
@@ -306,7 +310,7 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
             return 0
     for log in glob.glob(f"{options.temp}/ray/*latest/logs/raylet.err") if start.returncode else ():
         subprocess.call(["head", "-n", "5", log])
-    server, password, reply = publish_address(options, began)
+    server = publish_address(options, began)
     needed = time.monotonic()
     has_started = False
     callers: set[int] = set()
@@ -327,7 +331,7 @@ def work_for_pool(options: argparse.Namespace, notices: int) -> int:
                 pid = os.fork()
                 if not pid:
                     try:
-                        admit(caller, password, reply)
+                        admit(caller, options.address_file)
                     finally:
                         os._exit(0)
             callers.add(pid)
@@ -368,7 +372,7 @@ def main() -> int:
         if options.address_file:
             return work_for_pool(options, notices)
         save_environment(f"{options.temp}/environment")
-        Shells(0, 1).serve(notices, None)
+        Shells(os.fdopen(0, "rb", 0), os.fdopen(1, "wb")).serve(notices, None)
         return 0
     finally:
         end_all()

@@ -11,6 +11,7 @@ import logging
 import opcode
 import os
 import posixpath
+import ssl
 import sys
 import traceback
 from collections.abc import Iterator
@@ -60,6 +61,14 @@ def _is_leaving_a_with_block() -> bool:
     calls_exit = opcode.opmap["WITH_EXCEPT_START"]
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(frame.f_code.co_code[frame.f_lasti] == calls_exit for frame in frames)
+
+
+def _tls_context() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if folder := os.environ.get("SSHCLUSTER_TLS"):  # release 0.2.0 started Ray without
+        context.load_verify_locations(f"{folder}/authority.pem")
+        context.load_cert_chain(f"{folder}/certificate.pem", f"{folder}/key.pem")
+    return context
 
 
 class _Client(dav.Client):  # type: ignore[misc]
@@ -141,7 +150,8 @@ class Storage(WebdavFileSystem):  # type: ignore[misc]
         client = _Client(
             url,
             headers={"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"},
-            transport=HTTPTransport(retries=7),  # for half a minute, while the server is restarted
+            # It tries for half a minute, while the server is restarted.
+            transport=HTTPTransport(verify=_tls_context(), retries=7),
             timeout=300,
             trust_env=False,
         )

@@ -7,6 +7,7 @@ import errno
 import hmac
 import os
 import shutil
+import ssl
 import sys
 import tempfile
 import threading
@@ -18,6 +19,7 @@ from typing import IO, Any
 sys.path.insert(0, os.path.join(os.path.realpath(sys.argv[2]), "libraries.d"))
 
 from cheroot import wsgi
+from cheroot.ssl.builtin import BuiltinSSLAdapter
 from wsgidav.dav_error import DAVError
 from wsgidav.error_printer import ErrorPrinter
 from wsgidav.fs_dav_provider import FilesystemProvider
@@ -169,11 +171,24 @@ def application(request: dict[str, Any], respond: Any) -> Any:
     return []
 
 
+class LateHandshake(BuiltinSSLAdapter):
+    """cheroot shakes hands in the one thread that accepts, so a silent caller would stop all."""
+
+    def wrap(self, sock: Any) -> tuple[ssl.SSLSocket, dict[str, str]]:
+        return self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False), {}
+
+
 def main() -> None:
     url = urllib.parse.urlsplit(os.environ["SSHCLUSTER_STORAGE_URL"])
     server = wsgi.Server(
         (url.hostname, url.port), application, 24, request_queue_size=1024, timeout=60
     )
+    if url.scheme == "https":  # a Ray that release 0.2.0 has started knows only http
+        folder = os.environ["SSHCLUSTER_TLS"]
+        files = (f"{folder}/{name}.pem" for name in ("certificate", "key", "authority"))
+        adapter = LateHandshake(*files)
+        adapter.context.verify_mode = ssl.CERT_REQUIRED
+        server.ssl_adapter = adapter
     server.keep_alive_conn_limit = 500
     server.max_request_header_size = BLOCK
     server.prepare()

@@ -6,8 +6,16 @@ import os
 def on_node(mark: str) -> None:
     if url := os.environ.get("SSHCLUSTER_STORAGE_URL"):
         import http.client
+        import ssl
 
-        server = http.client.HTTPConnection(url[len("http://") :], timeout=3)
+        scheme, _, address = url.partition("://")
+        server = http.client.HTTPConnection(address, timeout=3)
+        if scheme == "https":
+            files = os.environ["SSHCLUSTER_TLS"]
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(f"{files}/authority.pem")
+            context.load_cert_chain(f"{files}/certificate.pem", f"{files}/key.pem")
+            server = http.client.HTTPSConnection(address, timeout=5, context=context)
         login = {"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"}
         server.request("PUT", f"/storage/{mark}", b"proof", login)
         if (response := server.getresponse()).status != 201:

@@ -26,16 +26,33 @@ gc.collect()
 with fs.open_input_file(f"{top}/run/lr=0.1,é 50%/model") as file:
     print("read", file.size(), file.read_at(3, 2_999_999))
 """
-REQUESTS = r"""
-address=${SSHCLUSTER_STORAGE_URL#http://} login="Authorization: Bearer $SSHCLUSTER_STORAGE_SECRET"
-send() { exec 3<>"/dev/tcp/${address/://}"; printf '%s HTTP/1.1\r\nHost: h\r\n%s\r\n%b' "$@" >&3; }
-ask() { send "$@"; read -r _ code _ <&3; printf '%s ' "$code"; }
-ask 'PROPFIND /storage/run' "$login" '\r\n'
-ask 'PROPFIND /storage/run' 'A: b' '\r\n'
-ask 'PUT /storage/stranger' 'Authorization: Bearer guess' 'Content-Length: 1\r\n\r\nx'
-ask 'GET /storage/link/.ssh/authorized_keys' "$login" '\r\n'
-ask 'GET /storage/%2e%2e/%2e%2e/%2e%2e/etc/passwd' "$login" '\r\n'
-send 'PUT /storage/cut' "$login" 'Content-Length: 100\r\n\r\nhalf'
+REQUESTS = """
+import http.client, os, socket, ssl
+files, address = os.environ["SSHCLUSTER_TLS"], os.environ["SSHCLUSTER_STORAGE_URL"][8:]
+login = {"Authorization": "Bearer " + os.environ["SSHCLUSTER_STORAGE_SECRET"]}
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.load_verify_locations(files + "/authority.pem")
+silent = socket.create_connection(address.split(":"))
+
+def send(*request):
+    server = http.client.HTTPSConnection(address, timeout=20, context=context)
+    server.request(*request)
+    return server
+
+def ask(*request):
+    try:
+        print(send(*request).getresponse().status, end=" ")
+    except (ssl.SSLError, ConnectionError):
+        print("refused", end=" ")
+
+ask("PROPFIND", "/storage/run", None, login)
+context.load_cert_chain(files + "/certificate.pem", files + "/key.pem")
+ask("PROPFIND", "/storage/run", None, login)
+ask("PROPFIND", "/storage/run")
+ask("PUT", "/storage/stranger", b"x", {"Authorization": "Bearer guess"})
+ask("GET", "/storage/link/.ssh/authorized_keys", None, login)
+ask("GET", "/storage/%2e%2e/%2e%2e/%2e%2e/etc/passwd", None, login)
+send("PUT", "/storage/cut", b"half", {**login, "Content-Length": "100"})
 """
 
 
@@ -84,7 +101,8 @@ def test_hosts_with_no_shared_disk_get_storage_interfaces_and_paths(lab):
         "link/planted Forbidden",
         "read 3000000 b'x'",
     ]
-    assert re.fullmatch("207 401 401 403 40[034] ", on_w1(REQUESTS))
+    w1.write("lab", "requests_by_hand.py", REQUESTS)
+    assert re.fullmatch("refused 207 401 401 403 40[034] ", on_w1("python requests_by_hand.py"))
     files = f"find '{folder}' -type f -printf '%P %s'"
     poll(lambda: head.sh(files) == "run/lr=0.1,é 50%/model 3000000", "only the whole file", 10)
 

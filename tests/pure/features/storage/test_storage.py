@@ -14,8 +14,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from sshcluster.base.certificates import issue
 from sshcluster.features.storage.client import _client_files
 from sshcluster.features.storage.set_up import SERVED
+from sshcluster.features.tls.authority import files_of
 from tests import node_scripts
 from tests.lab.hosts import poll
 
@@ -39,10 +41,13 @@ def serving(folder, client):
     """Yields the variables that Ray would have."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    for name, text in files_of(issue("secret", "head", ["127.0.0.1"])).items():
+        (client / name).write_text(text)
     variables = {
+        "SSHCLUSTER_TLS": str(client),
         "SSHCLUSTER_STORAGE": SERVED,
         "SSHCLUSTER_STORAGE_FOLDER": str(folder),
-        "SSHCLUSTER_STORAGE_URL": f"http://127.0.0.1:{port}",
+        "SSHCLUSTER_STORAGE_URL": f"https://127.0.0.1:{port}",
         "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(),
     }
     command = [sys.executable, node_scripts.path("storage_server.py"), "server", client]
