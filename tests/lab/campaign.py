@@ -12,10 +12,12 @@ from tests.lab.boot_services import with_cron
 from tests.lab.cluster import ACTIVATE, BUG, HEAD_START, SMALL, WORKER_START, Cluster, leftovers
 from tests.lab.hosts import poll
 from tests.lab.indexes import Indexes, python_of_raylet
+from tests.lab.lab_work import LabWork
 
 DEADLINE = 300  # far above what the default time-outs and retries add up to
 # A seed's cluster has the features that its remainder picks.
 FEATURES = ["", "keepers", "storage", "", "keepers storage", "environment keepers storage"]
+FIRST_SEED_WITH_WORK = 30  # earlier seeds stay as they were when a round of theirs failed
 # Each outage lasts 1 to 5 s. The default retries span at least 7.
 OUTAGES = {
     "refused": "tcp dport 22 reject with tcp reset",
@@ -89,7 +91,6 @@ class Campaign:
             host.attach(lab.folder / f"disk-{host.name}", STATE)
             host.write("lab", "clock", "0")
             host.write("root", "date", _DATE, 0o755)
-            host.at_boot("mount -t tmpfs none /usr/local/bin && cp date /usr/local/bin")
             with_cron(host)
         lab.laptop.write("ada", "clock", "0")
         lab.laptop.write("ada", "site/sitecustomize.py", _TIME)
@@ -101,6 +102,11 @@ class Campaign:
             cluster.settings["environment"] = {"packages": []}
             cluster.config["head_start_ray_commands"] = [HEAD_START]
             cluster.config["worker_start_ray_commands"] = [WORKER_START]
+        self.work = LabWork(cluster, seed) if seed >= FIRST_SEED_WITH_WORK else None
+        for host in cluster.hosts:  # on top of what the cards' stand-in has put there
+            keep = "mkdir -p /run/kept && cp -a /usr/local/bin/nvidia-smi /run/kept 2>/dev/null"
+            cover = "mount -t tmpfs none /usr/local/bin && cp -a date /run/kept/. /usr/local/bin"
+            host.at_boot(f"{keep}; {cover}")
         self.bystanders, self.windows = Bystanders(cluster.hosts), {}
         for command in ("up", "down"):
             began = time.monotonic()
@@ -108,8 +114,13 @@ class Campaign:
             self.windows[command] = min(20, time.monotonic() - began)
 
     def play(self, rounds):
+        verdict = None
         for number in rounds:
             for command in ("up", "down"):
+                if self.work and command == "up":
+                    self.work.before_up()
+                elif self.work and verdict == "ok":
+                    self.work.before_down(self.listed)
                 chance = random.Random(f"{self.seed} {number} {command}")
                 faults, turn = self.draw(chance, self.windows[command]), Turn(self, command, chance)
                 verdict = turn.play(faults)
@@ -291,7 +302,14 @@ class Turn:
                 if "environment" in cluster.settings
                 else "env/bin/python"
             )
-            assert list(cluster.judge("10.9.0.10:6379", f"timeout 100 {python}")) == listed
+            python = f"timeout 100 {python}"
+            if cluster.settings.get("tls"):
+                python = (
+                    f"env $(grep -zhs '^RAY_.*TLS' /proc/*/environ | sort -zu | xargs -0) {python}"
+                )
+            assert list(cluster.judge("10.9.0.10:6379", python)) == listed
+            if self.campaign.work:
+                self.campaign.work.check_after_up(listed)
             if "storage" in cluster.settings:
                 cluster.lab["w1"].sh(": <>/dev/tcp/head/8270")
             for name in listed:
