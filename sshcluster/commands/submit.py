@@ -48,7 +48,7 @@ def prepare(run: Run, job: str, request: Request, tell: Callable[[str], object])
     if supply:
         versions = supply.send_changes(tell)
         request = replace(request, data=JobData(project.folder, run.spec.data.entries, versions))
-        for line in request.data.surprises:
+        for line in request.data.surprises(needs.hosts):
             tell(line)
     on_one(head, "ship", lambda: ship_job(head, seen, job, request, _logins(run, seen)), ONCE)
     files = counted(len(project.files), "file")

@@ -151,7 +151,7 @@ def remove_unused(
     mode = "list" if dry_run else "remove"
     words = (to.path, to.name, to.owner, variable, mode, *kept)
     if (result := shell.run(_SCRIPTS.bash("store_clean.sh", *words), timeout)).status:
-        fix = f"Let any transfer end, and check the permissions of {to.path}."
+        fix = f"Correct what is shown, or the permissions of {to.path}."
         raise HostError("clean", f"{to.title} could not be removed", fix, result.lines[-3:])
     answer = dict(script_output.records(result.output))
     return answer.get("unused", "").split(), int(answer.get("freed", 0))

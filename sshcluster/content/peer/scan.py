@@ -80,7 +80,14 @@ def walk(
     about = os.stat(top)
     if not stat.S_ISDIR(about.st_mode):
         return iter([sighting(b"", about)] if stat.S_ISREG(about.st_mode) else [])
-    return under(b"", ((about.st_dev, about.st_ino),), not included)
+    return under(b"", tuple(_with_ancestors(top)), not included)
+
+
+def _with_ancestors(folder: bytes) -> Iterator[tuple[int, int]]:
+    for names in (folder.split(b"/"), os.path.realpath(folder).split(b"/")):
+        for count in range(1, len(names) + 1):
+            about = os.stat(b"/".join(names[:count]) + b"/")
+            yield about.st_dev, about.st_ino
 
 
 def _behind_link(path: bytes, above: tuple[Any, ...]) -> os.stat_result | None:

@@ -24,7 +24,11 @@ for marks in */.sshcluster/users; do
     for mark in "$marks"/*; do [[ ${mark##*/} == "$owner"* ]] || is_used=yes; done
     if [[ $is_used ]]; then kept+=("$name"); else unused+=("$name"); fi
 done
-orphans() { comm -23 <(ls .blobs 2>/dev/null) <(sort -u /dev/null "${kept[@]/%//.sshcluster/blobs}"); }
+list=$(mktemp) || exit
+trap 'rm -f "$list"' EXIT
+# If this list were cut short, blobs that are in use would go.
+sort -u /dev/null "${kept[@]/%//.sshcluster/blobs}" >"$list" || exit
+orphans() { comm -23 <(ls .blobs 2>/dev/null) "$list"; }
 freed=0
 while IFS=- read -r _ size _; do ((freed += size)); done < <(orphans | grep -xE '[0-9a-f]+-[0-9]+-[0-9]+')
 printf '\0unused:%s\0freed:%s\0' "${unused[*]}" "$freed"

@@ -55,7 +55,7 @@ class DataOffer:
         times = [os.stat(each).st_mtime_ns for each in folders if os.path.exists(each)]
         if times != self._times:
             noted = DataNote(self._shell, self._cluster).read()
-            jobs = unfinished_jobs(self._shell, self._cluster, self._keeper) if noted else {}
+            jobs = unfinished_jobs(self._shell, self._cluster, self._keeper)
             self._versions = [*noted, *of_jobs(jobs, besides=noted)]
             self._times = times
         if self._versions and not self._port:

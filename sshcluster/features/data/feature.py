@@ -10,7 +10,7 @@ from sshcluster.base.model import DataReport, Usage
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one
-from sshcluster.cluster.feature import Cleaning, Feature, InstallRequest
+from sshcluster.cluster.feature import Cleaning, Feature, InstallRequest, Joined
 from sshcluster.cluster.launch import Installation, Launch
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.content.store import Destination, read_store, remove_unused
@@ -64,6 +64,12 @@ class Datasets(Feature):
                 supply.send(version)
         return passed
 
+    def after_join(self, joined: Joined) -> None:
+        """If the file has no data any more, no worker is to wait for what it once had."""
+        is_noted = joined.node.is_head and self._note.name in joined.proof.snapshot.notes
+        if is_noted and not self.spec.data.entries:
+            self._note.write([])
+
     def report_status(self, seen: Mapping[Node, Observation], usage: Mapping[Node, Usage]) -> None:
         if not (self.spec.data.entries and self.head in seen):
             return
@@ -115,7 +121,8 @@ class Datasets(Feature):
                     count += len(names)
                     freed += length
                 if not cleaning.dry_run:
-                    shell.ask(_SCRIPTS.bash("remove_links.sh", paths.HUB_LINKS, *jobs))
+                    words = (paths.HUB_LINKS, self.spec.identity, *jobs)
+                    shell.ask(_SCRIPTS.bash("remove_links.sh", *words))
             return count, freed
 
         # The head goes first: on a shared home, the workers then find nothing left to remove.

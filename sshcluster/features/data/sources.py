@@ -32,6 +32,7 @@ class Offered:
     tree: Tree
     origin: Origin
     inside: str = ""  # the path in the tree that a job's link leads to
+    is_rough: bool = False  # its size takes no account of the entry's patterns
 
 
 def require_local(entry: DataEntry) -> None:
@@ -81,7 +82,8 @@ def from_host(
         raise HostError("source", f"{entry.location} is not on this host", fix)
     if status and is_estimate:  # `up` has yet to send it a Python
         lines = shell.run(f"du -sLb {path} 2>/dev/null", node.timeouts.setup).lines
-        return Offered(Tree("", int(lines[-1].split()[0]) if lines else 0, 1), Origin(entry.source))
+        tree = Tree("", int(lines[-1].split()[0]) if lines else 0, 1)
+        return Offered(tree, Origin(entry.source), is_rough=bool(entry.include or entry.exclude))
 
     def offer() -> tuple[PeerSession, Tree]:
         peer = PeerSession(node, shell, prelude)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 
 from sshcluster.base import quoting, threads
-from sshcluster.base.errors import HostError, as_host_error
+from sshcluster.base.errors import AbortError, HostError, as_host_error
 from sshcluster.base.model import DataEntry, DataReport
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each, on_one
@@ -17,7 +17,7 @@ from sshcluster.content.deliver import Delivery, Origin, Site
 from sshcluster.content.store import Destination, Store, mark_as_used, read_store, require_room
 from sshcluster.features.data import sources
 from sshcluster.features.data.sources import Offered
-from sshcluster.features.data.versions import QUICK_TO_SEARCH, Version
+from sshcluster.features.data.versions import QUICK_TO_SEARCH, DataNote, Version
 from sshcluster.remote.shell import Shell
 
 STEP = "data"
@@ -54,6 +54,12 @@ class Supply:
         """Reads each source. `meanwhile` has to end before the first is sent."""
         versions = []
         for entry in self._spec.entries:
+            if last := self._last_if_out_of_reach(entry):
+                if meanwhile:
+                    meanwhile.result()
+                versions.append(last)
+                self.send(last)
+                continue
             with contextlib.ExitStack() as cleanup:
                 offered = self._read(entry, cleanup)
                 if meanwhile:
@@ -61,10 +67,10 @@ class Supply:
                 tree = offered.tree
                 known = (entry.source, entry.name, entry.hosts, self._spec.path)
                 versions.append(Version(*known, tree.root, tree.size, tree.files, offered.inside))
-                self.send(versions[-1], offered.origin)
+                self.send(versions[-1], offered.origin, offered.is_rough)
         return versions
 
-    def send(self, version: Version, origin: Origin | None = None) -> None:
+    def send(self, version: Version, origin: Origin | None = None, is_rough: bool = False) -> None:
         """With no origin, from the hosts that have it."""
         to = destination(version, self._spec.owner)
         is_estimate = self._request.dry_run
@@ -77,7 +83,8 @@ class Supply:
             lacking = [node for node in lacking if node not in empty]
 
             def whole(node: Node) -> int:
-                require_room(node, stores[node], to, version.size, version.files)
+                if not is_rough:
+                    require_room(node, stores[node], to, version.size, version.files)
                 return version.size
 
             lengths |= on_each(empty, STEP, whole, ONCE)
@@ -95,6 +102,24 @@ class Supply:
             amounts = (0, length) if is_estimate else (length, 0)
             self.reports.setdefault(node, []).append(DataReport(version.source, *amounts))
             node.record(data=tuple(self.reports[node]))
+
+    def _last_if_out_of_reach(self, entry: DataEntry) -> Version | None:
+        """A host that is off must not hold up work on the data that the others have from it."""
+        head = self._head
+        for node in (each for each in self._listed if each.name == entry.host):
+            try:
+                if not node.is_reached:
+                    node.connect()
+            except HostError as error:
+                noted = on_one(head, STEP, DataNote(head.host, head.cluster.identity).read)
+                for version in (each for each in noted if each.is_of(entry)):
+                    message = f"it cannot be reached, so {entry.source} stays as it was last sent"
+                    node.warn(STEP, message, error.fix)
+                    return version
+                message = f"{entry.source} lies here, and {error.message}"
+                node.fail(HostError("source", message, error.fix, error.output))
+                raise AbortError from error
+        return None
 
     def _read(self, entry: DataEntry, cleanup: contextlib.ExitStack) -> Offered:
         head = self._head

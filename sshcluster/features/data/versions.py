@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sshcluster.base import script_output
+from sshcluster.base.digest import digest
 from sshcluster.base.model import DataEntry
 from sshcluster.cluster.notes.record import Record
 from sshcluster.content.peer.manifest import Tree
@@ -60,6 +61,7 @@ class DataNote:
 
     def __init__(self, head: Shell, cluster: str) -> None:
         self._record = Record(head, "data", cluster)
+        self.name = f"data-{digest(cluster)}"  # in the state folder
 
     @script_output.reading("the data")
     def read(self) -> list[Version]:

@@ -89,10 +89,10 @@ def test_frames_are_read_wherever_the_stream_is_cut(frames, step):
 def test_links_are_followed_unless_they_lead_nowhere_or_around(source):
     (source.parent / "outside").mkdir()
     (source.parent / "outside/file").write_text("there")
-    for name, target in {"out": "../outside", "gone": "nowhere", "around": "."}.items():
+    for name, target in {"out": "../outside", "gone": "nowhere", "around": ".."}.items():
         (source / name).symlink_to(target)
     os.mkfifo(source / "pipe")
-    wanted = {"out": True, "out/file": b"there", "gone": "nowhere", "around": "."}
+    wanted = {"out": True, "out/file": b"there", "gone": "nowhere", "around": ".."}
     assert listing(copy(source)[0]) == wanted
 
 

@@ -71,7 +71,8 @@ def link_in_work_folder(entries: "list[dict[str, Any]]") -> None:
     os.makedirs(job, 0o700, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         os.mkdir(work)
-        open(os.path.join(work, ".sshcluster-only-links"), "w").close()
+        with open(os.path.join(work, ".sshcluster-for-tasks"), "w") as mark:
+            mark.write(os.environ.get("SSHCLUSTER_CLUSTER", ""))
     link_all(entries, work)
 
 

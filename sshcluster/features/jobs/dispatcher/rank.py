@@ -93,10 +93,9 @@ class JobRank:
             self._archive = None
 
     def make_work_folder(self, may_run_again: bool) -> None:
-        if (
-            self._work / ".sshcluster-only-links"
-        ).exists():  # to its data, for a task that ran here
-            shutil.rmtree(self._work)
+        if (mark := self._work / ".sshcluster-for-tasks").exists():  # it lacks the project
+            shutil.copytree(self._folder / SENT, self._work, symlinks=True, dirs_exist_ok=True)
+            mark.unlink()
         if not self._work.exists():
             draft = self._folder / ".sshcluster-draft"
             shutil.rmtree(draft, ignore_errors=True)

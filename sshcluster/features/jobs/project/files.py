@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,10 +72,17 @@ class Project:
                     sizes[key] += file.stat().st_size if file.is_file() else 0
         return [(path, length) for path, length in sizes.most_common() if length]
 
-    def copy_to(self, target: Path, manifest: str, logins: Collection[str] = ()) -> None:
+    def copy_to(
+        self,
+        target: Path,
+        manifest: str,
+        logins: Collection[str] = (),
+        added: Mapping[str, str] | None = None,
+    ) -> None:
         """The manifest, as sha256sum writes them, tells the job's outputs from what it was sent.
 
-        `logins` are the URLs of package indexes, whose passwords stay here.
+        `logins` are the URLs of package indexes, whose passwords stay here. `added` are further
+        files, with their texts.
         """
         sums = []
         for name in self.folders:
@@ -94,6 +101,10 @@ class Project:
                 raise HostError("project", message, fix) from error
             if "\n" not in str(name):
                 sums.append(f"{hashlib.sha256((target / name).read_bytes()).hexdigest()}  {name}\n")
+        for path, text in (added or {}).items():
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            (target / path).write_bytes(content := os.fsencode(text))
+            sums.append(f"{hashlib.sha256(content).hexdigest()}  {path}\n")
         (target / manifest).write_bytes(os.fsencode("".join(sums)))
 
 
@@ -185,6 +196,10 @@ def _data_paths(folder: Path, data: Sequence[DataEntry], script: Path) -> set[Pa
             if script.is_relative_to(folder / path):
                 message = f"{script} lies in {path}, which is listed as data"
                 raise _refusal(message, "Keep code and data in separate folders.")
+            is_chosen = entry.name or path == path_in(folder, entry)
+            if not is_chosen and any((folder / path).glob("*.py")):
+                message = f"{entry.source} would take the place of the code in {folder / path}"
+                raise _refusal(message, "Give that entry of `data` a `name`.")
             found.add(folder / path)
     return found
 

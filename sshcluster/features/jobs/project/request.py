@@ -136,7 +136,7 @@ class Request:
     def pack(self, folder: Path, job: str, logins: Collection[str]) -> None:
         """Fill the job's folder."""
         settings = self.settings
-        self.project.copy_to(folder / SENT, f".sshcluster-{job}", logins)
+        self.project.copy_to(folder / SENT, f".sshcluster-{job}", logins, self.data.ignore_files)
         files = {f"{SENT}/{name}": text for name, text in self.package.files.items()}
         files[f"{SENT}/.sshcluster-command"] = _SCRIPTS.text("job_command.sh")
         files[f"{SENT}/.sshcluster-site/sitecustomize.py"] = _SCRIPTS.text("job_site.py")
@@ -144,9 +144,6 @@ class Request:
             module = variables.module_files(settings.variables)
             if self.data.versions:
                 module |= self.data.module_files
-                files[f"{SENT}/.gitignore"] = files[f"{SENT}/.sshcluster-links"] = (
-                    self.data.patterns
-                )
             files |= {f"{VARIABLES}/{name}": text for name, text in module.items()}
         if self.provenance.diff:
             files[CHANGES] = self.provenance.diff
@@ -194,7 +191,8 @@ class Request:
 
     def _runtime_env(self) -> dict[str, Any]:
         fields = dict(self.settings.runtime_env.fields)
-        env = {**self.data.variables, **fields.get("env_vars", {})}
+        env = fields.get("env_vars", {})
+        env = {**self.data.variables({**env, **self.settings.variables}), **env}
         env = {name: value for name, value in env.items() if name not in self.settings.variables}
         # Python makes these absolute as each worker starts, in its own copy of the folder.
         if paths := [*self._imports, *filter(None, [env.get("PYTHONPATH")])]:

@@ -8,9 +8,10 @@ manifest=.sshcluster-$1 folder=${3/#\~/$HOME} storage=${4/#\~/$HOME} begun=$5 en
 
 # Notes, for rsync to leave out, the files that are still as they were shipped, and the links to data.
 mark_unchanged() {
-    (cd "$1" && LC_ALL=C sha256sum -c "$manifest" |
-        sed -n 's/[][*?]/\\&/g; s,^\(.*\): OK$,/\1,p' >.sshcluster-unchanged &&
-        { [[ ! -e .sshcluster-links ]] || cat .sshcluster-links >>.sshcluster-unchanged; })
+    (cd "$1" && {
+        LC_ALL=C sha256sum -c "$manifest"
+        find . -type l -lname '*/data-*/files*' -printf '%P: OK\n'
+    } | sed -n 's/[][*?]/\\&/g; s,^\(.*\): OK$,/\1,p' >.sshcluster-unchanged)
 }
 
 # Sets `begun` and `ended` for the job in this folder, if it was ever started.
@@ -27,7 +28,7 @@ read_span() {
 
 if [[ -z $folder && -e $JOBS_FOLDER/$1/.sshcluster-request ]]; then
     printf '\0shared:\0' # it is the head's own folder
-elif [[ -z $folder && -d $JOBS_FOLDER/$1/work && ! -e $JOBS_FOLDER/$1/work/.sshcluster-only-links ]]; then
+elif [[ -z $folder && -d $JOBS_FOLDER/$1/work ]]; then
     mark_unchanged "$JOBS_FOLDER/$1/work" && printf '\0rank:%s\0' "$JOBS_FOLDER/$1/work"
 elif [[ -n $folder && -d $folder ]]; then
     mark_unchanged "$folder/work"

@@ -234,3 +234,46 @@ def test_hosts_that_share_a_home_or_need_none_and_commands_at_once(lab):
     for run in [cluster.start("submit", "-d", "project/hold.py") for _ in range(3)]:
         run.finish(0)
     assert all(wanted in versions(host) for host in (cluster.head, lab["w2"]))
+
+
+SAVE = """
+import os, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
+open("draft", "w").write(open("model.pt").read() + " further")
+ray.init(runtime_env={"py_modules": ["mylib"]})
+full = os.path.abspath("from-task")
+write = ray.remote(num_cpus=0)(lambda: open(full, "w").write(open("mylib/assets/a").read()))
+[far] = (n["NodeID"] for n in ray.nodes() if n["NodeManagerHostname"] == "w1")
+ray.get(write.options(scheduling_strategy=On(far, False)).remote())
+os.replace("draft", "model.pt")
+"""
+
+
+def test_what_a_job_writes_beside_or_over_its_data_is_fetched(lab):
+    cluster = with_data(lab, 1, "./model.pt")
+    cluster.settings["data"].append("./mylib/assets")
+    files = {"save.py": SAVE, "model.pt": "trained", "mylib/__init__.py": "", "mylib/assets/a": "a"}
+    fill(lab.laptop, "ada", "project", files | {"mylib/assets/large": 20_000_000})
+    cluster.run("up")
+    before = received(lab["w1"])
+    fetched = cluster.run("submit", "project/save.py", "--fetch").json["fetched"]
+    assert received(lab["w1"]) - before < 5e6
+    listing = f"cd {fetched} && find work nodes ! -type d | sort | xargs grep ."
+    wanted = ["nodes/w1/from-task:a", "work/model.pt:trained further"]
+    assert lab.laptop.sh(listing, "ada").splitlines() == wanted
+
+
+def test_work_goes_on_while_the_host_of_a_source_is_off(lab):
+    cluster = with_data(lab, 1, "w1:data", min_workers=0)
+    wanted = fill(lab["w1"], "lab", "data", {"a": "text"})
+    cluster.run("up")
+    cluster.run("down", "--hosts=w1")
+    lab["w1"].power_off()
+    run = read(cluster)
+    assert "w1:data stays as it was last sent" in run.stderr
+    assert_read(run.stdout, ["head"], wanted)
+    cluster.settings["data"] = ["w1:other"]
+    assert "w1:other lies here, and SSH" in read(cluster, code=1).stderr
+    cluster.settings["data"] = []
+    cluster.run("up", "--no-restart", code=3)
+    assert list(cluster.head.home().glob(".local/state/sshcluster/data-*")) == []

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from sshcluster import ConfigError
 from sshcluster.base.errors import HostError
 from sshcluster.config.data import job_path
+from sshcluster.features.data.links import JobData
+from sshcluster.features.data.versions import Version
 from sshcluster.features.environment.lock import Lock, read_lock, read_revisions, save_revisions
 from sshcluster.features.jobs.advice import left_behind
 from sshcluster.features.jobs.project.files import find_project
@@ -117,3 +119,22 @@ def test_data_is_not_shipped_with_the_project_and_what_is_left_out_is_named(read
     assert len(list(left_behind(project, ["--from=logs/a"]))) == 2
     with pytest.raises(ConfigError, match="which is listed as data"):
         find_project("data/a", None, data=entries)
+
+
+def test_an_entry_takes_the_place_of_code_only_if_it_is_named_so(read, tmp_path):
+    make(tmp_path, {"pyproject.toml": "", "run.py": "", "sets/loader.py": ""})
+    with pytest.raises(ConfigError, match="would take the place of the code"):
+        find_project("run.py", None, data=read(with_data(["w1:/x/sets"])).data.entries)
+    named = read(with_data([{"source": "w1:/x", "name": "sets", "hosts": "w1"}])).data.entries
+    assert Path("sets/loader.py") not in find_project("run.py", None, data=named).files
+    assert list(JobData(tmp_path, named).surprises(["w1"])) == []
+    assert list(JobData(tmp_path, named).surprises([])) == [
+        "Only w1 will have w1:/x. --hosts sends the job there."
+    ]
+
+
+def test_a_job_that_is_to_reach_the_hub_keeps_its_own_cache(read, tmp_path):
+    entries = read(with_data(["hf://a/b"])).data.entries
+    data = JobData(tmp_path, entries, [Version("hf://a/b", "", (), "~/store", "ab", 1, 1, "files")])
+    assert data.variables({})["HF_HUB_CACHE"].startswith("${HOME}/.local/state/sshcluster/hub/")
+    assert data.variables({"HF_HUB_OFFLINE": "0"}) == {}
