@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from sshcluster.content.peer.places import BlobStore
 from tests import node_scripts
 
 OLD_SYNC = 'sync() { [[ $1 != -* ]] && touch "$HOME/synced"; }'
@@ -20,12 +21,11 @@ def run(script, home, compatibility="4.2"):
     ).stdout
 
 
-def test_a_tree_is_flushed_and_moved_into_place(tmp_path):
-    python = tmp_path / "python"
-    python.write_text('#!/bin/sh\nmkdir -p "$5/.sshcluster"\n')
-    python.chmod(0o755)
-    functions = node_scripts.bash("receive.sh", tmp_path, 0)
-    run(f"{functions}\nassemble py311 me '' {python} ''", tmp_path)
+def test_a_tree_is_flushed_and_moved_into_place(tmp_path, monkeypatch):
+    (tmp_path / "bashrc").write_text(OLD_SYNC)
+    monkeypatch.setenv("BASH_ENV", str(tmp_path / "bashrc"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    BlobStore(bytes(tmp_path), is_data=False).assemble(b"py311", b"me", [], [], b"")
     assert (tmp_path / "py311/.sshcluster/users/me").exists()
     assert (tmp_path / "synced").exists()
 

@@ -95,7 +95,7 @@ class Node:
         self.reporter.count_attempt(self.name, is_retry=True)
 
     def warn(self, check: str, message: str, fix: str) -> None:
-        self._note(Finding(check, "warning", (self.name,), message, fix))
+        self.check([Finding(check, "warning", (self.name,), message, fix)])
 
     def check(self, findings: Iterable[Finding], is_optional: bool = False) -> list[Finding]:
         """Record the findings of checks, and return those that the user has not waived."""

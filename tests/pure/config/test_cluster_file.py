@@ -260,6 +260,7 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
     patterns = ["cluster/checks/*.py", "cluster/reconcile/preflight.py", "features/*/checks.py"]
+    patterns += ["features/data/hub.py", "features/environment/ship.py"]
     files = [path for pattern in patterns for path in (ROOT / "sshcluster").glob(pattern)]
     # What `status` concludes stops nothing.
     files = [path for path in files if path.stem not in ("insight", "host_settings")]

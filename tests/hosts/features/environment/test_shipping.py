@@ -120,7 +120,7 @@ def test_bad_input_gets_one_error_and_changes_no_host(lab, monkeypatch):
     [folder] = (home / ".cache/sshcluster/bundles").iterdir()
     bundle = cached_bundle(folder.name)
     starts = {
-        e.path: next(bundle.content(e.value), b"") for e in bundle.entries if e.kind != "link"
+        e.path.decode(): next(bundle.content(e.value), b"") for e in bundle.entries if e.has_blob
     }
     machines = {path: data[18] for path, data in starts.items() if data.startswith(b"\x7fELF")}
     assert set(machines.values()) == {183}, json.dumps(machines)  # EM_AARCH64

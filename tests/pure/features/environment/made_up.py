@@ -161,9 +161,8 @@ class Laptop:
     def paths_in(self, lock, **settings):
         """Of its environment, as a dry run builds it."""
         bundle = self.builder(**settings).bundle(lock.name, lambda: lock, lambda *_: None)
-        return {
-            entry.path.removeprefix("lib/python3.12/site-packages/") for entry in bundle.entries
-        }
+        paths = (entry.path.decode() for entry in bundle.entries)
+        return {path.removeprefix("lib/python3.12/site-packages/") for path in paths}
 
 
 def chosen(lock):
