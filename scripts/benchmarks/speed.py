@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 import statistics
 import subprocess
 import time
@@ -140,3 +141,39 @@ def test_up_against_ray_up(lab):
 
     theirs()
     ratios(measure(ray_up=theirs, up=quietly(cluster, "up", "-y")), ("up", "ray_up"))
+
+
+WORKLOAD = """
+import time, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
+
+ray.init()
+here = ray.get_runtime_context().get_node_id()
+there = On(next(node["NodeID"] for node in ray.nodes() if node["NodeID"] != here), False)
+make = ray.remote(lambda size: bytes(size)).options(scheduling_strategy=there)
+for name, size, count in ("warm", 1, 200), ("tasks", 1, 3000), ("object", 1 << 30, 1):
+    began = time.monotonic()
+    assert len(ray.get([make.remote(size) for _ in range(count)])[0]) == size
+    print("took", name, time.monotonic() - began)
+"""
+
+
+def test_the_cost_of_tls(lab):
+    cluster = as_users_have_it(lab)
+    cluster.head.write("lab", "workload.py", WORKLOAD)
+    seconds = collections.defaultdict(list)
+    quietly(cluster, "up")()
+    for _ in range(ROUNDS):
+        for is_on in (False, True):
+            cluster.settings["tls"] = is_on
+            began = time.monotonic()
+            quietly(cluster, "up", "-y")()
+            seconds["up", is_on].append(time.monotonic() - began)
+            said = cluster.start("exec", "python workload.py").finish(0).stdout
+            for name, took in re.findall(r"^took (\w+) (\S+)", said, re.M):
+                seconds[name, is_on].append(float(took))
+    for name in ("up", "tasks", "object"):
+        off, on = (statistics.median(seconds[name, is_on]) for is_on in (False, True))
+        print(f"\n{name}: {off:.2f} s without, {on:.2f} s with, {on / off:.2f}", end="")
+    plain = "timeout 60 env/bin/python -c 'import ray; ray.init()'; echo exit $?"
+    print("\na plain ray.init():", cluster.head.sh(plain)[-600:])

@@ -260,7 +260,6 @@ def test_our_examples_are_clean_and_fit_the_schema(path):
 
 def test_every_check_can_be_waived_and_is_in_the_manual():
     patterns = ["cluster/checks/*.py", "cluster/reconcile/preflight.py", "features/*/checks.py"]
-    patterns += ["features/data/hub.py", "features/environment/ship.py"]
     files = [path for pattern in patterns for path in (ROOT / "sshcluster").glob(pattern)]
     # What `status` concludes stops nothing.
     files = [path for path in files if path.stem not in ("insight", "host_settings")]
@@ -271,6 +270,8 @@ def test_every_check_can_be_waived_and_is_in_the_manual():
     manual = (ROOT / "docs/checks.md").read_text()
     assert len(made) > 25
     assert made <= set(check_names())
+    for name in ("data/hub.py", "environment/ship.py"):  # these check as they send
+        source += (ROOT / "sshcluster/features" / name).read_text()
     assert [
         name for name in check_names() if f'"{name}"' not in source or f"`{name}`" not in manual
     ] == []
