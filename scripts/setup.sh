@@ -33,7 +33,7 @@ own_venv() {
 
 # set_up_tests  installs all that the tests without hosts need.
 set_up_tests() {
-    need_packages git:git rsync:rsync ssh:openssh-client systemd-analyze:systemd
+    need_packages git:git openssl:openssl rsync:rsync ssh:openssh-client systemd-analyze:systemd
     own_venv --editable '.[dev]'
 }
 

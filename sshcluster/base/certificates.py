@@ -31,7 +31,8 @@ def issue(secret: str, holder: str = "", names: Iterable[str] = ()) -> Credentia
             issuer_name=x509.Name.from_rfc4514_string(f"CN={_AUTHORITY}"),
             subject_name=x509.Name.from_rfc4514_string(f"CN={subject}"),
             public_key=key.public_key(),
-            serial_number=x509.random_serial_number(),
+            # openssl notes this in what a queued job signs, so all nodes' copies have to agree.
+            serial_number=1 if key is signer else x509.random_serial_number(),
             not_valid_before=_FIRST_DAY,
             not_valid_after=_LAST_DAY,
         ).add_extension(x509.BasicConstraints(key is signer, None), critical=True)

@@ -162,13 +162,15 @@ class JobQueue:
 
     def _job(self, job: Listed, files: Mapping[str, str], now: int) -> QueueJob:
         fields = files.get("door", "").split() if job.state == "running" else []
+        agent = _agent_in(files["door"]) if fields else None
+        is_in_the_clear = agent is not None and agent.credential is None
         return QueueJob(
             job.id,
             job.state,
             job.host,
             job.reason,
-            is_current=job.name == self._name,
-            agent=_agent_in(files["door"]) if fields else None,
+            is_current=job.name == self._name and not is_in_the_clear,
+            agent=agent,
             seconds_left=max(0, int(fields[4]) - now) if fields else None,
             node_id=files.get("joined"),
             is_retiring="retiring" in files,

@@ -1,5 +1,7 @@
 """What may happen to data on its way, and once it is there."""
 
+import contextlib
+import fcntl
 import os
 import signal
 
@@ -90,11 +92,16 @@ def test_a_source_that_changes_is_noticed(lab, entry):
     cluster = with_data(lab, 1, entry)
     host, user = (lab.laptop, "ada") if entry == "./data" else (lab["w1"], "lab")
     fill(host, user, "project/data", {"large": LARGE})
-    limit_rate([host], "200mbit")
-    run = part_way(cluster.head, lambda: cluster.start("up", "--json"), 5e6)
-    with (host.home(user) / "project/data/large").open("r+b") as file:
-        file.seek(LARGE // 2)
-        file.write(b"changed")
+    with contextlib.ExitStack() as locks:  # they hold the transfer up, once the digests are known
+        for each in cluster.hosts:
+            each.sh(f"mkdir -p {STORE} && touch {STORE}/.lock")
+            lock = locks.enter_context((each.home() / STORE / ".lock").open())
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        run = cluster.start("up", "--json")
+        run.wait_for("waiting for another command")
+        with (host.home(user) / "project/data/large").open("r+b") as file:
+            file.seek(LARGE // 2)
+            file.write(b"changed")
     failures = [f for f in run.finish(1).json["findings"] if f["check"] == "source"]
     assert [f["message"] for f in failures] == [f"{entry} has changed while it was read"]
     assert versions(cluster.head) == []

@@ -163,7 +163,10 @@ def test_the_running_cluster_outlasts_a_transfer_that_fails(lab):
     worker.sh("rm /var/tmp/x")
 
     began, run = received(worker), in_mid_transfer()
-    worker.firewall(f"ip saddr {lab.laptop.address} drop", "tcp dport 22 drop")
+    # Ray's small packets still pass.
+    worker.firewall(
+        f"ip saddr {lab.laptop.address} drop", "tcp dport 22 drop", "ip length > 1400 drop"
+    )
     assert run.finish(1, 60).findings()["link"] == ["w1"]
     assert_undisturbed()
     worker.firewall()
@@ -261,13 +264,14 @@ def test_hosts_hand_an_environment_on_and_one_that_cannot_get_it_so_is_sent_it(l
     Indexes(lab)
     cluster = bare_cluster(lab, 2, packages=[])
     cluster.run("verify")
-    lab["w2"].firewall("tcp flags == syn|ack tcp sport > 32000 drop")
+    lab["w2"].firewall("tcp flags & syn == syn tcp dport > 32000 drop")  # in both directions
     before, run = sent(lab.laptop), cluster.start("up", "--json", "-v")
-    run.wait_for("cannot be reached on port")
+    run.wait_for("importing Ray")
     lab["w2"].firewall()
     lengths = run.finish(0).by_host("bytes_sent")
-    assert 1.9 < (sent(lab.laptop) - before) / lengths["head"] < 2.2
-    assert 0.9 * lengths["head"] < lengths["w1"] < sent(cluster.head)
+    assert "cannot be reached on port" in run.stderr
+    assert 1.9 < (sent(lab.laptop) - before) / lengths["w2"] < 2.3
+    assert 0.8 * lengths["w2"] < max(sent(cluster.head), sent(lab["w1"]))
     judge(cluster)
     for host in cluster.hosts:
         assert list((host.home() / ENVIRONMENTS).glob(".[fd]*")) == []

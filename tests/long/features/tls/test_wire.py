@@ -17,12 +17,13 @@ from tests.lab.project import python_with
 from tests.lab.schedulers import Slurm
 
 # The job puts its markers together, so that its own code does not hold them.
-JOB = """
-import os, ray
+JOB = f"""
+import os, ray, sys
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
 
 @ray.remote(num_cpus=0)
 def save(argument):
+    sys.path.append("{CACHE}/pyarrow")
     import fsspec
     with fsspec.open(os.environ["SSHCLUSTER_STORAGE"] + "/checkpoint", "wb") as file:
         file.write("-".join(["MARKER", "checkpoint"]).encode() * 1000)
@@ -55,7 +56,6 @@ def test_what_a_capture_holds(lab, install_release, case, readable):
     cluster = bare_cluster(lab, 1, packages=["-f wheels", "own"])
     cluster.config["head_start_ray_commands"] = [f"ray start --head {SMALL}"]
     cluster.settings["environment"]["python"] = "3.11"
-    cluster.settings["hosts"] = {"*": {"env": {"PYTHONPATH": str(CACHE / "pyarrow")}}}
     cluster.settings["storage"] = "~/results"
     how = {"program": install_release(case) / "bin/sshcluster"} if case == "5160425" else {}
     fill(lab.laptop, "ada", "project", {"job.py": JOB})
@@ -167,13 +167,21 @@ def test_a_queues_job_makes_its_own_certificate(lab):
     cluster.run("down", "-y")
 
 
-def test_the_last_releases_agents_are_still_entered(lab, install_release):
+def test_the_last_releases_agents_are_entered_and_replaced(lab, install_release):
     scheduler = Slurm(lab)
     cluster = scheduler.pool(workers=1)
     cluster.run("up", program=install_release("5160425") / "bin/sshcluster")
     assert list(cluster.run("status").by_host("state").values()) == ["joined", "joined"]
     cluster.run("up", "-y")
-    [door] = cluster.head.home().glob(".local/*/*/*pool/*.door")
-    assert "BEGIN CERTIFICATE" in door.read_text()
+
+    def doors():
+        found = cluster.head.home().glob(".local/*/*/*pool/*.door")
+        return ["BEGIN CERTIFICATE" in door.read_text() for door in sorted(found)]
+
+    poll(lambda: True in doors(), "a new job", 90)
+    cluster.run("up", "--no-restart")
+    poll(lambda: len(scheduler.jobs()) == 1, "the old job to end", 90)
+    cluster.run("up", "--no-restart")
+    assert doors() == [True]
     cluster.run("down", "-y")
     assert scheduler.jobs() == []
