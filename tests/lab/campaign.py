@@ -124,6 +124,8 @@ class Campaign:
                 chance = random.Random(f"{self.seed} {number} {command}")
                 faults, turn = self.draw(chance, self.windows[command]), Turn(self, command, chance)
                 verdict = turn.play(faults)
+                if self.work and command == "up" and verdict == "ok":
+                    self.work.check_the_queue()
                 struck = [kind for kind, _, _ in turn.struck]
                 self.tally.update([f"{command}: {verdict}", *(f"fault: {kind}" for kind in struck)])
                 self.tally["bystanders killed"] += self.bystanders.killed()
@@ -316,7 +318,7 @@ class Turn:
                 keepers = str(cluster.lab[name].processes()).count("sshcluster.keeper.main")
                 assert keepers == cluster.settings["keep_alive"], f"{keepers} keepers on {name}"
         except (AssertionError, ValueError) as error:
-            self.notes.append(str(error)[-600:])
+            self.notes.append(str(error)[-3000:])
             return False
         return True
 

@@ -1,6 +1,8 @@
 """What a lab does with a cluster between a campaign's commands, and what then has to hold."""
 
+import contextlib
 import random
+import subprocess
 
 from tests.lab.data import fill, versions
 from tests.lab.gpus import FOLDER, HostCards, uuid
@@ -46,16 +48,23 @@ class LabWork:
             environs = worker.sh("for p in $(pgrep -x raylet); do cat /proc/$p/environ; done")
             free = ",".join(uuid(card) for card in range(3) if card != self._taken)
             assert f"CUDA_VISIBLE_DEVICES={free}\0" in environs, "Ray has the stranger's card"
-        if job := self._waiting:
-            self._waiting = None
-            # A fault may end it once it has begun. It must not be lost before, or begin twice.
-            run = self.cluster.start("jobs", "--follow", job, "--json")
-            poll(lambda: run.process.poll() is not None, "the waiting job", 120)
-            output = lab["head"].sh(f"cat sshcluster-jobs/{job}/output.log")
-            state = run.json["job"]
-            assert state["attempts"] == 1, state
-            assert max(output.count("began 0"), output.count("began 1")) <= 1, output
-            assert state["status"] != "SUCCEEDED" or output.count("began") == 2, output
+
+    def check_the_queue(self):
+        """Once the disks are mended: no job begins while its history cannot be written."""
+        if not (job := self._waiting):
+            return
+        self._waiting, head = None, self.cluster.head
+        # A fault may end it once it has begun. It must not be lost before, or begin twice.
+        run = self.cluster.start("jobs", "--follow", job, "--json")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.process.wait(120)
+        notes = "cut -c-99 sshcluster-jobs/*/.*-history; tail .local/state/*/queue.log"
+        assert run.process.poll() is not None, (run.stderr, head.sh(notes, check=False))
+        output = head.sh(f"cat sshcluster-jobs/{job}/output.log", check=False)
+        state = run.json["job"]
+        assert state["attempts"] == 1, state
+        assert max(output.count("began 0"), output.count("began 1")) <= 1, output
+        assert state["status"] != "SUCCEEDED" or output.count("began") == 2, output
 
     def before_down(self, listed):
         """The cluster is whole, and no fault is in force."""

@@ -24,8 +24,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
 @ray.remote(num_cpus=0)
 def save(argument):
     sys.path.append("{CACHE}/pyarrow")
-    import fsspec
-    with fsspec.open(os.environ["SSHCLUSTER_STORAGE"] + "/checkpoint", "wb") as file:
+    import pyarrow.fs
+    storage, top = pyarrow.fs.FileSystem.from_uri(os.environ["SSHCLUSTER_STORAGE"])
+    with storage.open_output_stream(top + "/checkpoint") as file:
         file.write("-".join(["MARKER", "checkpoint"]).encode() * 1000)
 
 ray.init()
