@@ -169,11 +169,12 @@ def test_the_cost_of_tls(lab):
             began = time.monotonic()
             quietly(cluster, "up", "-y")()
             seconds["up", is_on].append(time.monotonic() - began)
-            said = cluster.start("exec", "python workload.py").finish(0).stdout
+            argv = [lab.product / "bin/sshcluster", "exec", "python workload.py"]
+            said = lab.laptop.sh(argv, "ada")
             for name, took in re.findall(r"^took (\w+) (\S+)", said, re.M):
                 seconds[name, is_on].append(float(took))
     for name in ("up", "tasks", "object"):
         off, on = (statistics.median(seconds[name, is_on]) for is_on in (False, True))
         print(f"\n{name}: {off:.2f} s without, {on:.2f} s with, {on / off:.2f}", end="")
     plain = "timeout 60 env/bin/python -c 'import ray; ray.init()'; echo exit $?"
-    print("\na plain ray.init():", cluster.head.sh(plain)[-600:])
+    print("\na plain ray.init():", cluster.head.sh(plain).splitlines()[-1])

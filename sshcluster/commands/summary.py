@@ -2,6 +2,7 @@
 
 import re
 
+from sshcluster.base import threads
 from sshcluster.base.model import Finding, Outcome
 from sshcluster.cluster.checks import auth, host_settings
 from sshcluster.cluster.engine.parallel import on_each
@@ -30,6 +31,7 @@ def summarize(run: Run, proofs: Proofs) -> Outcome:
 def _describe(run: Run, proofs: Proofs) -> None:
     head = run.head
     prover = run.observer.prover()
+    about = threads.background(prover.about)  # in one round trip with the list
     nodes = [*run.source.listed, *run.source.supplied]
     if all(node.is_reached for node in nodes):
         known = {address for node in nodes for address in node.facts.addresses}
@@ -38,7 +40,7 @@ def _describe(run: Run, proofs: Proofs) -> None:
             message = "Ray has this node, but the file does not"
             fix = "Add it to worker_ips, or run `ray stop` on it."
             run.reporter.note(Finding("unlisted-node", "warning", tuple(strangers), message, fix))
-    version, checks_tokens = prover.about()
+    version, checks_tokens = about.result()
     if not checks_tokens and run.spec.auth_mode != "disabled":
         head.check([auth.open_cluster(head.name, version)])
     raylet = proofs[head].raylets[0]

@@ -120,7 +120,7 @@ def _find_running(run: Run, nodes: Sequence[Node]) -> tuple[RunningHead | None, 
     if seen[head].health is Health.UNKNOWN:
         _require_enough(run, [])
     with contextlib.suppress(HostError):  # the proof will report the same error
-        observer.prover()
+        observer.prover(seen[head].raylets[0])
     return running_head(head, seen[head]), [n for n in asked if not seen[n].health.needs_start]
 
 

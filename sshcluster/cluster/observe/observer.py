@@ -134,9 +134,9 @@ class Observer:
     def _send_tasks_ahead(self, nodes: Sequence[Node]) -> None:
         """The workers' turn comes after the head's, and their tasks can be starting meanwhile."""
         addresses = {a for node in nodes if not node.is_head for a in node.facts.addresses}
-        for listed in self.prover().nodes():
-            if listed.alive and listed.address in addresses:
-                self.prover().runs_task(listed.node_id, 0)
+        prover = self.prover()
+        theirs = (each for each in prover.nodes() if each.alive and each.address in addresses)
+        threads.each(theirs, lambda listed: prover.runs_task(listed.node_id, 0))
 
     def claim(self, node: Node) -> ownership.Claim:
         spec = node.cluster
