@@ -1,5 +1,7 @@
 """`up` over each kind of leftover in turn, on the newest Ray and the oldest."""
 
+import json
+
 import pytest
 
 from tests.hosts.commands.test_up import assert_first_report, up_anew
@@ -42,7 +44,9 @@ def test_over_a_cluster_that_ray_up_made(lab, ray):
     )
     start[1] = start[1].replace("--no-monitor", autoscaling)
     cluster.start("config").finish(0)
-    ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", cluster.file]
+    theirs = {key: value for key, value in config.items() if key != "auth_mode"}
+    lab.laptop.write("ada", "theirs.yaml", json.dumps(theirs))  # Ray 2.9 refuses that key
+    ray_up = [ray / "bin/ray", "up", "-y", "--disable-usage-stats", "theirs.yaml"]
     lab.laptop.sh(ray_up, user="ada", timeout=300)
     poll(
         lambda: any(host.pids("raylet") for host in cluster.hosts[1:]),
