@@ -57,7 +57,7 @@ def test_a_project_runs_by_each_way_of_naming_its_command(lab, ray):
     run, out = submit(lab, "train.py", "--env-file", ".env", "--", *words)
     assert_ran_everywhere(cluster, out / "work/result.json", words)
     assert "packages that are missing on head, w1: humanize. " in run.stderr
-    assert "data/ (3 MB) is ignored, so it stays here. The line `!/data/` in" in run.stderr
+    assert "data/ (3 MB) is ignored, so it stays here. If the job reads it, list" in run.stderr
     assert {path.name for path in out.rglob("[!.]*.*")} == {"output.log", "result.json", "run.json"}
     _, out = submit(lab, "run.sh", "--env", "API_KEY", "--", *words, env={"API_KEY": SECRET})
     assert_ran_everywhere(cluster, out / "work/result.json", words)

@@ -143,7 +143,9 @@ with sshcluster.load("../{cluster.file}").connect():
 def test_the_oldest_ray_takes_them_and_the_users_own_win(lab):
     cluster = Cluster(lab, 1, OLD_RAY)
     cluster.settings["tls"] = True
-    assert "/sshcluster/tls-" in cluster.run("up").json["tls"]["RAY_TLS_CA_CERT"]
+    assert "/sshcluster/tls-" in (first := cluster.run("up").json["tls"]["RAY_TLS_CA_CERT"])
+    cluster.head.sh("rm .local/state/sshcluster/authority-*")  # the way to replace them all
+    assert cluster.run("up", "-y").json["tls"]["RAY_TLS_CA_CERT"] != first
     assert hosts_in_a_job(cluster) == {"head": "1", "w1": "1"}
     use_tls(cluster, cluster.names)
     assert cluster.run("up", "-y").json["tls"]["RAY_TLS_CA_CERT"] == "/home/lab/tls.crt"
