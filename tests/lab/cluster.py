@@ -105,7 +105,8 @@ class Run:
             raise AssertionError(f"still running after {seconds} s:\n{self.stderr}") from None
         print(f"{self.stderr}{self.stdout}[{time.monotonic() - self._began:.1f} s]")
         assert self.process.returncode == code
-        assert not re.search(r"^[^|\n]*Traceback", self.stderr, re.M)  # a host's output has a |
+        # A host's output has a |, and that of a job's task has its pid.
+        assert not re.search(r"^(?!\S*\(\w+ pid=)[^|\n]*Traceback", self.stderr, re.M)
         assert BUG not in self.stderr + self.stdout
         return self
 
