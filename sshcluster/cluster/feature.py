@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sshcluster.base.errors import HostError
 from sshcluster.base.events import ignore
 from sshcluster.base.model import ClusterSpec, Finding, Usage
 from sshcluster.cluster.engine.node import Node
+from sshcluster.cluster.engine.parallel import ONCE, on_each
 from sshcluster.cluster.facts.ray_environment import Environment
 from sshcluster.cluster.launch import Installation, Launch, RunningHead
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.recipe import StartRecipe
 from sshcluster.cluster.services import Service
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,15 @@ class Cleaning:
     @property
     def verb(self) -> str:
         return "would remove" if self.dry_run else "removed"
+
+    def remove_on(self, nodes: Iterable[Node], remove: Callable[[Node], T]) -> dict[Node, T]:
+        """On these, which begin with the head, and on the hosts that hold a queue's home.
+
+        The head goes first: on a shared home, the others then find nothing left to remove.
+        """
+        hosts = [*nodes, *self.find_home_hosts()]
+        first = on_each(hosts[:1], "clean", remove, ONCE)
+        return first | on_each(hosts[1:], "clean", remove, ONCE)
 
 
 class Feature:

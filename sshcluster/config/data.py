@@ -56,7 +56,7 @@ def job_path(entry: DataEntry, project: Path) -> PurePosixPath | None:
     """Where a job finds it, from the top of its project. A model needs no path."""
     if entry.name:
         return PurePosixPath(entry.name)
-    if entry.kind in ("model", "dataset"):
+    if entry.is_on_hub:
         # `load_dataset` looks for a folder of the repository's name before it asks the hub.
         return PurePosixPath(entry.location) if entry.kind == "dataset" else None
     return path_in(project, entry) or PurePosixPath(posixpath.basename(entry.location))

@@ -125,10 +125,7 @@ class Datasets(Feature):
                     shell.ask(_SCRIPTS.bash("remove_links.sh", *words))
             return count, freed
 
-        # The head goes first: on a shared home, the workers then find nothing left to remove.
-        hosts = [*cleaning.nodes, *cleaning.find_home_hosts()]
-        removed = on_each(hosts[:1], "clean", remove, ONCE)
-        removed |= on_each(hosts[1:], "clean", remove, ONCE)
+        removed = cleaning.remove_on(cleaning.nodes, remove)
         return {
             node: f"{cleaning.verb} {counted(count, 'old version')} of data ({size(freed)})"
             for node, (count, freed) in removed.items()

@@ -59,16 +59,13 @@ class ShippedEnvironment(Feature):
         running = (each.variables.get(ENVIRONMENT_VARIABLE) for each in seen.values())
         kept = set(filter(None, [pinned_name(spec), *running]))
         old = replace(destination(spec, "py3*"), title="old environments")
-        hosts = [*seen, *cleaning.find_home_hosts()]
 
         def remove(node: Node) -> tuple[list[str], int]:
             return remove_unused(
                 node.host, old, kept, "CONDA_PREFIX", cleaning.dry_run, node.timeouts.setup
             )
 
-        # The head goes first: on a shared home, the workers then find nothing left to remove.
-        removed = on_each(hosts[:1], "clean", remove, ONCE)
-        removed |= on_each(hosts[1:], "clean", remove, ONCE)
+        removed = cleaning.remove_on(seen, remove)
         return {
             node: f"{cleaning.verb} {counted(len(names), 'old environment')} ({size(freed)})"
             for node, (names, freed) in removed.items()

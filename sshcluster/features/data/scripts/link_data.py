@@ -76,7 +76,12 @@ def link_in_work_folder(entries: "list[dict[str, Any]]") -> None:
     link_all(entries, work)
 
 
-if __name__ == "__main__":
-    if tell_problems(read_entries(), is_thorough=True):
+def link_for_command() -> None:
+    entries = read_entries()
+    if tell_problems(entries, is_thorough=True):
         sys.exit(1)
-    link_all(read_entries(), ".")
+    link_all(entries, ".")
+
+
+if __name__ == "__main__":
+    link_for_command()
