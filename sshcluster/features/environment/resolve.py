@@ -80,11 +80,21 @@ def _solve_conda(tools: Tools, earlier: Lock | None) -> list[Package]:
 
 
 def _solve_as_conda(tools: Tools, preferences: Sequence[Sequence[str]]) -> list[Package]:
-    """conda adds pip to each Python, and with it the setuptools that old packages count on."""
-    if tools.inputs.conda:
-        with contextlib.suppress(NoSolutionError):  # a small mirror may have none
-            return tools.solve_conda(preferences, ["pip"])
-    return tools.solve_conda(preferences)
+    """rattler finds a solution in seconds, or explains why there is none.
+
+    A file may have several, and then conda's own solver says which one conda would install.
+    """
+    if not tools.inputs.conda:
+        return tools.solve_conda(preferences)
+    try:
+        # conda adds pip to each Python, and with it the setuptools that old packages count on.
+        found = tools.solve_conda(preferences, ["pip"])
+    except NoSolutionError:  # a small mirror may have no pip
+        return tools.solve_conda(preferences)
+    with contextlib.suppress(HostError):  # or no micromamba
+        chosen = tools.solve_with_micromamba([f"python={minor_of(python_in(found))}", "pip"])
+        return tools.solve_conda([exact_specs(chosen)], ["pip"])
+    return found
 
 
 def exact_specs(conda: Sequence[Package]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Runs uv and rattler for the nodes' platform."""
+"""Runs uv, rattler and micromamba for the nodes' platform."""
 
 import contextlib
 import json
@@ -94,27 +94,64 @@ class Tools:
         minor = minor_of(python)
         if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
             return Path(sys.executable)
-        folder = cache_folder() / "pythons" / minor
+        return self._install_here(f"python={minor}", f"pythons/{minor}") / "bin/python"
+
+    def _install_here(self, spec: str, name: str) -> Path:
+        folder = cache_folder() / name
         if not folder.exists():
-            records = self._rattler("solve", None, ["conda-forge"], specs=[f"python={minor}"])
+            records = self._rattler("solve", None, ["conda-forge"], specs=[spec])
             folder.parent.mkdir(parents=True, exist_ok=True)
             with scratch_folder() as scratch:
-                self._install(records, None, scratch / "python", str(folder))
+                self._install(records, None, scratch / "prefix", str(folder))
                 with contextlib.suppress(OSError):  # another command may have been quicker
-                    (scratch / "python").rename(folder)
-        return folder / "bin/python"
+                    (scratch / "prefix").rename(folder)
+        return folder
 
     def solve_conda(
         self, preferences: Sequence[Sequence[str]], more: Sequence[str] = ()
     ) -> list[Package]:
         """The user's packages and `more`, within the first of the preferences that allows them."""
-        # zstd unpacks what we send, on a node that has nothing else.
-        specs = [self.inputs.python, "zstd", *map(self._conda_spec, self.inputs.conda), *more]
-        return self.solve_specs(specs, preferences)
+        return self.solve_specs([*self._conda_specs, *more], preferences)
 
     def solve_specs(
         self, specs: Sequence[str], preferences: Sequence[Sequence[str]]
     ) -> list[Package]:
+        request = {"specs": specs, "virtual": self._virtual_packages, "preferences": preferences}
+        return list(self._rattler("solve", SUBDIRS[self.platform.cpu], self._channels, **request))
+
+    def solve_with_micromamba(self, more: Sequence[str]) -> list[Package]:
+        """The user's packages and `more`, as conda's own solver chooses them."""
+        program = self._install_here("micromamba=2", "micromamba") / "bin/micromamba"
+        variables = indexes.conda_variables() | {"CONDA_OVERRIDE_CUDA": ""}
+        for name, (version, build) in self._virtual_packages.items():
+            told = build if name == "__archspec" else version
+            variables[f"CONDA_OVERRIDE_{name.strip('_').upper()}"] = told
+        urls = [indexes.channel_url(name, self.inputs.urls) for name in self._channels]
+        with scratch_folder() as scratch:
+            # In a file, since `ps` would show a channel's password in the arguments.
+            asked = {"channels": urls, "dependencies": [*self._conda_specs, *more]}
+            (scratch / "asked.yml").write_text(json.dumps(asked))
+            argv = [program, "create", "--dry-run", "--json", "--no-rc", "--no-env"]
+            argv += [f"--root-prefix={cache_folder() / 'conda/micromamba'}"]
+            argv += [f"--prefix={scratch / 'prefix'}", f"--file={scratch / 'asked.yml'}"]
+            argv += [f"--platform={SUBDIRS[self.platform.cpu]}"]
+            if bundle := variables.get("SSL_CERT_FILE"):
+                argv.append(f"--ssl-verify={bundle}")
+            answer = json.loads(self._run(argv, variables, self.inputs.conda))
+        return list(answer["actions"]["LINK"])
+
+    @property
+    def _conda_specs(self) -> list[str]:
+        # zstd unpacks what we send, on a node that has nothing else.
+        return [self.inputs.python, "zstd", *map(self._conda_spec, self.inputs.conda)]
+
+    @property
+    def _channels(self) -> list[str]:
+        return [*map(without_passwords, self.inputs.channels), "conda-forge"]
+
+    @property
+    def _virtual_packages(self) -> dict[str, tuple[str, str]]:
+        """How conda describes a node: each name with a version and a build."""
         platform = self.platform
         level = f"x86_64_v{platform.cpu_level}" if platform.cpu_level > 1 else platform.cpu
         virtual = {
@@ -125,9 +162,7 @@ class Tools:
         }
         if platform.cuda:
             virtual["__cuda"] = (platform.cuda, "0")
-        channels = [*map(without_passwords, self.inputs.channels), "conda-forge"]
-        request = {"specs": specs, "virtual": virtual, "preferences": preferences}
-        return list(self._rattler("solve", SUBDIRS[platform.cpu], channels, **request))
+        return virtual
 
     def install_conda(self, records: Sequence[Package], folder: Path) -> None:
         self._install(records, SUBDIRS[self.platform.cpu], folder, PREFIX)
