@@ -171,6 +171,31 @@ def application(request: dict[str, Any], respond: Any) -> Any:
     return []
 
 
+class ClearingSocket(ssl.SSLSocket):
+    """Empties the thread's queue of OpenSSL errors after a failure, as Python does not.
+
+    Otherwise one client's broken pipe is raised again for the next that the thread serves
+    (python/cpython issue 148594).
+    """
+
+    def read(self, *arguments: Any) -> Any:  # type: ignore[override]
+        with self._clearing():
+            return super().read(*arguments)
+
+    def send(self, *arguments: Any) -> int:  # type: ignore[override]
+        with self._clearing():
+            return super().send(*arguments)
+
+    @contextlib.contextmanager
+    def _clearing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            # Python empties that queue whenever it makes a connection's object.
+            self.context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
+            raise
+
+
 class LateHandshake(BuiltinSSLAdapter):
     """cheroot shakes hands in the one thread that accepts, so a silent caller would stop all."""
 
@@ -188,6 +213,7 @@ def main() -> None:
         files = (f"{folder}/{name}.pem" for name in ("certificate", "key", "authority"))
         adapter = LateHandshake(*files)
         adapter.context.verify_mode = ssl.CERT_REQUIRED
+        adapter.context.sslsocket_class = ClearingSocket
         server.ssl_adapter = adapter
     server.keep_alive_conn_limit = 500
     server.max_request_header_size = BLOCK

@@ -1,13 +1,17 @@
 """The storage's real client against its real server, on the loopback address."""
 
 import contextlib
+import http.client
 import os
 import re
 import secrets
 import shutil
 import socket
+import ssl
+import struct
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,7 +23,7 @@ from sshcluster.features.storage.client import _client_files
 from sshcluster.features.storage.set_up import SERVED
 from sshcluster.features.tls.authority import files_of
 from tests import node_scripts
-from tests.lab.hosts import poll
+from tests.lab.hosts import CACHE, poll
 
 fsspec = pytest.importorskip("fsspec")
 abstract = pytest.importorskip("fsspec.tests.abstract")
@@ -37,7 +41,7 @@ def client(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def serving(folder, client):
+def serving(folder, client, python=sys.executable):
     """Yields the variables that Ray would have."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -50,7 +54,7 @@ def serving(folder, client):
         "SSHCLUSTER_STORAGE_URL": f"https://127.0.0.1:{port}",
         "SSHCLUSTER_STORAGE_SECRET": secrets.token_hex(),
     }
-    command = [sys.executable, node_scripts.path("storage_server.py"), "server", client]
+    command = [python, node_scripts.path("storage_server.py"), "server", client]
     with subprocess.Popen(command, env=os.environ | variables) as server:
         try:
             poll(lambda: is_listening(port), "the server")
@@ -343,3 +347,37 @@ def test_the_users_own_sitecustomize_still_runs(served, client, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('theirs')")
     variables = {"PYTHONPATH": f"{client}:{tmp_path}"}
     assert run_on_node("open('plain', 'w')", client, tmp_path, variables).stdout == "theirs\n"
+
+
+@pytest.mark.long
+def test_a_reader_that_is_killed_breaks_no_other_connection(client, tmp_path):
+    """It takes an environment's Python: Debian's has an older OpenSSL, which hides the fault."""
+    (tmp_path / "large").write_bytes(bytes(50_000_000))
+    with serving(tmp_path, client, CACHE / "python312/bin/python") as variables:
+        context = ssl.create_default_context(cafile=client / "authority.pem")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.load_cert_chain(client / "certificate.pem", client / "key.pem")
+        login = {"Authorization": f"Bearer {variables['SSHCLUSTER_STORAGE_SECRET']}"}
+        address = variables["SSHCLUSTER_STORAGE_URL"].removeprefix("https://")
+
+        def reader(path):
+            connection = http.client.HTTPSConnection(address, context=context)
+            connection.request("GET", f"/storage/{path}", headers=login)
+            return connection, connection.getresponse()
+
+        healthy, answer = reader("missing")
+        answer.read()
+        for _ in range(5):
+            killed, answer = reader("large")
+            killed.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            answer.close()
+            killed.close()
+
+        def late_body():
+            time.sleep(0.02)  # only a read that has to wait goes wrong
+            yield b"x"
+
+        for _ in range(50):  # the server's threads take turns
+            healthy.request("PUT", "/storage/small", late_body(), login | {"Content-Length": "1"})
+            with healthy.getresponse() as answer:
+                assert (answer.status, answer.read()) == (201, b"")
