@@ -34,7 +34,6 @@ def job_table(listed: Sequence[JobState]) -> str:
 
 
 def record_lines(job: JobState) -> Iterator[str]:
-    cards = zip(job.hosts, job.cards, strict=True)
     fields = {
         "id": job.id,
         "name": job.name,
@@ -44,7 +43,7 @@ def record_lines(job: JobState) -> Iterator[str]:
         "command": job.command,
         "commit": job.commit and job.commit + ", with the changes below" * job.has_changes,
         "environment": job.environment,
-        "hosts": ", ".join(f"{h} (GPU {', '.join(its)})" if its else h for h, its in cards),
+        "hosts": ", ".join(map(_host_with_cards, job.hosts, job.cards)),
         "attempts": job.attempts,
         "submitted": _when(job.started, "%Y-%m-%d %H:%M:%S"),
         "begun": job.begun and _when(job.begun, "%Y-%m-%d %H:%M:%S"),
@@ -70,3 +69,8 @@ def _where(job: JobState) -> str:
     if len(job.hosts) == 1 and (cards := job.cards[0]):
         return f"{job.hosts[0]}:{','.join(card[:12] for card in cards)}"
     return host_list(job.hosts, 3) if job.hosts else "-"
+
+
+def _host_with_cards(host: str, cards: Sequence[str]) -> str:
+    names = (f"GPU {card}" if card.isdecimal() else card for card in cards)  # or a UUID
+    return f"{host} ({', '.join(names)})" if cards else host

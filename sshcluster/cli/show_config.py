@@ -33,7 +33,10 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         "storage": spec.storage,
         "gpus": spec.gpus,
         "keep_alive": spec.keep_alive,
+        "on_event": spec.on_event and quoting.without_tokens(spec.on_event),
+        "tls": spec.tls,
         "environment": spec.environment and _describe_environment(spec.environment),
+        "data": [entry.source for entry in spec.data.entries],
     }
     if as_json:
         report = Report(Outcome.OK, spec.name, spec.ray_port, findings=spec.warnings)

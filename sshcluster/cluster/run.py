@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from sshcluster.base import threads
-from sshcluster.base.errors import AbortError, HostError
+from sshcluster.base.errors import AbortError, HostError, not_running
 from sshcluster.base.events import Operator
 from sshcluster.base.model import ClusterSpec, Outcome, Report
 from sshcluster.cluster.control import Control
@@ -14,6 +14,7 @@ from sshcluster.cluster.engine.parallel import on_one
 from sshcluster.cluster.engine.reporter import Reporter
 from sshcluster.cluster.feature import Feature
 from sshcluster.cluster.notes.lock import ClusterLock
+from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.observe.observer import Observer
 from sshcluster.cluster.sources.base import NodeSource
 from sshcluster.cluster.sources.file import FileSource
@@ -51,6 +52,15 @@ class Run:
     def lock(self, command: str, dry_run: bool = False) -> None:
         if not dry_run:
             on_one(self.head, "lock", partial(self.control.lock.take, command))
+
+    def running_head(self) -> Observation:
+        """Raises unless the head has a raylet."""
+        if (seen := self.observer.processes(self.head)).raylets:
+            return seen
+        if any(feature.is_repairing(self.head, seen) for feature in self.features):
+            fix = "Try again in a minute. `sshcluster status` shows how it is going."
+            raise HostError("not-running", "Ray is not running yet: the host is restarting it", fix)
+        raise not_running()
 
     def conclude(self, command: Command) -> Report:
         """Run a command to its report, however it ends."""

@@ -1,6 +1,5 @@
 """`dashboard`: a tunnel to Ray's dashboard on the head."""
 
-from sshcluster.base.errors import not_running
 from sshcluster.cluster.notes.token import running_token
 from sshcluster.cluster.run import Run
 from sshcluster.cluster.tunnels import http_status, open_tunnel
@@ -9,9 +8,7 @@ from sshcluster.remote.tunnel import Tunnel
 
 
 def find_dashboard(run: Run) -> Dashboard:
-    if not (seen := run.observer.processes(run.head)).raylets:
-        raise not_running()
-    return dashboard_in(seen, run.head.ray_shell())
+    return dashboard_in(run.running_head(), run.head.ray_shell())
 
 
 def open_dashboard(

@@ -64,8 +64,9 @@ def open_shell(run: Run, job: str) -> int:
 
 
 def _shell_command(run: Run, job: str) -> list[str]:
-    ranks = [rank for record in job_book(run).records(job) for rank in record.ranks]
-    if not ranks:
+    if not (records := job_book(run).records(job)):
+        raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
+    if not (ranks := records[0].ranks):
         message = f"{job} has not begun, or is from an earlier release"
         raise HostError("job", message, "`sshcluster jobs` shows where it stands.")
     if not (node := node_of(run, ranks[0])):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sshcluster.base.certificates import issue
-from sshcluster.base.errors import AbortError, HostError, not_running
+from sshcluster.base.errors import AbortError, HostError
 from sshcluster.base.threads import Deadline
 from sshcluster.cluster.checks.installation import release
 from sshcluster.cluster.engine.node import Node
@@ -37,8 +37,7 @@ class Access:
 
 def open_access(run: Run) -> Access:
     head = run.head
-    if not (seen := run.observer.processes(head)).raylets:
-        raise not_running()
+    seen = run.running_head()
     prover = run.observer.prover()
     (ray, python) = prover.versions().split()
     checks_tokens = prover.about()[1]
@@ -70,7 +69,10 @@ def check_versions(ray: str, python: str, own_ray: str | None, own_python: str) 
     install = f"pip install 'ray[client]=={ray}'"
     if release(python) != release(own_python):
         message = f"its Python is {python}, and this one is {own_python}"
-        fix = f"Use Python {python.rpartition('.')[0]} here, with: {install}"
+        fix = (
+            "If `up` sends the packages, set `environment.python` to your version. "
+            f"Or use Python {python.rpartition('.')[0]} here, with: {install}"
+        )
         raise HostError("python-version", message, fix)
     if own_ray != ray:
         has = f"Ray {own_ray}" if own_ray else "no `ray[client]`"

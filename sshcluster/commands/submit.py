@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sshcluster.base.amounts import counted, size
-from sshcluster.base.errors import HostError, not_running
+from sshcluster.base.errors import HostError
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
@@ -82,7 +82,7 @@ def rerun(run: Run, earlier: str) -> str:
             )
             raise HostError("job", message, "Submit it again from its project.")
         record = replace(records[0], id=new_id(records[0].details["name"]))
-        require_possible(run, _running_head(run), Needs(**record.details["needs"]))
+        require_possible(run, run.running_head(), Needs(**record.details["needs"]))
         if versions := versions_in(record.details.get("data", ())):
             JobSupply(run).send_earlier(versions)
         copy_job(run.head, earlier, record.id)
@@ -93,17 +93,11 @@ def rerun(run: Run, earlier: str) -> str:
     return on_one(run.head, "submit", work, ONCE)
 
 
-def _running_head(run: Run) -> Observation:
-    if not (seen := run.observer.processes(run.head)).raylets:
-        raise not_running()
-    return seen
-
-
 def _check(run: Run, request: Request, after: list[str]) -> tuple[Observation, Needs]:
     settings = request.settings
     if "disk-space" not in run.head.waived:
         _check_room(read_room(run.head.ray_shell()), request)
-    seen = _running_head(run)
+    seen = run.running_head()
     if settings.retries and not has_running_keeper(run, seen, knows_queue=True):
         fix = "Set `keep_alive: true` under provider.sshcluster, and run `up --no-restart`."
         raise HostError("keep-alive", "it has no keeper, which is what runs a job again", fix)

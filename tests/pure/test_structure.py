@@ -71,3 +71,9 @@ def test_no_two_classes_have_one_name():
     classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     names = Counter(node.name for node in classes if not node.name.startswith("_"))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_nothing_on_a_node_needs_a_program_that_a_bare_host_lacks():
+    called = re.compile(r"(?:^\s*|\| |&& |; |\$\()(?:sed|awk|tar|gzip|cmp|perl|ps|pgrep) ", re.M)
+    using = {path.name for path in sources(".") if called.search(path.read_text())}
+    assert using == {"grid_engine.py", "container.py"}  # hosts with those are not bare

@@ -77,7 +77,10 @@ def describe(ports: list[int] | range) -> str:
 
 def to_open(node: NodeFacts, ray_port: int, pinned_range: range) -> list[str]:
     """What a firewall has to let in on this node."""
-    own = sorted(port for port in fixed_ports(node, ray_port).values() if port not in pinned_range)
+    fixed = fixed_ports(node, ray_port)
+    if node.flags.get("--dashboard-host", "localhost") in ("localhost", "127.0.0.1", "::1"):
+        fixed.pop("--dashboard-port", None)
+    own = sorted(port for port in fixed.values() if port not in pinned_range)
     workers = worker_ports(node)
     outside = [describe(workers)] if any(port not in pinned_range for port in workers) else []
     return [*map(str, own), *outside, describe(pinned_range)]

@@ -73,7 +73,7 @@ def _clock_ahead(node: Node) -> float:
 
 def workers_script(head: Node) -> str:
     """Shell that prints the names of the workers that are taken out by then."""
-    return f"{_record(head).read_script} | {_IN_FORCE} | sed -n 's/^out //p'"
+    return f"{_record(head).read_script} | {_IN_FORCE} | grep '^out ' | cut -c 5-"
 
 
 def still_wanted(nodes: Sequence[Node]) -> list[Node]:

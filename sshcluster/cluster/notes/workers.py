@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from sshcluster.base import quoting
 from sshcluster.base.model import ClusterSpec, NodeSpec
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.notes.record import VitalRecord
@@ -44,8 +43,7 @@ def update(head: Node, may_run: Iterable[NodeSpec], stopped: Collection[str]) ->
 
 def removed_script(head: Node) -> str:
     """Shell that prints the names of those that have left the file by then."""
-    pattern = r's/^{"name": "\([^"]*\)".*"removed": true}$/\1/p'
-    return f"{_record(head).read_script} | sed -n {quoting.quote(pattern)}"
+    return f"""{_record(head).read_script} | grep '"removed": true}}$' | cut -d '"' -f 4"""
 
 
 def _parse(cluster: ClusterSpec, line: str) -> NodeSpec | None:

@@ -101,9 +101,10 @@ class PipResolver:
         self, added: Sequence[str], pins: Sequence[str], kept: Mapping[str, str] | None = None
     ) -> list[Package]:
         tools = self._tools
-        kept = kept or {}
         # As pip does, uv stays with a version that is there if nothing needs another.
-        self.pylock.write_text(as_pylock(self._preferences()), encoding="utf-8")
+        preferred = self._preferences(self._in_conda if kept is None else kept)
+        self.pylock.write_text(as_pylock(preferred), encoding="utf-8")
+        kept = kept or {}
         constraints = [*tools.inputs.constraints, *pins, *map("==".join, kept.items())]
         constraints += self._steering.constraints
         backend = [f"--torch-backend={self._steering.backend}"] if self._steering.backend else []
@@ -124,8 +125,9 @@ class PipResolver:
         )
         return packages_in(read_text(self.pylock), self._scratch)
 
-    def _preferences(self) -> list[Package]:
-        versions = {**self._in_conda, **_versions(self._earlier), **_pinned(self._pins)}
+    def _preferences(self, from_conda: Mapping[str, str]) -> list[Package]:
+        """An earlier lock is no reason to replace a package that conda now installs."""
+        versions = {**_versions(self._earlier), **from_conda, **_pinned(self._pins)}
         commits = {each["name"]: each for each in self._earlier if "vcs" in each}
         named = {name: {"name": name, "version": version} for name, version in versions.items()}
         return list((named | commits).values())

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from sshcluster.base import quoting
 from sshcluster.base.errors import HostError
+from sshcluster.base.model import Finding
 from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_each
 from sshcluster.cluster.facts.host import is_loopback
@@ -18,7 +19,7 @@ from sshcluster.features.gpus.cards import chosen_by_us, read_cards
 from sshcluster.features.jobs.dispatcher.order import Needs, Offer
 
 _FIX = "Ask for less. A host's `gpus`, `resources` and `labels` are set in the cluster file."
-_WAITS = "`sshcluster jobs --stop last` takes it out of the queue."
+_WAITS = "To take it out of the queue, give its id to `sshcluster jobs --stop`."
 
 
 def with_addresses(run: Run, needs: Needs) -> Needs:
@@ -48,13 +49,29 @@ def require_possible(run: Run, head: Observation, needs: Needs) -> None:
     shell.ask(f"printf %s {quoting.quote(json.dumps(list(map(asdict, offers))))} >{kept}")
     if needs.can_be_met_by(offers):
         return
-    if not needs.can_be_met_by(_once_all_is_back(run, offers)):
-        raise HostError("resources", f"no node has what the job asks for ({needs})", _FIX)
-    run.head.warn("resources", f"it waits for {needs}, which others are using", _WAITS)
+    whole, absent = _once_all_is_back(run, offers)
+    if not needs.can_be_met_by(whole):
+        raise _refusal(needs, whole, absent)
+    message = f"the job waits for {needs}, which others are using"
+    run.reporter.note(Finding("resources", "warning", (), message, _WAITS))
 
 
-def _once_all_is_back(run: Run, offers: list[Offer]) -> list[Offer]:
-    """With the cards that others compute on, and the workers that were given back for a time."""
+def _refusal(needs: Needs, offers: list[Offer], absent: list[str]) -> HostError:
+    message = f"no node has what the job asks for ({needs})"
+    if absent := [name for name in absent if name in needs.hosts or not needs.hosts]:
+        fix = "`sshcluster status` says why. Submit again once that is mended, or ask for less."
+        return HostError("resources", f"{message}; Ray is not running on {', '.join(absent)}", fix)
+    most = {name: max(each.resources.get(name, 0) for each in offers) for name in needs.resources}
+    if short := {name: most[name] for name in most if most[name] < needs.resources[name]}:
+        message += f"; the most on one node is {Needs(short)}"
+    return HostError("resources", message, _FIX)
+
+
+def _once_all_is_back(run: Run, offers: list[Offer]) -> tuple[list[Offer], list[str]]:
+    """With the cards that others compute on, and the workers that were given back for a time.
+
+    It also names the other listed hosts that Ray lacks now.
+    """
     away = taken_down.read(run.head).until
     by_address = {each.address: each for each in offers}
 
@@ -68,9 +85,10 @@ def _once_all_is_back(run: Run, offers: list[Offer]) -> list[Offer]:
             return Offer(address, {**amounts, **node.spec.resources}, node.spec.labels)
         if offer and chosen_by_us(seen.variables) is not None:
             return replace(offer, resources={**offer.resources, "GPU": len(read_cards(node.host))})
-        return None
+        return offer
 
     listed = run.source.listed
     answers = on_each(listed, "submit", whole_offer, ONCE, optional=listed)
     whole = {each.address: each for each in answers.values() if each}
-    return [*(each for each in offers if each.address not in whole), *whole.values()]
+    absent = [node.name for node in listed[: 1 + run.spec.max_workers] if not answers.get(node)]
+    return [*(each for each in offers if each.address not in whole), *whole.values()], absent

@@ -4,7 +4,7 @@ import secrets
 from functools import partial
 
 from sshcluster.base import quoting
-from sshcluster.base.errors import HostError, UnknownError, not_running
+from sshcluster.base.errors import HostError, UnknownError
 from sshcluster.base.scripts import Scripts
 from sshcluster.cluster.facts.processes import Process
 from sshcluster.cluster.facts.raylet import (
@@ -29,8 +29,7 @@ _PRELUDE = """cd || exit
 def open_notebook(run: Run, port: int | None) -> tuple[Tunnel, str, bool]:
     """A tunnel through which Jupyter has asked for its token, that token, and whether it is new."""
     head = run.head
-    if not (seen := run.observer.processes(head)).raylets:
-        raise not_running()
+    seen = run.running_head()
     service = _jupyter(run, seen.raylets[0])
     if is_new := not service.is_running(seen):
         _require_jupyter(run, seen.raylets[0])

@@ -9,8 +9,8 @@ shift 3
 if (($# == 0)); then
     while read -r file; do
         grep -qzsxF "SSHCLUSTER_CLUSTER=$cluster" "${file%/*}/environ" || continue
-        session=$(sed -zn 's/^--session_dir=//p' "${file%/*}/cmdline" | tr -d '\0')
-        [[ -z $session ]] || set -- "$@" "$session"
+        session=$(grep -zm 1 '^--session_dir=' "${file%/*}/cmdline" | tr -d '\0')
+        [[ -z $session ]] || set -- "$@" "${session#*=}"
     done < <(grep -lsx raylet /proc/[0-9]*/comm)
 fi
 

@@ -210,20 +210,30 @@ def exchange(
     return {"passed": passed, "problems": problems}
 
 
+def job_table() -> Any:
+    ask = ray._private.worker.global_worker.gcs_client.get_all_job_info
+    try:  # or Ray asks each driver, and one may be frozen
+        return ask(skip_is_running_tasks_field=True).values()
+    except TypeError:  # an older Ray always does
+        return ask().values()
+
+
 def jobs() -> list[dict[str, Any]]:
     found = {}
-    for job in ray._private.state.jobs():
-        config = job.get("Config") or {}
-        ours = "SSHCLUSTER_PROBE" in job["Entrypoint"]  # the loader of all our scripts
-        rays_own = re.search(r"^ray::|^ray-dashboard|/ray/dashboard/", job["Entrypoint"])
-        metadata = config.get("metadata") or {}
+    for job in job_table():
+        ours = "SSHCLUSTER_PROBE" in job.entrypoint  # the loader of all our scripts
+        rays_own = re.search(r"^ray::|^ray-dashboard|/ray/dashboard/", job.entrypoint)
+        metadata = job.config.metadata
         submission = metadata.get("job_submission_id") or metadata.get("job_name")
-        if not (job["IsDead"] or ours or rays_own):
-            where = f"pid {job['DriverPid']} on {job['DriverIPAddress']}"
-            command = job["Entrypoint"][:200] or "a driver"
+        if not (job.is_dead or ours or rays_own):
+            address = job.driver_address.ip_address
+            command = job.entrypoint[:200] or "a driver"
             name = f"submitted job {submission}" if submission else command
-            about = {"pid": job["DriverPid"], "address": job["DriverIPAddress"]}
-            found[submission or job["JobID"]] = {"description": f"{name} ({where})", **about}
+            found[submission or job.job_id.hex()] = {
+                "description": f"{name} (pid {job.driver_pid} on {address})",
+                "pid": job.driver_pid,
+                "address": address,
+            }
     # A submitted job that has not called ray.init has no driver, only its supervisor.
     for actor in ray.util.list_named_actors(all_namespaces=True):
         if actor["name"].startswith(SUPERVISOR):

@@ -40,7 +40,7 @@ def call(
                 return json.load(response)
         except OSError as error:
             if getattr(error, "code", 0) == 404:
-                raise LookupError(f"Ray knows no job {job}") from error
+                raise LookupError(f"there is no job {job}") from error
             if time.monotonic() > deadline:
                 raise
             time.sleep(1)

@@ -11,7 +11,16 @@ mark_unchanged() {
     (cd "$1" && {
         LC_ALL=C sha256sum -c "$manifest"
         find . -type l -lname '*/data-*/files*' -printf '%P: OK\n'
-    } | sed -n 's/[][*?]/\\&/g; s,^\(.*\): OK$,/\1,p' >.sshcluster-unchanged)
+    } | as_patterns >.sshcluster-unchanged)
+}
+
+as_patterns() {
+    local line special
+    while IFS= read -r line; do
+        [[ $line == *': OK' ]] || continue
+        for special in '[' ']' '*' '?'; do line=${line//"$special"/\\$special}; done
+        printf '/%s\n' "${line%: OK}"
+    done
 }
 
 # Sets `begun` and `ended` for the job in this folder, if it was ever started.

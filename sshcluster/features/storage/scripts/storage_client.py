@@ -34,6 +34,14 @@ _PROPERTIES = """<propfind xmlns="DAV:"><prop>
 </prop></propfind>"""
 
 
+def _is_about_another_server(record: logging.LogRecord) -> bool:
+    return f"{os.environ.get('SSHCLUSTER_STORAGE_URL')}/" not in record.getMessage()
+
+
+# httpx logs each request, and a harmless "405 Method Not Allowed" in a job's output looks a fault.
+logging.getLogger("httpx").addFilter(_is_about_another_server)
+
+
 def _os_error(code: int, path: str) -> OSError:
     return OSError(code, os.strerror(code), path)
 

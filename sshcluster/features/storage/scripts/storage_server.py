@@ -178,11 +178,11 @@ class ClearingSocket(ssl.SSLSocket):
     (python/cpython issue 148594).
     """
 
-    def read(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def read(self, *arguments: Any) -> Any:
         with self._clearing():
             return super().read(*arguments)
 
-    def send(self, *arguments: Any) -> int:  # type: ignore[override]
+    def send(self, *arguments: Any) -> int:
         with self._clearing():
             return super().send(*arguments)
 

@@ -41,7 +41,8 @@ def test_init_up_and_submit_on_bare_hosts(lab):
     hosts[1].attach(hosts[0].home(), "/home/lab")
     project = lab.laptop.home("ada") / "project"
     lab.laptop.write("ada", "project/pyproject.toml", PYPROJECT)
-    lab.laptop.write("ada", "project/job.py", on_every_node("__import__('ujson').__file__"))
+    task = "open('wrote.txt', 'w') and __import__('ujson').__file__"
+    lab.laptop.write("ada", "project/job.py", on_every_node(task))
 
     run = in_project(lab, "init", "lab@head", "w1")
     written = yaml.safe_load((project / "cluster.yaml").read_text())
@@ -58,7 +59,14 @@ def test_init_up_and_submit_on_bare_hosts(lab):
     lab.laptop.write(
         "ada", "project/pyproject.toml", PYPROJECT.replace('["uj', '["iniconfig", "uj')
     )
-    run = in_project(lab, "submit", "job.py")
+    run = in_project(lab, "submit", "job.py", "--fetch")
+    fetched = project.glob("sshcluster-jobs/job-*/**/[!.]*.*")
+    assert sorted(path.name for path in fetched) == [
+        "output.log",
+        "run.json",
+        "wrote.txt",
+        "wrote.txt",
+    ]
     assert "another environment than the file now describes" in run.stderr
     loaded = answers(run.stdout)
     assert sorted(loaded) == ["head", "w1"]

@@ -276,3 +276,23 @@ def test_hosts_hand_an_environment_on_and_one_that_cannot_get_it_so_is_sent_it(l
     for host in cluster.hosts:
         assert list((host.home() / ENVIRONMENTS).glob(".[fd]*")) == []
         assert "SSHCLUSTER_PROBE" not in str(host.processes())
+
+
+def test_results_come_back_from_a_bare_worker_and_its_absence_is_named(lab):
+    Indexes(lab)
+    cluster = bare_cluster(lab, 1, packages=[])
+    lab.laptop.write("ada", "project/shipped [1]*.txt", "")
+    cluster.run("up")
+    copies = "/tmp/ray/session_latest/runtime_resources/working_dir_files"
+    assert lab["w1"].sh(f"stat -c %a {copies}") == "700\n"
+    words = ["--hosts=w1", "--working-dir=project", "--fetch", "--", "touch", "made.txt"]
+    cluster.start("submit", *words).finish(0)
+    [folder] = lab.laptop.home("ada").glob("sshcluster-jobs/touch-*/nodes/w1")
+    assert [path.name for path in folder.iterdir()] == ["made.txt"]
+
+    said = cluster.start("submit", "--cpus=5", *words).finish(1).stderr
+    assert "(5 CPUs on w1); the most on one node is 1 CPU" in said
+    cluster.run("down", "-y", "--hosts=w1")
+    assert (
+        "Ray is not running on w1" in cluster.start("submit", "--cpus=5", *words).finish(1).stderr
+    )

@@ -240,3 +240,15 @@ def test_a_job_may_wait_for_a_machine_that_was_given_back(lab):
     job = queue(cluster, "patient", "--gpus=1")
     cluster.run("restart", "w1")
     cluster.run("jobs", "--follow", job)
+
+
+@BOTH_RAYS
+def test_a_job_that_has_joined_ray_is_listed_once(lab, ray):
+    cluster = Cluster(lab, 0, ray=ray)
+    script = "import time, ray; ray.init(); open('/home/lab/in', 'w'); time.sleep(900)"
+    lab.laptop.write("ada", "project/joins.py", script)
+    cluster.run("up")
+    job = cluster.run("submit", "-d", "project/joins.py").json["job"]["id"]
+    poll((cluster.head.home() / "in").exists, "its ray.init")
+    [listed] = cluster.run("status").json["jobs"]
+    assert listed.startswith(f"submitted job {job} (pid ")

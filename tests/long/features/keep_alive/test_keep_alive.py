@@ -254,6 +254,18 @@ def test_an_interrupted_up_leaves_keepers_which_keep_the_log_budget(lab):
     poll(lambda: w1.sh(f"ls {log} 2>/dev/null; true") == "", "the keeper to remove it", 150, 1)
 
 
+def test_a_head_that_its_keeper_is_restarting_is_not_said_to_need_up(lab):
+    cluster = Cluster(lab, 0)
+    cluster.settings["keep_alive"] = True
+    cluster.config["head_start_ray_commands"].insert(0, "while [ -e hold ]; do sleep 0.2; done")
+    with_cron(cluster.head)
+    cluster.run("up")
+    cluster.head.sh("touch hold && pkill -KILL -x raylet")
+    poll(lambda: not cluster.head.pids("raylet"), "the raylet's end")
+    [error] = cluster.run("dashboard", code=1).json["findings"]
+    assert (error["check"], "restarting it" in error["message"]) == ("not-running", True)
+
+
 def test_status_and_watch_beside_a_keeper(lab):
     cluster = Cluster(lab)
     cluster.settings["keep_alive"] = True

@@ -165,6 +165,17 @@ def test_pip_replaces_what_conda_only_brought_along(laptop):
     assert not {"numpy/from_conda.py", "numpy-2.dist-info/METADATA", "six/origin"} & paths
 
 
+def test_an_earlier_lock_replaces_nothing_of_condas_and_keeps_what_had_to_be_replaced(laptop):
+    for name in ("numpy", "six"):
+        laptop.channel.add_python_package(name, "2")
+        laptop.public.wheel(name, "1")
+    laptop.public.wheel("gym", "1", "numpy<2", "six")
+    laptop.save(laptop.lock({}, packages=("gym",)))
+    laptop.public.wheel("numpy", "1.5")
+    lock = laptop.lock({"e.yml": "dependencies: [numpy, six, pip: [gym]]"}, conda="e.yml")
+    assert chosen(lock) == {"gym": ("1", "public"), "numpy": ("1", "public")}
+
+
 def test_ray_fits_in_with_conda_before_it_replaces_anything(laptop):
     laptop.channel.add_python_package("protobuf", "3")
     laptop.public.wheel("protobuf", "5")

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import logging
 import os
 import re
 import secrets
@@ -381,3 +382,10 @@ def test_a_reader_that_is_killed_breaks_no_other_connection(client, tmp_path):
             healthy.request("PUT", "/storage/small", late_body(), login | {"Content-Length": "1"})
             with healthy.getresponse() as answer:
                 assert (answer.status, answer.read()) == (201, b"")
+
+
+def test_a_script_that_logs_sees_none_of_our_requests(arrow, top, caplog):
+    with caplog.at_level("INFO"):
+        save(arrow, f"{top}/model", b"weights")
+        logging.getLogger("httpx").info("GET https://example.org/")
+    assert caplog.messages == ["GET https://example.org/"]
