@@ -88,9 +88,11 @@ def collect_outputs(
         (target / "work").symlink_to(first)
     with contextlib.suppress(OSError):
         (target / "nodes").rmdir()
-    if run.spec.pool:
-        message = "what tasks wrote on the queue's workers is not fetched"
-        fix = "Have them write to the shared home."
+    if pool := run.spec.pool:
+        if not pool.submit_host:  # they share the head's home, and so its work folder
+            gave.add(pool.template.name)
+        message = "what tasks wrote to their own folders on the queue's workers is not fetched"
+        fix = "Have them write to the storage, or elsewhere in the shared home."
         run.reporter.note(Finding("job", "warning", (), message, fix))
     failed = {node.name for node in run.source.workers if node not in passed}
     if missing := tuple(host for host in hosts if host not in gave | failed):

@@ -237,6 +237,10 @@ def test_a_queue_and_a_job_use_it(lab):
     name = cluster.run("up").json["environment"]
     seen = answers(cluster.start("submit", "job.py").finish(0).stdout)
     assert [f"/{name}/" in path for path in seen.values()] == [True, True]
+    lab.laptop.write("ada", "project/rank.sh", "#!/bin/sh\ntouch rank-$NODE_RANK")
+    cluster.start("submit", "project/rank.sh", "--nodes=2", "--fetch").finish(0)
+    fetched = lab.laptop.home("ada").glob("sshcluster-jobs/rank-*/work/rank-*")
+    assert sorted(path.name for path in fetched) == ["rank-0", "rank-1"]
     cluster.run("down", "-y")
 
     index.host.firewall()
