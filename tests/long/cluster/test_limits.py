@@ -36,7 +36,7 @@ def test_behind_a_firewall_that_opens_only_ssh_and_the_printed_ports(lab):
     add_flags(cluster, "head", "--include-dashboard=true")
     cluster.settings["ports"] = "20000-20099"
     assert "8265" not in cluster.start("verify").finish(0).stdout  # it is on loopback
-    add_flags(cluster, "head", "--dashboard-host=0.0.0.0")
+    cluster.config["head_start_ray_commands"][-1] += " --dashboard-host=0.0.0.0"
     shown = cluster.start("verify").finish(0).stdout
     printed = re.findall(r"TCP ports to open on (.*), to the other nodes: (.*)", shown)
     assert printed == [("head", "6379, 8265, 20000-20099"), ("w1, w2", "20000-20099")]
