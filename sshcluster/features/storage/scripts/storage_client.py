@@ -15,13 +15,14 @@ import ssl
 import sys
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 sys.path.append(os.path.join(os.path.dirname(os.path.realpath(__file__)), "libraries.d"))
 
 from fsspec import AbstractFileSystem
-from httpx import HTTPTransport
+from httpx import BaseTransport, HTTPTransport, Limits, Request, Response
 from webdav4 import client as dav
 from webdav4.fsspec import UploadFile, WebdavFile, WebdavFileSystem
 
@@ -77,6 +78,24 @@ def _tls_context() -> ssl.SSLContext:
         context.load_verify_locations(f"{folder}/authority.pem")
         context.load_cert_chain(f"{folder}/certificate.pem", f"{folder}/key.pem")
     return context
+
+
+class _Transport(BaseTransport):
+    """Gives each download a connection of its own, outside the shared pool.
+
+    The garbage collector may close a forgotten file at any moment. If its thread held the lock of
+    the file's pool just then, it would wait for itself for ever.
+    """
+
+    def __init__(self) -> None:
+        # It tries for half a minute, while the server is restarted.
+        self._new_pool = partial(HTTPTransport, verify=_tls_context(), retries=7)
+        self._shared = self._new_pool()
+
+    def handle_request(self, request: Request) -> Response:
+        if request.method != "GET":
+            return self._shared.handle_request(request)
+        return self._new_pool(limits=Limits(max_keepalive_connections=0)).handle_request(request)
 
 
 class _Client(dav.Client):  # type: ignore[misc]
@@ -158,8 +177,7 @@ class Storage(WebdavFileSystem):  # type: ignore[misc]
         client = _Client(
             url,
             headers={"Authorization": f"Bearer {os.environ['SSHCLUSTER_STORAGE_SECRET']}"},
-            # It tries for half a minute, while the server is restarted.
-            transport=HTTPTransport(verify=_tls_context(), retries=7),
+            transport=_Transport(),
             timeout=300,
             trust_env=False,
         )

@@ -389,3 +389,27 @@ def test_a_script_that_logs_sees_none_of_our_requests(arrow, top, caplog):
         save(arrow, f"{top}/model", b"weights")
         logging.getLogger("httpx").info("GET https://example.org/")
     assert caplog.messages == ["GET https://example.org/"]
+
+
+# The garbage collector may run at any moment. Here it does while the connections are looked over.
+FORGETS_A_FILE = """
+import faulthandler, gc, os, fsspec
+faulthandler.dump_traceback_later(60, exit=True)
+storage, top = fsspec.url_to_fs(os.environ["SSHCLUSTER_STORAGE"] + "/" + os.environ["FOLDER"])
+import httpcore
+gc.disable()
+forgotten = [storage.open(top + "/large")]
+forgotten[0].read(1)
+forgotten.append(forgotten)
+storage.ls(top)
+del forgotten
+is_closed = httpcore.HTTPConnection.is_closed
+httpcore.HTTPConnection.is_closed = lambda self: (gc.collect(), is_closed(self))[1]
+print(len(storage.ls(top)))
+"""
+
+
+def test_a_file_that_was_never_closed_hangs_no_later_request(folder, client, tmp_path):
+    (folder / "large").write_bytes(bytes(20_000_000))
+    done = run_on_node(FORGETS_A_FILE, client, tmp_path, {"FOLDER": folder.name})
+    assert (done.stdout, done.stderr) == ("1\n", "")
