@@ -34,7 +34,6 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         "gpus": spec.gpus,
         "keep_alive": spec.keep_alive,
         "on_event": spec.on_event and quoting.without_tokens(spec.on_event),
-        "tls": spec.tls,
         "environment": spec.environment and _describe_environment(spec.environment),
         "data": [entry.source for entry in spec.data.entries],
     }
@@ -43,7 +42,8 @@ def show(spec: ClusterSpec, as_json: bool) -> Outcome:
         render.show_json(report, nodes=nodes, **cluster)
     else:
         port = spec.ray_port or "set on the head"
-        _show_fields({"cluster": spec.name, "ray_port": port, **cluster}, "")
+        # In the JSON, a report's own field has the name `tls`.
+        _show_fields({"cluster": spec.name, "ray_port": port, **cluster, "tls": spec.tls}, "")
         _show_nodes(nodes)
     render.show_findings(spec.warnings)
     return Outcome.OK

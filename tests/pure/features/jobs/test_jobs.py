@@ -17,6 +17,7 @@ from sshcluster.base.secrets import without_secrets
 from sshcluster.cli import main
 from sshcluster.cluster.facts.processes import Process
 from sshcluster.cluster.observe.judge import Observation
+from sshcluster.cluster.run import Run
 from sshcluster.cluster.sources.file import FileSource
 from sshcluster.commands import follow, jobs, submit
 from sshcluster.features.jobs.book import JobBook
@@ -49,7 +50,7 @@ class Head:
         monkeypatch.setattr(jobs, "find_dashboard", self._dashboard)
         self.raylet = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # for its variables
         raylet = Process(self.raylet.pid, "raylet", (f"--python_worker_command={sys.executable}",))
-        monkeypatch.setattr(submit, "_running_head", lambda run: Observation(ours=[raylet]))
+        monkeypatch.setattr(Run, "running_head", lambda run: Observation(ours=[raylet]))
         for name in ("keep_private", "require_possible"):
             monkeypatch.setattr(submit, name, ignore)
 
