@@ -23,7 +23,9 @@ on_path=$(type -P ray) && describe path "${on_path%/bin/ray}" -
     (sleep 15 && kill $finder) >/dev/null &
     wait $finder
     kill $!
-    while IFS= read -r prefix; do echo "$prefix/bin/ray"; done <~/.conda/environments.txt
+    while IFS= read -r prefix || [[ $prefix ]]; do
+        echo "$prefix/bin/ray"
+    done <~/.conda/environments.txt
 } 2>/dev/null | while IFS= read -r program; do
     prefix=${program%/bin/ray}
     base=${prefix%/envs/*}
