@@ -14,7 +14,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.features.environment.cache import scratch_folder
 from sshcluster.features.environment.explain import PREBUILT, excerpt
 from sshcluster.features.environment.lock import Lock, Package, make_lock
-from sshcluster.features.environment.resolve import exact_specs
+from sshcluster.features.environment.resolve_conda import exact_specs
 from sshcluster.features.environment.sources import Source
 from sshcluster.features.environment.tools import SUBDIRS, Tools, write_list
 from sshcluster.remote.command import StreamedCommand

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sshcluster.base.errors import HostError
 from sshcluster.features.environment.cache import scratch_folder
-from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError, NoSolutionError, Note
+from sshcluster.features.environment.explain import NEEDS_TORCH, BuildError, Note
 from sshcluster.features.environment.lock import (
     Lock,
     Package,
@@ -17,14 +17,18 @@ from sshcluster.features.environment.lock import (
     minor_of,
     python_in,
 )
+from sshcluster.features.environment.resolve_conda import (
+    PYTHONS,
+    CondaSolution,
+    exact_specs,
+    solve_afresh,
+    solve_keeping,
+)
 from sshcluster.features.environment.resolve_pip import PipResolver, has_wheel
 from sshcluster.features.environment.sources import examine_sources
 from sshcluster.features.environment.tools import Tools, write_list
 
-# Where the user names none. The newest Python is the one with the fewest wheels.
-_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.8")
 _NAMES_A_MINOR = re.compile(r"python[= ]3\.[\d.*]+")
-_CUDA = ("cuda-version", "cudatoolkit")
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,9 @@ class Resolution:
 
 def resolve(tools: Tools, earlier: Lock | None, unpinned: Collection[str] = ()) -> Resolution:
     _check_local_versions(tools)
-    conda = _solve_conda(tools, earlier)
+    conda = solve_keeping(tools, earlier)
     kept = [each for each in earlier.packages if each["name"] not in unpinned] if earlier else []
-    first = minor_of(python_in(conda))
+    first = minor_of(python_in(conda.packages))
     try:
         found = _resolve_for(tools, conda, kept)
     except HostError as error:
@@ -63,53 +67,15 @@ def _check_local_versions(tools: Tools) -> None:
                     raise
 
 
-def _solve_conda(tools: Tools, earlier: Lock | None) -> list[Package]:
-    usual = [*([f"python={version}"] for version in _PYTHONS), []]
-    if not earlier:
-        return _solve_as_conda(tools, usual)
-    python = [f"python=={earlier.python}"]
-    more = [each["name"] for each in earlier.conda if each["name"] == "pip" and tools.inputs.conda]
-    if tools.inputs.conda and tools.platform.cuda and not earlier.platform.cuda:
-        # It may hold builds for the CPU only because no GPU was known then.
-        named = {line.name for line in tools.inputs.conda}
-        versions = [f"{r['name']} =={r['version']}" for r in earlier.conda if r["name"] in named]
-        for_gpus = tools.solve_conda([python + versions, python, *usual], more)
-        if any(each["name"] in _CUDA for each in for_gpus) and not earlier.has(*_CUDA):
-            return for_gpus
-    return tools.solve_conda([exact_specs(earlier.conda), python, *usual], more)
-
-
-def _solve_as_conda(tools: Tools, preferences: Sequence[Sequence[str]]) -> list[Package]:
-    """rattler finds a solution in seconds, or explains why there is none.
-
-    A file may have several, and then conda's own solver says which one conda would install.
-    """
-    if not tools.inputs.conda:
-        return tools.solve_conda(preferences)
-    try:
-        # conda adds pip to each Python, and with it the setuptools that old packages count on.
-        found = tools.solve_conda(preferences, ["pip"])
-    except NoSolutionError:  # a small mirror may have no pip
-        return tools.solve_conda(preferences)
-    with contextlib.suppress(HostError):  # or no micromamba
-        chosen = tools.solve_with_micromamba([f"python={minor_of(python_in(found))}", "pip"])
-        return tools.solve_conda([exact_specs(chosen)], ["pip"])
-    return found
-
-
-def exact_specs(conda: Sequence[Package]) -> list[str]:
-    return [f"{each['name']} =={each['version']} {each['build']}" for each in conda]
-
-
 def _other_pythons(tools: Tools, first: str) -> list[str]:
     is_chosen = _NAMES_A_MINOR.fullmatch(tools.inputs.python)
-    return [] if is_chosen else [each for each in _PYTHONS if each != first]
+    return [] if is_chosen else [each for each in PYTHONS if each != first]
 
 
-def _solutions(tools: Tools, pythons: Sequence[str]) -> Iterator[list[Package]]:
+def _solutions(tools: Tools, pythons: Sequence[str]) -> Iterator[CondaSolution]:
     for python in pythons:
         try:
-            yield _solve_as_conda(tools, [[f"python={python}"]])
+            yield solve_afresh(tools, [[f"python={python}"]])
         except HostError:  # the user's files rule it out
             continue
 
@@ -159,8 +125,9 @@ def _on_another_python(found: Resolution, first: str, cause: str) -> Resolution:
     return replace(found, notes=[note, *found.notes])
 
 
-def _resolve_for(tools: Tools, conda: Sequence[Package], kept: Sequence[Package]) -> Resolution:
+def _resolve_for(tools: Tools, solution: CondaSolution, kept: Sequence[Package]) -> Resolution:
     inputs = tools.inputs
+    conda = solution.packages
     with scratch_folder() as scratch:
         resolver = PipResolver(tools, conda, kept, scratch)
         packages = resolver.resolve()
@@ -181,7 +148,7 @@ def _resolve_for(tools: Tools, conda: Sequence[Package], kept: Sequence[Package]
             fix = "Add the project's folder to `packages` too, as in `packages: [.]`."
             notes.append((message, fix))
         lock = make_lock(resolver.pylock, inputs.cluster_folder, inputs, tools.platform, conda)
-    return Resolution(lock, notes, compiled)
+    return Resolution(lock, [*notes, *solution.notes], compiled)
 
 
 def _lacks_mpi(compiled: Sequence[Package], conda: Sequence[Package]) -> bool:

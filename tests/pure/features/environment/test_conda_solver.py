@@ -32,3 +32,16 @@ def test_of_two_solutions_condas_is_taken(laptop, has_micromamba, expected):
     lock = laptop.lock(FILES, nodes=replace(NODES, cuda="12.4"), conda="environment.yml")
     found = {each["name"]: each for each in lock.conda}
     assert {"shaper": found["shaper"]["version"], "toolkit": found["toolkit"]["build"]} == expected
+    assert ("conda might choose others" in str(laptop.notes)) != has_micromamba
+
+
+def test_a_failure_of_condas_solver_is_told(laptop):
+    program = "#!/bin/sh\necho out of memory >&2; exit 1"
+    laptop.channel.add("micromamba", "2.0", {"bin/micromamba": program})
+    laptop.channel.add("app", "1")
+    laptop.channel.add("pip", "25")
+
+    assert laptop.lock(FILES, conda="environment.yml").has("app")
+    [note] = laptop.notes
+    assert "conda might choose others" in note
+    assert "out of memory" in note
