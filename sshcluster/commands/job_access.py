@@ -12,7 +12,7 @@ from sshcluster.cluster.engine.node import Node
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.run import Run
 from sshcluster.commands.execute import stage_terminal
-from sshcluster.commands.jobs import job_book
+from sshcluster.commands.jobs import job_book, no_such_job
 from sshcluster.features.jobs.dispatcher.rank import SHELL
 from sshcluster.features.jobs.history import JobRecord
 from sshcluster.features.jobs.records import folder_of
@@ -65,7 +65,7 @@ def open_shell(run: Run, job: str) -> int:
 
 def _shell_command(run: Run, job: str) -> list[str]:
     if not (records := job_book(run).records(job)):
-        raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
+        raise no_such_job(job)
     if not (ranks := records[0].ranks):
         message = f"{job} has not begun, or is from an earlier release"
         raise HostError("job", message, "`sshcluster jobs` shows where it stands.")

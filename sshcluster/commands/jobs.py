@@ -78,7 +78,11 @@ def _state(run: Run, job: str) -> JobState:
     with _without_dashboard():
         if found := find_dashboard(run).ask("status", job):
             return JobState(**found)
-    raise HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
+    raise no_such_job(job)
+
+
+def no_such_job(job: str) -> HostError:
+    return HostError("job", f"there is no job {job}", "`sshcluster jobs` lists them.")
 
 
 def exit_code(run: Run, ended: JobState) -> int:

@@ -12,7 +12,7 @@ from sshcluster.base.errors import HostError
 from sshcluster.cluster.engine.parallel import ONCE, on_one
 from sshcluster.cluster.observe.judge import Observation
 from sshcluster.cluster.run import Run
-from sshcluster.commands.jobs import ensure_dispatcher, has_running_keeper, job_book
+from sshcluster.commands.jobs import ensure_dispatcher, has_running_keeper, job_book, no_such_job
 from sshcluster.config.environment import ENVIRONMENT_VARIABLE
 from sshcluster.features.data.for_jobs import JobSupply
 from sshcluster.features.data.links import JobData
@@ -75,11 +75,10 @@ def rerun(run: Run, earlier: str) -> str:
     """Queues the same code, command and settings as a new job. Returns its id."""
 
     def work() -> str:
-        records = job_book(run).records(earlier)
-        if not (records and records[0].details):
-            message = (
-                f"the code of {earlier} was not kept" if records else f"there is no job {earlier}"
-            )
+        if not (records := job_book(run).records(earlier)):
+            raise no_such_job(earlier)
+        if not records[0].details:
+            message = f"the code of {earlier} was not kept"
             raise HostError("job", message, "Submit it again from its project.")
         record = replace(records[0], id=new_id(records[0].details["name"]))
         require_possible(run, run.running_head(), Needs(**record.details["needs"]))

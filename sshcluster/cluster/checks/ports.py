@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from sshcluster.base.model import Finding
 from sshcluster.cluster.checks.node_facts import NodeFacts
+from sshcluster.cluster.facts.host import is_loopback
 
 RAYLET_FLAGS = ("--node-manager-port", "--object-manager-port")
 # Ray cannot start without these; without the others it only loses its dashboard or metrics.
@@ -78,7 +79,7 @@ def describe(ports: list[int] | range) -> str:
 def to_open(node: NodeFacts, ray_port: int, pinned_range: range) -> list[str]:
     """What a firewall has to let in on this node."""
     fixed = fixed_ports(node, ray_port)
-    if node.flags.get("--dashboard-host", "localhost") in ("localhost", "127.0.0.1", "::1"):
+    if is_loopback(node.flags.get("--dashboard-host", "localhost")):
         fixed.pop("--dashboard-port", None)
     own = sorted(port for port in fixed.values() if port not in pinned_range)
     workers = worker_ports(node)
